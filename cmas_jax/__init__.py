@@ -1,0 +1,1 @@
+"""Chest X-ray report generation in JAX. Research software, not for patient care."""

@@ -1,0 +1,34 @@
+"""The `cmas-jax` command: flags and messages only."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+from cmas_jax.cli.console import run_command
+
+# Each is a module here with `add_arguments(parser)` and `run(args) -> int`. Only the chosen one is imported.
+COMMANDS = {
+    "check": "show what would be read from an archive, and every problem with it",
+    "predict": "write reports for images, with a trained run",
+    "score": "score reports against references",
+    "label": "show the sentences, writers and abnormality terms of reports",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(
+        prog="cmas-jax",
+        description="Chest X-ray report generation. For research, not for patient care.",
+        epilog="To train: python -m cmas_jax.main --config=il",
+    )
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary)
+        if words[:1] == [name]:
+            module = importlib.import_module(f"cmas_jax.cli.{name}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    args = parser.parse_args(words)
+    return run_command(lambda: args.run(args))

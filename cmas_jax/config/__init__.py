@@ -1,0 +1,1 @@
+"""Every config field, its default and its check."""

@@ -1,0 +1,27 @@
+"""How a config field states its default, its meaning and its check."""
+
+import dataclasses
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+def setting(
+    default: T, meaning: str, *, choices: tuple[T, ...] = (), low: float | None = None, high: float | None = None
+) -> T:
+    """A dataclass field. `low` and `high` are inclusive."""
+    return dataclasses.field(
+        default=default, metadata={"meaning": meaning, "choices": choices, "low": low, "high": high}
+    )
+
+
+def complaint(field: dataclasses.Field[Any], value: Any) -> str | None:
+    """What is wrong with a value, if anything."""
+    choices, low, high = (field.metadata[key] for key in ("choices", "low", "high"))
+    if choices and value not in choices:
+        return f"must be one of {', '.join(map(repr, choices))}"
+    if low is not None and not value >= low:
+        return f"must be at least {low}"
+    if high is not None and not value <= high:
+        return f"must be at most {high}"
+    return None

@@ -1,0 +1,34 @@
+"""What every reader gives."""
+
+from dataclasses import dataclass
+
+SECTIONS = ("findings", "impression")
+SPLITS = ("train", "validation", "test")
+
+
+@dataclass(frozen=True)
+class Study:
+    """One examination. A missing section is the empty string."""
+
+    id: str
+    patient: str
+    images: tuple[str, ...]
+    findings: str = ""
+    impression: str = ""
+    split: str = ""
+    views: tuple[str, ...] = ()  # one for each image, where the archive names them
+    tags: tuple[str, ...] | None = None  # None when the archive has no tags, () when this study has none
+    origin: str = ""  # where it was read, for messages: 'studies.csv, row 14'
+
+    def text(self, section: str) -> str:
+        return {"findings": self.findings, "impression": self.impression}[section]
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """A study that is left out. A broken one stops a run unless `skip_bad` is set."""
+
+    id: str
+    reason: str  # a few words that studies can be counted by: 'lists no image'
+    detail: str = ""  # the file, the row and the cause
+    broken: bool = False

@@ -1,0 +1,1 @@
+"""Frozen image features and their cache."""

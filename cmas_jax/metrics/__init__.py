@@ -1,0 +1,1 @@
+"""Scores of reports, and the rewards and voting built on them."""

@@ -1,0 +1,1 @@
+"""Sentences, tokens, the vocabulary and the abnormality labeller."""
