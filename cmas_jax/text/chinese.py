@@ -1,0 +1,30 @@
+"""Chinese words, by jieba with a dictionary of chest radiology."""
+
+import functools
+import warnings
+from importlib import resources
+from typing import Any
+
+_MEDICAL_FREQUENCY = 20_000  # as common as an everyday word, so that it wins over its neighbours
+
+
+def segment(characters: str) -> list[str]:
+    # Without the HMM, an unknown word falls into characters, instead of becoming one more rare token.
+    return _tokenizer().lcut(characters, HMM=False)
+
+
+@functools.cache
+def _tokenizer() -> Any:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # jieba imports pkg_resources, and has invalid escapes
+        import jieba
+
+    tokenizer = jieba.Tokenizer()
+    # `initialize` would unmarshal a cache from the shared temporary folder, which is unsafe and saves little.
+    tokenizer.FREQ, tokenizer.total = tokenizer.gen_pfdict(tokenizer.get_dict_file())
+    tokenizer.initialized = True
+    dictionary = resources.files("cmas_jax.text").joinpath("resources/words_zh.txt").read_text(encoding="utf-8")
+    for line in dictionary.splitlines():
+        for word in line.partition("#")[0].split():
+            tokenizer.add_word(word, max(_MEDICAL_FREQUENCY, tokenizer.FREQ.get(word, 0)))
+    return tokenizer

@@ -1,0 +1,69 @@
+"""Finds the abnormalities that a report asserts. A sentence that asserts any belongs to the abnormality writer."""
+
+import functools
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from cmas_jax.text.lexicon import SECTIONS, Lexicon, Term
+from cmas_jax.text.sentences import split_sentences
+from cmas_jax.text.tokens import matching_form
+
+UNCERTAIN_POLICIES = ("present", "absent")
+
+_CACHED_SENTENCES = 2**15
+
+
+class LabelledSentence(NamedTuple):
+    text: str
+    abnormal: bool
+    terms: frozenset[str]
+
+
+class LabelledReport(NamedTuple):
+    terms: frozenset[str]
+    sentences: tuple[LabelledSentence, ...]
+
+
+class Labeller:
+    def __init__(self, lexicon: Lexicon, uncertain: str = "present") -> None:
+        if uncertain not in UNCERTAIN_POLICIES:
+            raise ValueError(f"uncertain must be one of {UNCERTAIN_POLICIES}, not {uncertain!r}")
+        self.lexicon = lexicon
+        self.uncertain = uncertain
+        self._denying = ("negation",) if uncertain == "present" else ("negation", "uncertainty")
+        self._entries = {name: [entry for entry in lexicon.entries if name in entry.sections] for name in SECTIONS}
+        self._cached_sentence = functools.lru_cache(_CACHED_SENTENCES)(self._label_sentence)
+
+    def label(self, text: str, section: str = "findings") -> LabelledReport:
+        sentences = tuple(self._cached_sentence(part, section) for part in split_sentences(text, self.lexicon.language))
+        return LabelledReport(frozenset().union(*(sentence.terms for sentence in sentences)), sentences)
+
+    def _label_sentence(self, sentence: str, section: str) -> LabelledSentence:
+        terms = set()
+        for clause in self._clauses(matching_form(sentence, self.lexicon.language)):
+            mentions = [(entry.name, match) for entry in self._entries[section] for match in _mentions(entry, clause)]
+            cues = list(self.lexicon.cues.finditer(clause)) if mentions else []
+            terms |= {name for name, mention in mentions if not self._denied(mention, cues)}
+        return LabelledSentence(sentence, bool(terms), frozenset(terms))
+
+    def _clauses(self, form: str) -> Iterator[str]:
+        cuts = [0, *(match.end() for match in self.lexicon.clause_end.finditer(form)), len(form)]
+        return (form[start:end].strip() for start, end in itertools.pairwise(cuts))
+
+    def _denied(self, mention: re.Match[str], cues: Sequence[re.Match[str]]) -> bool:
+        """A cue reaches to its clause's end, or back to its start. It may lie inside: "heart is not enlarged"."""
+        for cue in cues:
+            kind, _, after = str(cue.lastgroup).partition("_")
+            reaches = cue.start() > mention.start() if after else cue.end() < mention.end()
+            if reaches and kind in self._denying:
+                return True
+        return False
+
+
+def _mentions(term: Term, clause: str) -> list[re.Match[str]]:
+    if not term.pattern.search(clause):
+        return []
+    # Blanking keeps every position, and lets "pericardial effusion and pleural effusion" count once.
+    return list(term.pattern.finditer(term.exceptions.sub(lambda match: "_" * len(match[0]), clause)))

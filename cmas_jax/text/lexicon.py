@@ -1,0 +1,147 @@
+"""An abnormality lexicon: reads its TOML file, checks it and compiles its patterns. docs/text.md has the format."""
+
+import re
+import tomllib
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from importlib import resources
+from typing import Any
+
+from etils import epath
+
+from cmas_jax.errors import InputError
+from cmas_jax.files import PathLike, fingerprint
+from cmas_jax.text.language import LANGUAGES
+
+SECTIONS = ("findings", "impression")
+# Of cues that start at the same place, the kind named first wins: "not excluded" is no negation.
+CUE_KINDS = ("ignore", "uncertainty_after", "uncertainty", "negation_after", "negation")
+
+_FORMAT_VERSION = 1
+_GAP = {"en": (" ... ", r" (?:[^ ,;]+ ){0,6}?"), "zh": ("...", "[^，；]{0,10}?")}
+_NEVER = "(?!)"
+
+
+@dataclass(frozen=True)
+class Term:
+    name: str
+    pattern: re.Pattern[str]
+    exceptions: re.Pattern[str]
+    sections: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Lexicon:
+    language: str
+    digest: str  # of the content: comments and layout do not change it
+    source: str = field(repr=False, compare=False)
+    entries: tuple[Term, ...] = field(repr=False, compare=False)
+    cues: re.Pattern[str] = field(repr=False, compare=False)  # one named group for each of CUE_KINDS
+    clause_end: re.Pattern[str] = field(repr=False, compare=False)
+
+    @property
+    def terms(self) -> tuple[str, ...]:
+        return tuple(entry.name for entry in self.entries)
+
+    @classmethod
+    def load(cls, path: PathLike, language: str) -> "Lexicon":
+        """Reads the lexicon at `path`, or the built-in one if `path` is empty."""
+        if not path:
+            built_in = resources.files("cmas_jax.text").joinpath(f"resources/lexicon_{language}.toml")
+            return cls.parse(built_in.read_text(encoding="utf-8"), f"the built-in {language} lexicon")
+        try:
+            source = epath.Path(path).expanduser().read_bytes().decode("utf-8-sig")
+        except OSError as error:
+            raise InputError(f"{path}: the lexicon cannot be read ({error.strerror or error}).") from error
+        except UnicodeDecodeError as error:
+            raise InputError(f"{path}: a lexicon must be UTF-8 text. Save it again as UTF-8.") from error
+        lexicon = cls.parse(source, str(path))
+        if lexicon.language != language:
+            raise InputError(
+                f"{path}: this lexicon is for {lexicon.language!r}, but the reports are in {language!r}. "
+                "Name another lexicon, or set the language."
+            )
+        return lexicon
+
+    @classmethod
+    def parse(cls, source_text: str, origin: str) -> "Lexicon":
+        try:
+            content = tomllib.loads(source_text)
+        except (tomllib.TOMLDecodeError, RecursionError) as error:
+            raise InputError(
+                f"{origin}: not valid TOML ({error}). Patterns go in straight single quotes, with commas between."
+            ) from error
+        try:
+            return _compile(content, source_text)
+        except InputError as error:
+            raise InputError(f"{origin}: {error}") from error
+
+
+def _compile(content: Mapping[str, Any], source: str) -> Lexicon:
+    if content.get("version") != _FORMAT_VERSION:
+        raise InputError(f"this cmas-jax reads lexicons that start with `version = {_FORMAT_VERSION}`.")
+    _table(content, "the top level", ("version", "language", "cues", "terms"))
+    language = content.get("language")
+    if language not in LANGUAGES:
+        raise InputError('`language` must be "en" or "zh".')
+    cues = _table(content.get("cues", {}), "[cues]", (*CUE_KINDS, "clause_end"))
+    terms = content.get("terms")
+    if not isinstance(terms, dict) or not terms:
+        raise InputError("there are no terms. Add a table such as [terms.effusion], with `patterns`.")
+    by_kind = (f"(?P<{kind}>{_any_of(cues, kind, '[cues]', language)})" for kind in CUE_KINDS)
+    return Lexicon(
+        language=language,
+        digest=fingerprint(content),
+        source=source,
+        entries=tuple(_term(name, terms[name], language) for name in sorted(terms)),
+        cues=_whole_words("|".join(by_kind), language),
+        clause_end=_whole_words(_any_of(cues, "clause_end", "[cues]", language), language),
+    )
+
+
+def _term(name: str, value: Any, language: str) -> Term:
+    where = f"[terms.{name}]"
+    if not re.fullmatch(r"\w+", name):
+        raise InputError(f"the term {name!r} needs a name of letters, digits and underscores.")
+    table = _table(value, where, ("patterns", "except", "sections"))
+    if not table.get("patterns"):
+        raise InputError(f"{where} needs `patterns`, a list of at least one.")
+    sections = table.get("sections", list(SECTIONS))
+    if not isinstance(sections, list) or not sections or any(section not in SECTIONS for section in sections):
+        raise InputError(f'{where} sections: must be a list of "findings", "impression" or both.')
+    pattern, exceptions = (
+        _whole_words(_any_of(table, key, where, language), language) for key in ("patterns", "except")
+    )
+    return Term(name, pattern, exceptions, tuple(sections))
+
+
+def _table(value: Any, where: str, keys: Collection[str]) -> Mapping[str, Any]:
+    if not isinstance(value, dict):
+        raise InputError(f"{where} must be a table, with the keys {', '.join(keys)}.")
+    for key in value:
+        if key not in keys:
+            raise InputError(f"{where} has the unknown key {key!r}. Its keys are {', '.join(keys)}.")
+    return value
+
+
+def _any_of(table: Mapping[str, Any], key: str, where: str, language: str) -> str:
+    patterns = table.get(key, [])
+    if not isinstance(patterns, list) or not all(isinstance(pattern, str) for pattern in patterns):
+        raise InputError(f"{where} {key}: must be a list of quoted patterns, such as ['effusions?'].")
+    return "|".join(_expression(pattern, f"{where} {key}", language) for pattern in patterns) or _NEVER
+
+
+def _expression(pattern: str, where: str, language: str) -> str:
+    expression = f"(?:{pattern.replace(*_GAP[language])})"
+    try:
+        re.compile(pattern)
+        compiled = re.compile(expression)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise InputError(f"{where}: {pattern!r} is not a regular expression ({error}).") from error
+    if compiled.match(""):
+        raise InputError(f"{where}: {pattern!r} matches empty text. Remove it, or the stray `|` or `?` in it.")
+    return expression
+
+
+def _whole_words(expression: str, language: str) -> re.Pattern[str]:
+    return re.compile(rf"(?<![^ ])(?:{expression})(?![^ ])" if language == "en" else expression)
