@@ -1,0 +1,146 @@
+"""Draws a frontal chest from soft-edged shapes. Coordinates run from -1 to 1, with y downward."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from PIL import Image
+
+from cmas_jax.data.phantoms.findings import Finding
+
+_NOISE = 0.012
+
+
+class _Canvas:
+    """Brightness from 0 to 1, over coordinates that are a little shifted, scaled and turned."""
+
+    def __init__(self, size: int, random: np.random.Generator) -> None:
+        self.random = random
+        self.size = size
+        axis = np.linspace(-1, 1, size, dtype=np.float32)
+        across = axis[None, :] * self.vary(1, 0.07) + self.vary(0, 0.05)
+        down = axis[:, None] * self.vary(1, 0.07) + self.vary(0, 0.05)
+        tilt = self.vary(0, 0.05)
+        self.x, self.y = across + tilt * down, down - tilt * across
+        self.pixels = np.full((size, size), 0.03, np.float32)
+
+    def vary(self, centre: float, spread: float) -> float:
+        return centre + spread * (2 * self.random.random() - 1)
+
+    def inside(self, depth: np.ndarray, softness: float = 0.02) -> np.ndarray:
+        """1 where `depth` is positive, fading to 0 over `softness`, and never over less than a pixel."""
+        return 0.5 + 0.5 * np.tanh(depth / max(softness, 1 / self.size))
+
+    def ellipse(self, x: float, y: float, width: float, height: float, softness: float = 0.02) -> np.ndarray:
+        radius = np.sqrt(((self.x - x) / width) ** 2 + ((self.y - y) / height) ** 2)
+        return self.inside((1 - radius) * min(width, height), softness)
+
+    def line(self, distance: np.ndarray, half_width: float) -> np.ndarray:
+        return np.exp(-np.minimum((distance / max(half_width, 1 / self.size)) ** 2, 20))
+
+    def texture(self, cells: int) -> np.ndarray:
+        coarse = Image.fromarray(self.random.standard_normal((cells, cells), np.float32))
+        return np.asarray(coarse.resize((self.size, self.size), Image.Resampling.BICUBIC))
+
+    def paint(self, mask: np.ndarray, brightness: float | np.ndarray) -> None:
+        self.pixels += mask * (brightness - self.pixels)
+
+
+def draw_chest(findings: Mapping[str, Finding], size: int, random: np.random.Generator) -> np.ndarray:
+    canvas = _Canvas(size, random)
+    _body(canvas)
+    lungs = _lungs(canvas)
+    for term, draw in _LUNG_FINDINGS.items():
+        if finding := findings.get(term):
+            draw(canvas, finding, lungs * (canvas.x * finding.side > 0))
+    _ribs_and_clavicles(canvas, lungs)
+    _heart_and_spine(canvas, findings.get("cardiomegaly"))
+    if device := findings.get("device"):
+        _pacemaker(canvas, device)
+    # A side marker, as on real films. It also keeps the brightest pixel the same in every image.
+    canvas.paint(canvas.ellipse(0.8, -0.86, 0.05, 0.05, 0.005), 1.0)
+    noisy = canvas.pixels + _NOISE * random.standard_normal((size, size), np.float32)
+    return np.rint(255 * noisy.clip(0, 1)).astype(np.uint8)
+
+
+def _body(canvas: _Canvas) -> None:
+    across = np.abs(canvas.x)
+    trunk = canvas.inside(canvas.vary(0.88, 0.04) + 0.3 * canvas.inside(-0.5 - canvas.y, 0.15) - across, 0.05)
+    shoulders = canvas.inside(canvas.y + 0.95 - 0.25 * across, 0.05)
+    neck = canvas.inside(0.24 - across, 0.05)
+    tissue = canvas.vary(0.56, 0.04) + 0.14 * canvas.y + 0.012 * canvas.texture(6)
+    canvas.paint(np.maximum(trunk * shoulders, neck), tissue)
+
+
+def _lungs(canvas: _Canvas) -> np.ndarray:
+    across = np.abs(canvas.x)
+    diaphragm = canvas.vary(0.58, 0.04) + 0.03 * np.sign(canvas.x) + 1.1 * (across - 0.38) ** 2
+    rib_cage = np.maximum(canvas.ellipse(-0.29, 0.36, 0.48, 1.14), canvas.ellipse(0.29, 0.36, 0.48, 1.14))
+    lungs = rib_cage * canvas.inside(diaphragm - canvas.y) * canvas.inside(across - 0.11, 0.04)
+    near_hilum = canvas.line(np.hypot(across - 0.17, 0.6 * (canvas.y + 0.05)), 0.2)
+    vessels = canvas.line(canvas.texture(22), 0.45)
+    canvas.paint(lungs, canvas.vary(0.25, 0.02) + 0.09 * near_hilum + (0.025 + 0.07 * near_hilum) * vessels)
+    return lungs
+
+
+def _ribs_and_clavicles(canvas: _Canvas, lungs: np.ndarray) -> None:
+    across = np.abs(canvas.x)
+    ribs = np.sin(canvas.vary(33, 2) * (canvas.y - 0.8 * (across - 0.25) ** 2) + canvas.vary(0, 3))
+    canvas.pixels += 0.055 * lungs * canvas.inside(ribs - 0.3, 0.35)
+    clavicles = canvas.line(canvas.y + canvas.vary(0.53, 0.03) + 0.25 * across, 0.028)
+    canvas.pixels += 0.1 * clavicles * canvas.inside(0.33 - np.abs(across - 0.42), 0.04)
+
+
+def _heart_and_spine(canvas: _Canvas, cardiomegaly: Finding | None) -> None:
+    width = 0.42 + 0.13 * cardiomegaly.extent if cardiomegaly else canvas.vary(0.26, 0.025)
+    heart = canvas.ellipse(0.09, 0.36, width, 0.16 + 0.55 * width)
+    canvas.paint(np.maximum(heart, canvas.ellipse(0.09, -0.27, 0.1, 0.1)), 0.68 + 0.08 * canvas.y)
+    canvas.pixels += canvas.inside(0.075 - np.abs(canvas.x), 0.03) * (0.08 + 0.015 * np.sin(45 * canvas.y))
+    canvas.pixels -= 0.17 * canvas.line(canvas.x, 0.03) * canvas.inside(-0.35 - canvas.y, 0.1)  # the trachea
+
+
+def _pneumothorax(canvas: _Canvas, finding: Finding, lung: np.ndarray) -> None:
+    shrink = 0.17 + 0.15 * finding.extent
+    collapsed = canvas.ellipse(0.2 * finding.side, 0.4, 0.6 - 0.65 * shrink, 1.18 - 1.5 * shrink, 0.012)
+    canvas.paint(lung * (1 - collapsed), 0.0)
+    canvas.pixels += lung * collapsed * (1 - collapsed)  # the pleural line
+
+
+def _consolidation(canvas: _Canvas, finding: Finding, lung: np.ndarray) -> None:
+    radius = 0.19 + 0.09 * finding.extent
+    patch = canvas.ellipse(0.43 * finding.side, canvas.vary(-0.14, 0.08), radius, 1.1 * radius, 0.06)
+    canvas.paint(lung * patch, 0.64 + 0.06 * canvas.texture(28))
+
+
+def _atelectasis(canvas: _Canvas, finding: Finding, lung: np.ndarray) -> None:
+    height = canvas.vary(0.24, 0.05) - canvas.vary(0.15, 0.1) * (np.abs(canvas.x) - 0.5)
+    canvas.paint(lung * canvas.line(canvas.y - height, 0.035 + 0.03 * finding.extent), 0.9)
+
+
+def _nodule(canvas: _Canvas, finding: Finding, lung: np.ndarray) -> None:
+    radius = 0.075 + 0.045 * finding.extent
+    spot = canvas.ellipse(canvas.vary(0.42, 0.07) * finding.side, canvas.vary(-0.13, 0.12), radius, radius, 0.012)
+    canvas.paint(lung * spot, 0.88)
+
+
+def _effusion(canvas: _Canvas, finding: Finding, lung: np.ndarray) -> None:
+    meniscus = 0.38 - 0.24 * finding.extent - 0.9 * (np.abs(canvas.x) - 0.3) ** 2
+    canvas.paint(lung * canvas.inside(canvas.y - meniscus, 0.04), 0.76)
+
+
+def _pacemaker(canvas: _Canvas, finding: Finding) -> None:
+    x, y = canvas.vary(0.56, 0.04), canvas.vary(-0.52, 0.04)
+    outward = canvas.x * finding.side
+    radius = np.hypot((outward - x) / x, (canvas.y - 0.3) / (0.3 - y))
+    lead = canvas.line((radius - 1) * x, 0.009) * (outward < x) * (canvas.y < 0.4)
+    canvas.paint(0.8 * lead, 1.0)
+    width = 0.14 + 0.03 * finding.extent
+    canvas.paint(canvas.ellipse(x * finding.side, y, width, 0.8 * width, 0.005), 1.0)
+
+
+_LUNG_FINDINGS = {
+    "pneumothorax": _pneumothorax,
+    "consolidation": _consolidation,
+    "effusion": _effusion,
+    "atelectasis": _atelectasis,
+    "nodule": _nodule,
+}
