@@ -1,0 +1,33 @@
+"""The model that writes each section, and how it decodes."""
+
+from dataclasses import dataclass, field
+
+from cmas_jax.config.baselines import BaselinesConfig
+from cmas_jax.config.metransformer import MetransformerConfig
+from cmas_jax.config.setting import setting
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    name: str = setting("cmas", "a registered model")
+    hidden_size: int = setting(512, "of every hidden state", low=1)
+    embedding_size: int = setting(512, "of a word", low=1)
+    dropout: float = setting(0.0, "the rate, in imitation only", low=0, high=0.95)
+    impression_inputs: str = setting("both", "what Impression is written from", choices=("both", "vision", "text"))
+    planner_weight: float = setting(1.0, "lambda_PL of CMAS eq. 20", low=0)
+    normal_weight: float = setting(1.0, "lambda_NW of CMAS eq. 20", low=0)
+    abnormal_weight: float = setting(1.0, "lambda_AW of CMAS eq. 20", low=0)
+    fast: bool = setting(True, "use the fast path; False runs the plain modules, to the same result")
+    metransformer: MetransformerConfig = field(default_factory=MetransformerConfig)
+    baselines: BaselinesConfig = field(default_factory=BaselinesConfig)
+
+
+@dataclass(frozen=True)
+class DecodeConfig:
+    method: str = setting("greedy", "how words are chosen", choices=("greedy", "sample", "beam"))
+    beam_size: int = setting(3, "hypotheses kept by beam search", low=1)
+    temperature: float = setting(1.0, "of sampling", low=0.01)
+    samples: int = setting(1, "reports sampled for each study, to vote among", low=1)
+    vote: str = setting("cider", "cider, bleu4, rouge_l, meteor, a mix such as 'cider=1,bleu4=0.5', or off")
+    ban_unknown: bool = setting(False, "never write <unk>")
+    abnormal_bias: float = setting(0.0, "added to the planner's logit for the abnormality writer: more recall")

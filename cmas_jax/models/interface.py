@@ -1,0 +1,120 @@
+"""What every model is to the trainer, the predictor and the evaluator.
+
+A section's text is `tokens` (each sentence's words and EOS, then PAD) and `actions` (who wrote each sentence,
+then STOP). Every method runs on one device's rows, so it may loop as long as those rows need, and must not use
+collectives. A row's result depends on that row and its key alone.
+"""
+
+import abc
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, Key
+
+from cmas_jax.config.backbone import BackboneConfig
+from cmas_jax.config.model import DecodeConfig, ModelConfig
+
+Variables = dict[str, Any]  # "params" is trained; anything under "constants" is only stored
+
+# The actions beyond STOP, NORMAL and ABNORMAL: a model that has no such writers, and the first template.
+NO_WRITER, FIRST_TEMPLATE = 3, 4
+
+
+class Inputs(NamedTuple):
+    features: Float[Array, "batch views positions channels"]  # float16, zero where a view is absent
+    views: Bool[Array, "batch views"]  # a padding row has none
+    findings: Int[Array, "batch length"] | None = None  # when the section is Impression
+
+
+class Reports(NamedTuple):
+    tokens: Int[Array, "*batch length"]
+    actions: Int[Array, "*batch sentences"]
+
+
+class Batch(NamedTuple):
+    inputs: Inputs
+    targets: Reports
+    terms: Float[Array, "batch terms"]  # 1 for each abnormality term that the reference asserts
+    present: Bool[Array, " batch"]  # False for a padding row
+
+
+class Term(NamedTuple):
+    """The loss is the sum over terms of `weight * total / count`, with both summed over the global batch."""
+
+    total: Float[Array, ""]
+    count: Float[Array, ""]  # must not depend on the weights
+    weight: float = 1.0
+
+
+class Generation(NamedTuple):
+    reports: Reports  # [batch, candidates, ...]
+    # Of each sentence, the choice of its writer included. The decision to stop follows the last sentence.
+    log_probs: Float[Array, "batch candidates sentences+1"]
+    # Over all views' positions: a map for each sentence, or one for the whole candidate.
+    attention: Float[Array, "batch candidates maps views*positions"] | None = None
+
+
+class Corpus(NamedTuple):
+    """What a model may start from, on the host."""
+
+    tokens: np.ndarray  # the training split's text for this section
+    actions: np.ndarray
+    backbone: Any = None  # the backbone's variables, for a model that trains its upper layers
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    config: ModelConfig
+    backbone: BackboneConfig
+    section: str
+    vocabulary: int
+    terms: int
+    max_tokens: int
+    max_sentences: int
+    max_words: int
+    dtype: str = "float32"
+
+    @property
+    def compute_dtype(self) -> Any:
+        return jnp.dtype(self.dtype)
+
+    @property
+    def sees_image(self) -> bool:
+        return self.section == "findings" or self.config.impression_inputs != "text"
+
+    @property
+    def sees_findings(self) -> bool:
+        return self.section == "impression" and self.config.impression_inputs != "vision"
+
+
+@dataclass(frozen=True)
+class ReportModel(abc.ABC):
+    """Writes one section. `keys` holds a random key for each row."""
+
+    spec: ModelSpec
+
+    @abc.abstractmethod
+    def init(self, key: Key[Array, ""], inputs: Inputs, corpus: Corpus) -> Variables:
+        """Runs under jit. No variable's shape may depend on the number of views or on the corpus."""
+
+    @abc.abstractmethod
+    def loss(self, variables: Variables, batch: Batch, keys: Key[Array, " batch"] | None) -> dict[str, Term]:
+        """The imitation loss. No keys means no dropout."""
+
+    @abc.abstractmethod
+    def generate(
+        self, variables: Variables, inputs: Inputs, keys: Key[Array, " batch"], options: DecodeConfig
+    ) -> Generation:
+        """Writes `options.samples` candidates for each row (for each expert, where a model has experts)."""
+
+    @abc.abstractmethod
+    def log_probs(
+        self, variables: Variables, inputs: Inputs, reports: Reports
+    ) -> Float[Array, "batch candidates sentences+1"]:
+        """What `generate` computed when it sampled these candidates, but differentiable."""
+
+    def for_decoding(self, variables: Variables) -> Variables:
+        """May add what `generate` would otherwise derive from the weights for every batch."""
+        return variables

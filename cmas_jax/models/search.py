@@ -1,0 +1,106 @@
+"""Greedy, sampled and beam decoding. Search sees a step function, never a model."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, Key
+
+from cmas_jax.config.model import DecodeConfig
+from cmas_jax.text.vocabulary import BOS, PAD, UNK
+
+IMPOSSIBLE = -1e9  # finite, so that masked rows and gradients never hold NaN
+
+# (state, previous tokens, position) -> (state, logits). Every leaf of the state has the rows as its first axis.
+Step = Callable[[Any, Int[Array, " rows"], Int[Array, ""]], tuple[Any, Float[Array, "rows vocabulary"]]]
+
+
+class Found(NamedTuple):
+    tokens: Int[Array, "rows length"]  # the end token included, then PAD
+    log_probs: Float[Array, "rows length"]
+
+
+def hypotheses(options: DecodeConfig) -> int:
+    """How many neighbouring rows of the step function belong to one row of the search."""
+    return options.beam_size if options.method == "beam" else 1
+
+
+def draw_uniforms(keys: Key[Array, " batch"], copies: int, shape: tuple[int, ...]) -> Float[Array, "batch*copies ..."]:
+    """All the randomness that decoding needs, so that a row's report does not depend on its neighbours."""
+    return jax.vmap(lambda key: jax.random.uniform(key, (copies, *shape)))(keys).reshape(-1, *shape)
+
+
+def ban_unknown(logits: Float[Array, "... vocabulary"], options: DecodeConfig) -> Float[Array, "... vocabulary"]:
+    # Half as low as the impossible, so that it still beats them where nothing else is allowed.
+    return logits + jnp.where(jnp.arange(logits.shape[-1]) == UNK, IMPOSSIBLE / 2, 0) if options.ban_unknown else logits
+
+
+def choose(
+    logits: Float[Array, "rows choices"], uniform: Float[Array, " rows"], options: DecodeConfig
+) -> tuple[Int[Array, " rows"], Float[Array, " rows"]]:
+    """A choice for each row, and its log-probability at temperature 1."""
+    log_probs = jax.nn.log_softmax(logits.astype(jnp.float32))
+    if options.method == "sample":
+        # Inverting the distribution needs one random number a row, where Gumbel noise needs one a word.
+        mass = jnp.exp((log_probs - log_probs.max(-1, keepdims=True)) / options.temperature)
+        below = jnp.cumsum(mass, -1)
+        reached = (below > uniform[:, None] * below[:, -1:]) & (mass > 0)
+        choice = jnp.argmax(jnp.where(reached, 2.0, mass), -1)  # the likeliest, should rounding reach none
+    else:
+        choice = jnp.argmax(log_probs, -1)
+    return choice.astype(jnp.int32), jnp.take_along_axis(log_probs, choice[:, None], -1)[:, 0]
+
+
+def search(
+    step: Step,
+    state: Any,
+    uniforms: Float[Array, "rows length"],
+    options: DecodeConfig,
+    end: int,
+    done: Bool[Array, " rows"],
+) -> Found:
+    """Decodes from BOS until every row has written `end`. Rows that are `done` write nothing.
+
+    Under beam search, `step` sees each row `hypotheses(options)` times over: the state is repeated here, and
+    whatever `step` closes over must be repeated, or broadcast, by the caller.
+    """
+    width = hypotheses(options)
+    rows, length = uniforms.shape
+
+    def advance(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        position, state, previous, found, done = carry
+        state, logits = step(state, previous, position)
+        logits = ban_unknown(logits.astype(jnp.float32), options)
+        if width == 1:
+            token, log_prob = choose(logits, uniforms[:, position], options)
+        else:
+            parent, token, log_prob = _extend_beams(logits, found, done, position, width)
+            state, found, done = jax.tree.map(lambda leaf: leaf[parent], (state, found, done))
+        token = jnp.where(done, PAD, token)
+        found = Found(
+            found.tokens.at[:, position].set(token), found.log_probs.at[:, position].set(jnp.where(done, 0, log_prob))
+        )
+        return position + 1, state, token, found, done | (token == end)
+
+    state, done = jax.tree.map(lambda leaf: jnp.repeat(leaf, width, 0), (state, done))
+    empty = Found(jnp.full((rows * width, length), PAD, jnp.int32), jnp.zeros((rows * width, length)))
+    start = (jnp.int32(0), state, jnp.full(rows * width, BOS, jnp.int32), empty, done)
+    found = jax.lax.while_loop(lambda carry: (carry[0] < length) & ~carry[-1].all(), advance, start)[3]
+    # By the mean and not the sum, which would always favour the shortest text.
+    mean = found.log_probs.sum(-1) / jnp.maximum((found.tokens != PAD).sum(-1), 1)
+    best = jnp.arange(rows) * width + mean.reshape(rows, width).argmax(-1)
+    return Found(found.tokens[best], found.log_probs[best])
+
+
+def _extend_beams(logits: Array, found: Found, done: Array, position: Array, width: int) -> tuple[Array, Array, Array]:
+    """The parent, token and log-probability of each row's `width` likeliest continuations."""
+    size = logits.shape[-1]
+    carried_over = jnp.where(jnp.arange(size) == PAD, 0, IMPOSSIBLE)
+    log_probs = jnp.where(done[:, None], carried_over, jax.nn.log_softmax(logits))
+    is_copy = (position == 0) & (jnp.arange(len(logits)) % width > 0)
+    totals = jnp.where(is_copy, 2 * IMPOSSIBLE, found.log_probs.sum(-1))[:, None] + log_probs
+    _, kept = jax.lax.top_k(totals.reshape(-1, width * size), width)
+    parent = (kept // size + width * jnp.arange(len(kept))[:, None]).reshape(-1)
+    token = (kept % size).reshape(-1)
+    return parent, token, log_probs[parent, token]
