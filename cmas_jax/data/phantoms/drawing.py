@@ -56,8 +56,8 @@ def draw_chest(findings: Mapping[str, Finding], size: int, random: np.random.Gen
     _heart_and_spine(canvas, findings.get("cardiomegaly"))
     if device := findings.get("device"):
         _pacemaker(canvas, device)
-    # A side marker, as on real films. It also keeps the brightest pixel the same in every image.
-    canvas.paint(canvas.ellipse(0.8, -0.86, 0.05, 0.05, 0.005), 1.0)
+    # A collimator's edge. It fixes the brightest pixel, so that the decoder scales every phantom alike.
+    canvas.pixels[-max(1, size // 64) :] = 1.0
     noisy = canvas.pixels + _NOISE * random.standard_normal((size, size), np.float32)
     return np.rint(255 * noisy.clip(0, 1)).astype(np.uint8)
 
@@ -91,9 +91,11 @@ def _ribs_and_clavicles(canvas: _Canvas, lungs: np.ndarray) -> None:
 
 
 def _heart_and_spine(canvas: _Canvas, cardiomegaly: Finding | None) -> None:
-    width = 0.42 + 0.13 * cardiomegaly.extent if cardiomegaly else canvas.vary(0.26, 0.025)
-    heart = canvas.ellipse(0.09, 0.36, width, 0.16 + 0.55 * width)
-    canvas.paint(np.maximum(heart, canvas.ellipse(0.09, -0.27, 0.1, 0.1)), 0.68 + 0.08 * canvas.y)
+    width = 0.45 + 0.13 * cardiomegaly.extent if cardiomegaly else canvas.vary(0.28, 0.025)
+    heart = canvas.ellipse(0.09, 0.46, width, 0.28 + 0.45 * width)
+    great_vessels = canvas.ellipse(0.03, 0.05, 0.16, 0.45, 0.03)
+    above_diaphragm = canvas.inside(0.62 - canvas.y, 0.08)
+    canvas.paint(np.maximum(heart * above_diaphragm, great_vessels), 0.62 + 0.1 * canvas.y)
     canvas.pixels += canvas.inside(0.075 - np.abs(canvas.x), 0.03) * (0.08 + 0.015 * np.sin(45 * canvas.y))
     canvas.pixels -= 0.17 * canvas.line(canvas.x, 0.03) * canvas.inside(-0.35 - canvas.y, 0.1)  # the trachea
 
@@ -124,7 +126,7 @@ def _nodule(canvas: _Canvas, finding: Finding, lung: np.ndarray) -> None:
 
 def _effusion(canvas: _Canvas, finding: Finding, lung: np.ndarray) -> None:
     meniscus = 0.38 - 0.24 * finding.extent - 0.9 * (np.abs(canvas.x) - 0.3) ** 2
-    canvas.paint(lung * canvas.inside(canvas.y - meniscus, 0.04), 0.76)
+    canvas.paint(lung * canvas.inside(canvas.y - meniscus, 0.04), 0.7)
 
 
 def _pacemaker(canvas: _Canvas, finding: Finding) -> None:
