@@ -17,6 +17,7 @@ class DataConfig:
     validation_share: float = setting(0.1, "of patients, when the archive has no split", low=0, high=1)
     test_share: float = setting(0.2, "of patients, when the archive has no split", low=0, high=1)
     split_seed: int = setting(0, "seeds the split by patient, and the phantoms", low=0)
+    split_file: str = setting("", "R2Gen's annotation.json, whose split replaces the archive's own")
     skip_bad: bool = setting(False, "leave out and list broken studies, instead of stopping")
     pseudonymise: bool = setting(False, "replace study and patient ids with keyed hashes in every output")
     stored_size: int = setting(256, "the side of the square grey image that is prepared", low=32, high=2048)

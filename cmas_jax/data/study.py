@@ -1,6 +1,6 @@
 """What every reader gives."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 SECTIONS = ("findings", "impression")
 SPLITS = ("train", "validation", "test")
@@ -32,3 +32,18 @@ class Skipped:
     reason: str  # a few words that studies can be counted by: 'lists no image'
     detail: str = ""  # the file, the row and the cause
     broken: bool = False
+
+
+@dataclass
+class Archive:
+    """The studies that were read, and an account of everything that was not."""
+
+    layout: str
+    studies: list[Study] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)  # faults of the whole archive, which stop a run
+    warnings: list[str] = field(default_factory=list)  # counts only: they name no study and no patient
+    language: str = "en"
+
+    def skip(self, study: Study, reason: str, cause: str = "", *, broken: bool = False) -> None:
+        self.skipped.append(Skipped(study.id, reason, f"{study.origin}: {cause or reason}", broken))

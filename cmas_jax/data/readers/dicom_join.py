@@ -1,0 +1,69 @@
+"""A table of reports, joined to a tree of DICOM files by study UID or accession number."""
+
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+from cmas_jax.data.dicom import DicomIdentity, is_dicom, read_identity
+from cmas_jax.data.image_files import walk_files
+from cmas_jax.data.readers.columns import ADVICE
+from cmas_jax.data.readers.manifest import cell, row_study
+from cmas_jax.data.study import Archive, Skipped
+from cmas_jax.data.tables import Table
+from cmas_jax.errors import InputError
+
+
+def read_dicom_join(table: Table, columns: dict[str, str], root: Path) -> Archive:
+    archive = Archive("dicom_join")
+    keys = [columns[field] for field in ("study_uid", "accession") if columns[field]] or [columns["id"]]
+    identities = _read_headers(root, archive) if any(keys) else {}
+    if not identities:
+        raise InputError(
+            f"{table.name}: has no 'images' column, and no accession numbers or study UIDs of DICOM files under {root}. "
+            f"Name the DICOM folder with data.images (--images). {ADVICE}"
+        )
+    files: dict[str, list[Path]] = defaultdict(list)
+    padded: dict[str, set[str]] = defaultdict(set)
+    for path, identity in identities.items():
+        for key in {identity.study_uid, identity.accession} - {""}:
+            files[key].append(path)
+        padded[identity.accession.lstrip("0")].add(identity.accession)
+    used: set[Path] = set()
+    for row in table.rows:
+        if (study := row_study(row, columns, archive)) is None:
+            continue
+        names = [name for column in keys if (name := cell(row, column))]
+        # A spreadsheet drops the leading zeros of an accession number.
+        names += [min(padded[name]) for name in names if len(padded.get(name, ())) == 1]
+        paths = next((files[name] for name in names if name in files), [])
+        used.update(paths)
+        patients = {identities[path].patient for path in paths} - {""}
+        if not paths:
+            archive.skip(study, "report matches no DICOM file")
+        elif len(patients) > 1:
+            archive.skip(study, "images are of several patients", broken=True)
+        else:
+            views = tuple(identities[path].view for path in paths)
+            patient = min(patients, default=study.patient)
+            archive.studies.append(replace(study, patient=patient, images=tuple(map(str, paths)), views=views))
+    _list_unmatched({path: identity for path, identity in identities.items() if path not in used}, archive)
+    return archive
+
+
+def _read_headers(root: Path, archive: Archive) -> dict[Path, DicomIdentity]:
+    identities = {}
+    for path in walk_files(root):
+        try:
+            if path.name.upper() != "DICOMDIR" and (path.suffix.lower() == ".dcm" or is_dicom(path)):
+                identities[path] = read_identity(path)
+        except InputError as error:
+            archive.skipped.append(Skipped(path.relative_to(root).as_posix(), "unreadable image", str(error), True))
+    return identities
+
+
+def _list_unmatched(identities: dict[Path, DicomIdentity], archive: Archive) -> None:
+    studies: dict[str, Path] = {}
+    for path, identity in identities.items():
+        studies.setdefault(identity.accession or identity.study_uid or path.name, path)
+    reason = "DICOM study matches no report"
+    archive.skipped += [Skipped(name, reason, f"{path}: {reason}") for name, path in studies.items()]

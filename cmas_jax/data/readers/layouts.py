@@ -1,0 +1,101 @@
+"""Tells an archive's layout from its files, and calls that layout's reader."""
+
+import re
+from pathlib import Path
+
+from cmas_jax.data.image_files import ImageFinder, walk_files
+from cmas_jax.data.readers import kaggle, open_i
+from cmas_jax.data.readers.columns import choose_columns, expected_columns, parse_mapping
+from cmas_jax.data.readers.manifest import read_manifest
+from cmas_jax.data.readers.mimic import mimic_table, read_mimic
+from cmas_jax.data.readers.paired_files import read_paired_files
+from cmas_jax.data.readers.r2gen import read_r2gen
+from cmas_jax.data.study import Archive
+from cmas_jax.data.tables import TABLE_SUFFIXES, read_table, read_text
+from cmas_jax.data.tarballs import TAR_SUFFIXES, unpack_images
+from cmas_jax.errors import InputError
+
+_KAGGLE_FILES = (kaggle.REPORTS_FILE, kaggle.PROJECTIONS_FILE)
+
+
+def read_layout(path: Path, images: Path | None, columns: str, cache: Path) -> tuple[Archive, ImageFinder]:
+    """The studies as the archive gives them, and what finds their images."""
+    for named in filter(None, (path, images)):
+        if not named.exists():
+            raise InputError(f"{named}: no such file or folder.")
+    if images and not images.is_dir():
+        if not images.name.lower().endswith(TAR_SUFFIXES):
+            raise InputError(f"{images}: the images must be a folder or a .tgz.")
+        images = unpack_images(images, cache)
+    folder = path if path.is_dir() else path.parent
+    archive = _read_folder(path, images, columns) if path.is_dir() else _read_file(path, images, columns)
+    if images:
+        return archive, ImageFinder(images, moved=True)
+    return archive, ImageFinder(_open_i_images(archive, folder, cache) if archive.layout == "open_i" else folder)
+
+
+def _read_file(path: Path, images: Path | None, columns: str) -> Archive:
+    name = path.name.lower()
+    if name.endswith(TAR_SUFFIXES):
+        return open_i.read_open_i_tar(path)
+    if name.endswith(".xml"):
+        return open_i.read_open_i_files([path])
+    if name.endswith(".json") and _is_one_object(read_text(path)):
+        return read_r2gen(path)
+    if path.name in _KAGGLE_FILES and not columns:
+        return kaggle.read_kaggle(path.parent)
+    if re.fullmatch(r"mimic-cxr-.*(split|metadata)\.csv(\.gz)?", name):
+        return read_mimic(path.parent)
+    named = parse_mapping(columns)
+    table = read_table(path, expected_columns(named))
+    chosen = choose_columns(table, named)
+    if chosen["images"]:
+        return read_manifest(table, chosen)
+    from cmas_jax.data.readers.dicom_join import read_dicom_join
+
+    return read_dicom_join(table, chosen, images or path.parent)
+
+
+def _is_one_object(text: str) -> bool:
+    """Not a list of rows, nor JSON Lines under the suffix .json."""
+    return not re.match(r"\s*\[|\s*\{.*\}\s*\n\s*\{", text)
+
+
+def _read_folder(folder: Path, images: Path | None, columns: str) -> Archive:
+    if mimic_table(folder, "split") or mimic_table(folder, "metadata"):
+        return read_mimic(folder)
+    top = sorted(path for path in folder.iterdir() if path.is_file() and not path.name.startswith((".", "~$")))
+    tables = [path for path in top if path.name.lower().endswith(TABLE_SUFFIXES)]
+    known = [path for path in tables if path.name.lower().partition(".")[0] == "manifest"] or [
+        path for path in top if path.name in (kaggle.REPORTS_FILE, "annotation.json", open_i.REPORTS_FILE)
+    ]
+    if len(known) == 1:
+        return _read_file(known[0], images, columns)
+    if not known:
+        files = list(walk_files(folder))
+        xml, texts = ([path for path in files if path.suffix.lower() == suffix] for suffix in (".xml", ".txt"))
+        # A stray README or viewer file does not outweigh a table.
+        if len(xml) > max(len(texts) - 1, 2 * len(tables)):
+            return open_i.read_open_i_files(xml)
+        if len(texts) > 2 * len(tables):
+            return read_paired_files(folder, texts, images or folder, walk_files(images) if images else files)
+        if len(tables) == 1:
+            return _read_file(tables[0], images, columns)
+    if choices := known or tables:
+        raise InputError.listing(f"{folder}: holds several archives.", [path.name for path in choices], "Name one.")
+    raise InputError(
+        f"{folder}: holds no manifest, Open-i XML, annotation.json, Kaggle or MIMIC-CXR tables, or .txt reports. "
+        "Name the file or folder that holds the reports."
+    )
+
+
+def _open_i_images(archive: Archive, folder: Path, cache: Path) -> Path:
+    """The images lie with the reports or beside their folder, unpacked or not."""
+    first = next((study.images[0] for study in archive.studies if study.images), "")
+    for place in (folder, folder.parent):
+        for candidate in (place, place / "NLMCXR_png", place / "images"):
+            if (candidate / first).is_file():
+                return candidate
+        if (place / open_i.IMAGES_FILE).is_file():
+            return unpack_images(place / open_i.IMAGES_FILE, cache)
+    return folder

@@ -1,0 +1,95 @@
+"""A table with one row for each study, or one for each image."""
+
+import re
+from dataclasses import replace
+
+from cmas_jax.data import limits
+from cmas_jax.data.sections import split_report
+from cmas_jax.data.splits import split_named
+from cmas_jax.data.study import Archive, Skipped, Study
+from cmas_jax.data.tables import Row, Table
+
+_NO_VALUE = frozenset({"na", "n/a", "#n/a", "nan", "null", "<na>", "\\n", "-"})
+_ROUNDED_NUMBER = re.compile(r"\d[.,]\d+E\+\d+", re.IGNORECASE)
+_PYTHON_LIST = re.compile(r"""\[\s*(?:(['"]).*['"]\s*)?\]""", re.DOTALL)
+_SHARED_FIELDS = ("patient", "findings", "impression", "split")
+
+
+def cell(row: Row, column: str) -> str:
+    """A cell's text, or '' where a database or a spreadsheet wrote its word for nothing."""
+    text = row[column]
+    return "" if len(text) < 5 and text.casefold() in _NO_VALUE else text
+
+
+def split_list(text: str) -> list[str]:
+    if _PYTHON_LIST.fullmatch(text):  # how pandas saves a list
+        return [item.strip() for _, item in re.findall(r"""(['"])(.*?)\1""", text)]
+    return [item.strip() for item in re.split(r"[|\n]", text)] if text else []
+
+
+def read_manifest(table: Table, columns: dict[str, str]) -> Archive:
+    archive = Archive("manifest")
+    latest: dict[str, int] = {}
+    for row in table.rows:
+        study = row_study(row, columns, archive)
+        if study is None:
+            continue
+        if study.id in latest and (merged := _merged(archive.studies[latest[study.id]], study)):
+            archive.studies[latest[study.id]] = merged
+        else:  # a second study of this id is reported as a duplicate
+            latest[study.id] = len(archive.studies)
+            archive.studies.append(study)
+    return archive
+
+
+def row_study(row: Row, columns: dict[str, str], archive: Archive) -> Study | None:
+    """The study of one row. A row that gives none is added to the archive's skipped studies."""
+    values = {field: cell(row, column) if column else "" for field, column in columns.items()}
+    images = tuple(filter(None, split_list(values["images"])))
+    id_field = next((field for field in ("id", "accession", "study_uid") if columns[field]), "")
+    study_id = values[id_field] if id_field else "|".join(images).replace("\\", "/")
+    findings, impression = values["findings"], values["impression"]
+    if not findings and (report := values["report"]):
+        findings, found = (report, "") if len(report) > limits.MAX_REPORT_CHARACTERS else split_report(report)
+        impression = impression or found
+    if not study_id:  # with neither image nor text it is a footer or a note, not a study
+        broken = bool(images or (id_field and (findings or impression)))
+        archive.skipped.append(Skipped(f"row {row.number}", "has no id", f"{row.origin}: has no id", broken))
+        return None
+    views = split_list(values["view"])
+    study = Study(
+        id=study_id,
+        patient=values["patient"],
+        images=images,
+        findings=findings,
+        impression=impression,
+        split=split_named(values["split"]) or values["split"],
+        views=tuple(views) if len(views) == len(images) else (),
+        tags=tuple(filter(None, split_list(values["tags"]))) if columns["tags"] else None,
+        origin=row.origin,
+    )
+    if rounded := next(filter(_ROUNDED_NUMBER.fullmatch, (study.id, study.patient)), None):
+        cause = f"a spreadsheet rounded the id {rounded}. Export the column again, as text"
+        archive.skip(study, "id was rounded", cause, broken=True)
+    elif images and len(views) > 1 and not study.views:
+        archive.skip(study, "views do not match images", f"{len(views)} views for {len(images)} images", broken=True)
+    else:
+        return study
+    return None
+
+
+def _merged(first: Study, other: Study) -> Study | None:
+    """One study from two rows, if they list different images and contradict each other in nothing."""
+    pairs = {field: (getattr(first, field), getattr(other, field)) for field in _SHARED_FIELDS}
+    if any(one and two and one.split() != two.split() for one, two in pairs.values()):
+        return None
+    if set(first.images) & set(other.images) or len(first.images) >= limits.MAX_STUDY_IMAGES:
+        return None
+    views = tuple(view for study in (first, other) for view in study.views or ("",) * len(study.images))
+    return replace(
+        first,
+        images=first.images + other.images,
+        views=views if any(views) else (),
+        tags=None if first.tags is None else tuple(dict.fromkeys(first.tags + (other.tags or ()))),
+        **{field: one or two for field, (one, two) in pairs.items()},
+    )

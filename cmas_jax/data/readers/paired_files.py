@@ -1,0 +1,59 @@
+"""A folder of images, each with a .txt report of the same name."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+from cmas_jax.data.image_files import PICTURE_SUFFIXES
+from cmas_jax.data.readers.report_files import add_with_report
+from cmas_jax.data.study import Archive, Skipped, Study
+from cmas_jax.errors import InputError
+
+
+def read_paired_files(root: Path, reports: Iterable[Path], image_root: Path, candidates: Iterable[Path]) -> Archive:
+    """'a/7.txt' describes 'a/7.png', or each image in 'a/7/', or else the only image named '7' anywhere."""
+    from cmas_jax.data.dicom import is_dicom
+
+    texts = {path.relative_to(root).with_suffix("").as_posix(): path for path in reports}
+    by_name: dict[str, list[str]] = defaultdict(list)
+    for name in texts:
+        by_name[name.rpartition("/")[2]].append(name)
+    archive = Archive("paired_files")
+    images: dict[str, list[Path]] = defaultdict(list)
+    strays: dict[str, list[Path]] = defaultdict(list)
+    for path in candidates:
+        has_suffix = path.suffix.lower() in PICTURE_SUFFIXES
+        if path.suffix.lower() == ".txt" or not (has_suffix or is_dicom(path)):
+            continue
+        relative = path.relative_to(image_root)
+        name = relative.with_suffix("") if has_suffix else relative
+        if owner := next((key for key in (name.as_posix(), name.parent.as_posix()) if key in texts), None):
+            images[owner].append(path)
+        else:
+            strays[name.name].append(path)
+    for stem, paths in strays.items():
+        owners = by_name.get(stem, [])
+        if len(paths) == len(owners) == 1 and owners[0] not in images:
+            images[owners[0]] = paths
+            continue
+        for path in paths:
+            shown = path.relative_to(image_root).as_posix()
+            archive.skipped.append(Skipped(shown, "has no report", f"{shown}: has no report of the same name"))
+    for name, report in texts.items():
+        _add_study(archive, name, report, images.get(name, []))
+    return archive
+
+
+def _add_study(archive: Archive, name: str, report: Path, images: list[Path]) -> None:
+    from cmas_jax.data.dicom import is_dicom, read_identity
+
+    origin = f"{name}{report.suffix}"
+    try:
+        identities = [read_identity(path) if is_dicom(path) else None for path in images]
+    except InputError as error:
+        archive.skipped.append(Skipped(name, "unreadable image", str(error), broken=True))
+        return
+    patient = next((identity.patient for identity in identities if identity), "")
+    views = tuple(identity.view if identity else "" for identity in identities)
+    study = Study(name, patient, tuple(map(str, images)), views=views if any(views) else (), origin=origin)
+    add_with_report(archive, study, report)
