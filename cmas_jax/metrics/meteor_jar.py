@@ -1,0 +1,75 @@
+"""The official METEOR 1.5 (Denkowski and Lavie 2014), for users who have its Java program."""
+
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from cmas_jax.errors import InputError
+from cmas_jax.metrics.measure import Measure, ratio
+
+# The program's settings for English. It aligns; we reduce its statistics, so that they can be resampled.
+_ALPHA, _BETA, _GAMMA, _DELTA = 0.85, 0.2, 0.6, 0.75
+_STAGE_WEIGHTS = np.array([1.0, 0.6, 0.8, 0.6])  # exact, stem, synonym, paraphrase
+
+# Its statistics come in pairs of (report, reference).
+_LENGTHS, _FUNCTION_WORDS, _STAGES, _CHUNKS, _MATCHED = slice(0, 2), slice(2, 4), slice(4, 20), 20, slice(21, 23)
+_COLUMNS = 23
+
+_START_SECONDS = 300
+_ADVICE = 'Give the meteor-1.5.jar of an unpacked METEOR 1.5, or "stem" for the variant that needs no Java.'
+
+
+class MeteorJar:
+    def __init__(self, path: str) -> None:
+        self._jar = Path(path).expanduser().absolute()
+        for needed in (self._jar, self._jar.parent / "data" / "paraphrase-en.gz"):
+            if not needed.is_file():
+                raise InputError(f"{needed}: not found. {_ADVICE}")
+        if "Meteor version 1.5" not in self._run([], []):
+            raise InputError(f"{self._jar}: not METEOR 1.5. {_ADVICE}")
+
+    def measure(self, reports: Sequence[Sequence[str]], references: Sequence[Sequence[str]]) -> Measure:
+        pairs = zip(references, reports, strict=True)
+        lines = [f"SCORE ||| {_field(reference)} ||| {_field(report)}" for reference, report in pairs]
+        answers = [line.split() for line in self._run(["-", "-", "-stdio", "-l", "en", "-norm"], lines).splitlines()]
+        if [len(answer) for answer in answers] != [_COLUMNS] * len(lines):
+            raise InputError(f"{self._jar}: did not give statistics for each of the {len(lines)} reports. {_ADVICE}")
+        statistics = np.array(answers, np.float64)
+        perfect = (statistics[:, _MATCHED] == statistics[:, _LENGTHS]).all(axis=1) & (statistics[:, _CHUNKS] == 1)
+        statistics[perfect, _CHUNKS] = 0
+        return Measure(statistics, _corpus_meteor)
+
+    def _run(self, flags: Sequence[str], lines: Sequence[str]) -> str:
+        """All input goes in at once and is then closed, so neither side can wait for the other."""
+        try:
+            finished = subprocess.run(
+                ["java", "-Xmx2G", "-Dfile.encoding=UTF-8", "-jar", str(self._jar), *flags],
+                input="".join(f"{line}\n" for line in lines),
+                capture_output=True,
+                encoding="utf-8",
+                errors="replace",
+                timeout=_START_SECONDS + len(lines),
+            )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise InputError(f"{self._jar}: Java could not run it ({error}). Install Java. {_ADVICE}") from error
+        if finished.returncode and not finished.stdout:
+            raise InputError(f"{self._jar}: Java failed ({finished.stderr.strip()[:200]!r}). {_ADVICE}")
+        return finished.stdout
+
+
+def _field(words: Sequence[str]) -> str:
+    """The program splits lines at "|||", and would misread a line break or a report's own bars."""
+    return " ".join(" ".join(words).replace("|", " ").split())
+
+
+def _corpus_meteor(totals: np.ndarray) -> dict[str, np.ndarray]:
+    stages = totals[..., _STAGES].reshape(*totals.shape[:-1], 4, 2, 2)  # stage, content or function, side
+    matched = np.einsum("...skr,s,k->...r", stages, _STAGE_WEIGHTS, [_DELTA, 1 - _DELTA])
+    function_words = totals[..., _FUNCTION_WORDS]
+    shares = ratio(matched, _DELTA * (totals[..., _LENGTHS] - function_words) + (1 - _DELTA) * function_words)
+    precision, recall = shares[..., 0], shares[..., 1]
+    f_mean = ratio(precision * recall, _ALPHA * precision + (1 - _ALPHA) * recall)
+    fragmentation = ratio(totals[..., _CHUNKS], totals[..., _MATCHED].mean(axis=-1))
+    return {"meteor": f_mean * (1 - _GAMMA * fragmentation**_BETA)}

@@ -1,0 +1,31 @@
+"""Another labeller's answers, such as CheXbert's, in place of the lexicon's."""
+
+from collections.abc import Iterable, Sequence
+
+from cmas_jax.errors import InputError
+from cmas_jax.text.labeller import LabelledReport
+
+
+class OutsideLabeller:
+    """Looks a report up by its letters and digits, since labellers tidy the case and spacing of what they echo."""
+
+    def __init__(self, terms: Sequence[str], reports: Iterable[tuple[str, frozenset[str]]], uncertain: str) -> None:
+        self.terms = list(terms)
+        self.uncertain = uncertain
+        self._exact = {text.strip(): asserted for text, asserted in reports}
+        self._loose = {_letters(text): asserted for text, asserted in self._exact.items()} | {"": frozenset[str]()}
+
+    def knows(self, text: str) -> bool:
+        return _letters(text) in self._loose
+
+    def label(self, text: str, section: str = "findings") -> LabelledReport:
+        if not self.knows(text):
+            raise InputError(
+                f"The label files have no row for the report {text[:80]!r}. "
+                "Label the predictions and the references, and give each file with --labels."
+            )
+        return LabelledReport(self._exact.get(text.strip(), self._loose[_letters(text)]), ())
+
+
+def _letters(text: str) -> str:
+    return "".join(filter(str.isalnum, text.casefold()))

@@ -1,0 +1,103 @@
+"""REINFORCE's rewards, on ids in the layout of `text.encoding`. Row i is rewarded against reference row i."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from cmas_jax.metrics.bleu import bleu, guess_counts
+from cmas_jax.metrics.cider import DocumentFrequencies, cider, is_scored, norm_parts, product_parts
+from cmas_jax.metrics.ngrams import ORDERS, NGrams
+from cmas_jax.text.encoding import ABNORMAL, NORMAL
+from cmas_jax.text.vocabulary import EOS, PAD, UNK
+
+_WRITERS = np.array([NORMAL, ABNORMAL])
+
+
+def two_stream_gains(
+    tokens: np.ndarray,
+    actions: np.ndarray,
+    reference_tokens: np.ndarray,
+    reference_actions: np.ndarray,
+    smooth: bool,
+    ignored: Sequence[int] = (),
+) -> np.ndarray:
+    """What each sentence adds to the BLEU-4 of its own writer's stream (CMAS eq. 13-14): [reports, sentences].
+
+    A stream is one writer's sentences end to end, without EOS and the `ignored` ids.
+    """
+    reports, sentences = actions.shape
+    written, sentence_of_word = _streams(_with_unmatchable_unk(tokens), _is_word(tokens, ignored), actions)
+    wanted, _ = _streams(reference_tokens, _is_word(reference_tokens, ignored), reference_actions)
+    matches = _prefix_sums(written, sentence_of_word, sentences, written.repeats < written.counts_in(wanted))
+    lengths = _prefix_sums(written, sentence_of_word, sentences)[..., 0]
+    wanted_lengths = wanted.lengths[:, None]
+    scores = np.where(wanted_lengths > 0, bleu(matches, guess_counts(lengths), wanted_lengths, smooth)[..., -1], 0)
+    # A sentence leaves the other writer's stream as it was, so the sum holds its own stream's gain alone.
+    return np.diff(scores, prepend=0).reshape(reports, len(_WRITERS), sentences).sum(axis=1)
+
+
+def cider_gains(
+    tokens: np.ndarray, reference_tokens: np.ndarray, frequencies: DocumentFrequencies, max_sentences: int
+) -> np.ndarray:
+    """What each sentence adds to the CIDEr of the report so far: [reports, max_sentences]. EOS counts as "."."""
+    sentence_ids = _sentence_ids(tokens)
+    kept = is_scored(tokens) & (sentence_ids < max_sentences)
+    written = NGrams.of_padded(_with_unmatchable_unk(tokens), kept)
+    wanted = NGrams.of_padded(reference_tokens, is_scored(reference_tokens))
+    weights = frequencies.squared_weights(written)
+    parts = (product_parts(written.repeats, written.counts_in(wanted), weights), norm_parts(written, weights), None)
+    products, norms, guesses = (_prefix_sums(written, sentence_ids[kept], max_sentences, part) for part in parts)
+    wanted_norms = wanted.sum_by_row(norm_parts(wanted, frequencies.squared_weights(wanted)))
+    return np.diff(cider(products, norms, wanted_norms[:, None], guesses[..., 0], wanted.lengths[:, None]), prepend=0)
+
+
+def discounted_returns(gains: np.ndarray, gamma: float) -> np.ndarray:
+    """CMAS eq. 15: [..., sentences] to [..., sentences + 1]. The last column is the STOP after a full report."""
+    returns = np.zeros((*gains.shape[:-1], gains.shape[-1] + 1))
+    for sentence in reversed(range(gains.shape[-1])):
+        returns[..., sentence] = gains[..., sentence] + gamma * returns[..., sentence + 1]
+    return returns
+
+
+def leave_one_out(returns: np.ndarray) -> np.ndarray:
+    """Returns less the mean of the study's other rollouts at the same position: [studies, rollouts, positions].
+
+    The baseline does not depend on the rollout's own choices, so the gradient stays unbiased.
+    """
+    others = returns.shape[1] - 1
+    if others < 1:
+        raise ValueError("A leave-one-out baseline needs at least two rollouts of each study.")
+    return returns - (returns.sum(axis=1, keepdims=True) - returns) / others
+
+
+def _with_unmatchable_unk(tokens: np.ndarray) -> np.ndarray:
+    # No reference has PAD among its words. Words are picked out of the original tokens, so this one still counts.
+    return np.where(tokens == UNK, PAD, tokens)
+
+
+def _is_word(tokens: np.ndarray, ignored: Sequence[int]) -> np.ndarray:
+    return is_scored(tokens) & ~np.isin(tokens, [EOS, *ignored])
+
+
+def _sentence_ids(tokens: np.ndarray) -> np.ndarray:
+    ends = tokens == EOS
+    return np.cumsum(ends, axis=1) - ends
+
+
+def _streams(tokens: np.ndarray, is_word: np.ndarray, actions: np.ndarray) -> tuple[NGrams, np.ndarray]:
+    """The n-grams of two rows for each report, one for each writer, and the sentence of each of their words."""
+    sentence_ids = _sentence_ids(tokens)
+    sentences = actions.shape[1]
+    writers = np.take_along_axis(actions, np.minimum(sentence_ids, sentences - 1), axis=1)
+    in_stream = (is_word & (sentence_ids < sentences))[:, None] & (writers[:, None] == _WRITERS[:, None])
+    report, _, place = np.nonzero(in_stream)
+    return NGrams.of_flat(tokens[report, place], in_stream.sum(axis=2).ravel()), sentence_ids[report, place]
+
+
+def _prefix_sums(
+    grams: NGrams, sentence_of_word: np.ndarray, sentences: int, values: np.ndarray | None = None
+) -> np.ndarray:
+    """Sums over the n-grams that end in each sentence or before it: [rows, sentences, ORDERS]."""
+    rows = len(grams.lengths)
+    sums = grams.sum_by(grams.rows * sentences + sentence_of_word[grams.ends], rows * sentences, values)
+    return sums.reshape(rows, sentences, ORDERS).cumsum(axis=1)

@@ -1,0 +1,117 @@
+"""Every score of a system's reports, against one set of references."""
+
+import importlib.metadata
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from cmas_jax.errors import InputError
+from cmas_jax.files import fingerprint
+from cmas_jax.metrics.abnormality import abnormality_measure, frequent_terms, outcomes, term_scores
+from cmas_jax.metrics.measure import Measure, intervals_of, paired_differences, scores_of
+from cmas_jax.metrics.meteor import load_meteor
+from cmas_jax.metrics.outside_labels import OutsideLabeller
+from cmas_jax.metrics.overlap import WordOverlap
+from cmas_jax.text.labeller import Labeller
+from cmas_jax.text.tokens import tokenize
+
+
+class Scorer:
+    """Predictions come in the references' order. A study with a blank reference is left out, and counted.
+
+    `terms` are those that the abnormality scores average over: the training reports' most frequent. Without them,
+    the references' own are taken. Without `patients`, intervals treat each study as its own patient.
+    """
+
+    def __init__(
+        self,
+        references: Sequence[str],
+        labeller: Labeller | OutsideLabeller,
+        protocol: str,
+        section: str = "findings",
+        terms: Sequence[str] | None = None,
+        patients: Sequence[str] | None = None,
+        meteor: str = "",
+    ) -> None:
+        self._labeller, self._protocol, self._section = labeller, protocol, section
+        self._present = [bool(text.strip()) for text in references]
+        texts = self._kept(references, "references")
+        if not texts:
+            raise InputError(f"No reference has any {section} text, so there is nothing to score against.")
+        self._patients = None if patients is None else self._kept(patients, "patients")
+        self._meteor = load_meteor(meteor, protocol) if meteor else None
+        self._tokens = self._tokenized(texts)
+        self._overlap = WordOverlap(self._tokens)
+        labelled = [labeller.label(text, section) for text in texts]
+        self._wanted = [report.terms for report in labelled]
+        self.terms = frequent_terms(labelled) if terms is None else list(terms)
+        outside = isinstance(labeller, OutsideLabeller)
+        source = "references" if terms is None else "outside" if outside else "training"
+        fields = {
+            "protocol": protocol,
+            "section": section,
+            "lexicon": "outside" if isinstance(labeller, OutsideLabeller) else labeller.lexicon.digest,
+            "uncertain": labeller.uncertain,
+            "terms": f"{len(self.terms)}-{source}-{fingerprint(sorted(self.terms))[:6]}",
+            "version": importlib.metadata.version("cmas-jax"),
+        }
+        self.signature = "|".join(f"{name}:{value}" for name, value in fields.items())
+
+    def score(self, predictions: Sequence[str], intervals: bool = False) -> dict[str, Any]:
+        measures, tokens = self._measures(predictions)
+        scores: dict[str, Any] = {
+            **_summary(measures, tokens, np.arange(len(tokens))),
+            "missing_references": self._present.count(False),
+            "signature": self.signature,
+        }
+        if intervals:
+            scores["ci95"] = intervals_of(measures, self._patients)
+        return scores
+
+    def by_term(self, predictions: Sequence[str]) -> dict[str, dict[str, float]]:
+        """For each of `terms`: its four scores, and how many `references` and `predictions` assert it."""
+        found, invented, missed, left = self._outcomes(self._kept(predictions, "predictions")).sum(axis=0)
+        columns = {
+            **term_scores(found, invented, missed, left),
+            "references": (found + missed).astype(int),
+            "predictions": (found + invented).astype(int),
+        }
+        return {term: {key: values[i].item() for key, values in columns.items()} for i, term in enumerate(self.terms)}
+
+    def by_kind(self, predictions: Sequence[str]) -> dict[str, dict[str, float]]:
+        """Scores of the "normal" studies, whose reference asserts no term at all, and of the "abnormal" ones.
+
+        A kind without studies is left out. CIDEr keeps the document frequencies of all references.
+        """
+        measures, tokens = self._measures(predictions)
+        abnormal = np.array([bool(terms) for terms in self._wanted])
+        kinds = {"normal": np.flatnonzero(~abnormal), "abnormal": np.flatnonzero(abnormal)}
+        return {kind: _summary(measures, tokens, rows) for kind, rows in kinds.items() if len(rows)}
+
+    def compare(self, predictions_a: Sequence[str], predictions_b: Sequence[str]) -> dict[str, dict[str, Any]]:
+        """For each score: the `difference` a - b, its `ci95` and `p`, by a paired bootstrap over patients."""
+        return paired_differences(self._measures(predictions_a)[0], self._measures(predictions_b)[0], self._patients)
+
+    def _measures(self, predictions: Sequence[str]) -> tuple[list[Measure], list[tuple[str, ...]]]:
+        texts = self._kept(predictions, "predictions")
+        tokens = self._tokenized(texts)
+        meteor = [self._meteor(tokens, self._tokens)] if self._meteor else []
+        return [*self._overlap.measures(tokens), *meteor, abnormality_measure(self._outcomes(texts))], tokens
+
+    def _outcomes(self, texts: Sequence[str]) -> np.ndarray:
+        asserted = {text: self._labeller.label(text, self._section).terms for text in dict.fromkeys(texts)}
+        return outcomes([asserted[text] for text in texts], self._wanted, self.terms)
+
+    def _tokenized(self, texts: Sequence[str]) -> list[tuple[str, ...]]:
+        tokens = {text: tuple(tokenize(text, self._protocol)) for text in set(texts)}
+        return [tokens[text] for text in texts]
+
+    def _kept(self, values: Sequence[str], name: str) -> list[str]:
+        if len(values) != len(self._present):
+            raise InputError(f"There are {len(values)} {name} for {len(self._present)} references. Give one for each.")
+        return [value for value, present in zip(values, self._present, strict=True) if present]
+
+
+def _summary(measures: Sequence[Measure], tokens: Sequence[tuple[str, ...]], rows: np.ndarray) -> dict[str, float]:
+    return {**scores_of(measures, rows), "distinct_reports": len({tokens[row] for row in rows}), "studies": len(rows)}
