@@ -27,24 +27,26 @@ class MeteorJar:
         for needed in (self._jar, self._jar.parent / "data" / "paraphrase-en.gz"):
             if not needed.is_file():
                 raise InputError(f"{needed}: not found. {_ADVICE}")
-        if "Meteor version 1.5" not in self._run([], []):
-            raise InputError(f"{self._jar}: not METEOR 1.5. {_ADVICE}")
+        usage = self._run([], [])
+        if "Meteor version 1.5" not in usage.stderr:
+            raise self._failure("does not run in Java as METEOR 1.5", usage)
 
     def measure(self, reports: Sequence[Sequence[str]], references: Sequence[Sequence[str]]) -> Measure:
         pairs = zip(references, reports, strict=True)
         lines = [f"SCORE ||| {_field(reference)} ||| {_field(report)}" for reference, report in pairs]
-        answers = [line.split() for line in self._run(["-", "-", "-stdio", "-l", "en", "-norm"], lines).splitlines()]
+        finished = self._run(["-", "-", "-stdio", "-l", "en", "-norm"], lines)
+        answers = [line.split() for line in finished.stdout.splitlines()]
         if [len(answer) for answer in answers] != [_COLUMNS] * len(lines):
-            raise InputError(f"{self._jar}: did not give statistics for each of the {len(lines)} reports. {_ADVICE}")
+            raise self._failure(f"did not score each of the {len(lines)} reports", finished)
         statistics = np.array(answers, np.float64)
         perfect = (statistics[:, _MATCHED] == statistics[:, _LENGTHS]).all(axis=1) & (statistics[:, _CHUNKS] == 1)
         statistics[perfect, _CHUNKS] = 0
         return Measure(statistics, _corpus_meteor)
 
-    def _run(self, flags: Sequence[str], lines: Sequence[str]) -> str:
+    def _run(self, flags: Sequence[str], lines: Sequence[str]) -> subprocess.CompletedProcess[str]:
         """All input goes in at once and is then closed, so neither side can wait for the other."""
         try:
-            finished = subprocess.run(
+            return subprocess.run(
                 ["java", "-Xmx2G", "-Dfile.encoding=UTF-8", "-jar", str(self._jar), *flags],
                 input="".join(f"{line}\n" for line in lines),
                 capture_output=True,
@@ -54,9 +56,9 @@ class MeteorJar:
             )
         except (OSError, subprocess.TimeoutExpired) as error:
             raise InputError(f"{self._jar}: Java could not run it ({error}). Install Java. {_ADVICE}") from error
-        if finished.returncode and not finished.stdout:
-            raise InputError(f"{self._jar}: Java failed ({finished.stderr.strip()[:200]!r}). {_ADVICE}")
-        return finished.stdout
+
+    def _failure(self, what: str, finished: subprocess.CompletedProcess[str]) -> InputError:
+        return InputError(f"{self._jar}: {what} (it said {finished.stderr.strip()[:200]!r}). {_ADVICE}")
 
 
 def _field(words: Sequence[str]) -> str:
