@@ -1,0 +1,51 @@
+"""Against Hugging Face's transformers, with the real weights. Needs a download, and a Python that has PyTorch."""
+
+import os
+import subprocess
+
+import jax
+import numpy as np
+import pytest
+
+from cmas_jax.config.backbone import BackboneConfig
+from cmas_jax.data.phantoms.drawing import draw_chest
+from cmas_jax.models.backbones.backbone import build_backbone
+
+PYTHON = os.environ.get("CMAS_JAX_TEST_REFERENCE_PYTHON")
+pytestmark = pytest.mark.skipif(not PYTHON, reason="CMAS_JAX_TEST_REFERENCE_PYTHON is not set")
+
+REFERENCE = """
+import sys, numpy as np, torch, transformers
+grey = torch.from_numpy(np.load(sys.argv[1]))[:, None].repeat(1, 3, 1, 1) / 255
+mean, deviation = (torch.tensor(x)[:, None, None] for x in ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]))
+with torch.no_grad():
+    resnet = transformers.ResNetModel.from_pretrained("microsoft/resnet-50").eval()((grey - mean) / deviation)
+    vit = transformers.ViTModel.from_pretrained("google/vit-base-patch16-224", add_pooling_layer=False).eval()
+    vit = vit(2 * grey - 1, output_hidden_states=True)
+np.savez(
+    sys.argv[2],
+    resnet50_0=resnet.last_hidden_state.flatten(2).transpose(1, 2),
+    vit_base_5=vit.hidden_states[5][:, 1:],
+    vit_base_12=vit.last_hidden_state[:, 1:],
+)
+"""
+
+
+@pytest.fixture(scope="module")
+def reference(tmp_path_factory):
+    folder, random = tmp_path_factory.mktemp("reference"), np.random.default_rng(0)
+    pixels = np.stack([draw_chest({}, 224, random), random.integers(0, 256, (224, 224), np.uint8)])
+    np.save(folder / "pixels.npy", pixels)
+    subprocess.run([PYTHON, "-c", REFERENCE, folder / "pixels.npy", folder / "outputs.npz"], check=True)
+    return pixels, np.load(folder / "outputs.npz")
+
+
+@pytest.mark.parametrize(("name", "frozen_layers"), [("resnet50", 0), ("vit_base", 5), ("vit_base", 12)])
+def test_features_match_transformers(reference, name, frozen_layers):
+    pixels, outputs = reference
+    backbone = build_backbone(BackboneConfig(name, frozen_layers=frozen_layers))
+    with jax.default_matmul_precision("highest"):
+        features = jax.jit(backbone.features)(backbone.initial_variables(), pixels)
+    expected = outputs[f"{name}_{frozen_layers}"]
+    print(f"{name}, {frozen_layers}: largest difference {np.abs(features - expected).max():.1e}")
+    np.testing.assert_allclose(features, expected, atol=1e-3, rtol=0)
