@@ -1,6 +1,7 @@
 """From a config to the studies that a run will use. No pixels are opened."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,15 +13,15 @@ from cmas_jax.data.pseudonyms import load_secret, pseudonymise
 from cmas_jax.data.readers.layouts import read_layout
 from cmas_jax.data.readers.r2gen import apply_r2gen_split
 from cmas_jax.data.sections import tidy
-from cmas_jax.data.splits import split_by_patient, split_named, split_problems
-from cmas_jax.data.study import Archive, Study
+from cmas_jax.data.splits import empty_splits, shared_patients, split_by_patient, split_named
+from cmas_jax.data.study import SPLITS, Archive, Study
 from cmas_jax.data.views import parse_views, select_views
 from cmas_jax.text.language import detect_language
 
 _LANGUAGE_SAMPLE = 2000
 
 
-def read_archive(config: DataConfig, cache: Path) -> Archive:
+def read_archive(config: DataConfig, cache: Path, required_splits: Sequence[str] = SPLITS) -> Archive:
     """Every study of the archive ends in `studies` or in `skipped`. Only an unreadable archive raises an error."""
     archive, finder = _read_source(config, cache)
     if config.split_file:
@@ -35,7 +36,7 @@ def read_archive(config: DataConfig, cache: Path) -> Archive:
         pseudonymise(archive, load_secret(cache))
     archive.problems += _duplicate_ids(archive.studies)
     if archive.studies:
-        archive.problems += split_problems(archive.studies)
+        archive.problems += empty_splits(archive.studies, required_splits) + shared_patients(archive.studies)
     else:
         advice = " Name the folder of images with data.images (--images)." if placed else ""
         archive.problems.append(f"No study can be used.{advice}")
@@ -151,7 +152,7 @@ def _duplicate_ids(studies: list[Study]) -> list[str]:
     for study in studies:
         origins[study.id].append(study.origin)
     return [
-        f"Duplicate id {study_id!r}: {'; '.join(places[:5])}. Rows may share an id only to list more images of one study."
+        f"Duplicate id {study_id!r}: {'; '.join(places[:5])}. Rows may share one only to list more images."
         for study_id, places in origins.items()
         if len(places) > 1
     ]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from cmas_jax.config.data import DataConfig
-from cmas_jax.data.study import SPLITS, Study
+from cmas_jax.data.study import Study
 from cmas_jax.errors import InputError
 
 _SPELLINGS = {
@@ -18,7 +18,7 @@ _SPLIT_BY_SPELLING = {spelling: split for split, spellings in _SPELLINGS.items()
 
 
 def split_named(spelling: str) -> str:
-    """One of SPLITS, or '' for an unknown spelling."""
+    """'train', 'validation' or 'test', or '' for an unknown spelling."""
     return _SPLIT_BY_SPELLING.get(spelling.strip().casefold(), "")
 
 
@@ -40,15 +40,18 @@ def split_by_patient(studies: Sequence[Study], config: DataConfig) -> list[Study
     return [replace(study, split=splits[study.patient]) for study in studies]
 
 
-def split_problems(studies: Sequence[Study]) -> list[str]:
-    """Empty splits, and patients in more than one."""
+def empty_splits(studies: Sequence[Study], required: Sequence[str]) -> list[str]:
     sizes = Counter(study.split for study in studies)
-    problems = [
+    return [
         f"The {split} split is empty. Give it studies, or have the patients split afresh by data.validation_share and "
         "data.test_share (data.columns='split=' ignores a manifest's own split)."
-        for split in SPLITS
+        for split in required
         if not sizes[split]
     ]
+
+
+def shared_patients(studies: Sequence[Study]) -> list[str]:
+    problems = []
     first_studies: dict[str, dict[str, Study]] = defaultdict(dict)
     for study in studies:
         first_studies[study.patient].setdefault(study.split, study)

@@ -19,7 +19,7 @@ def read_dicom_join(table: Table, columns: dict[str, str], root: Path) -> Archiv
     identities = _read_headers(root, archive) if any(keys) else {}
     if not identities:
         raise InputError(
-            f"{table.name}: has no 'images' column, and no accession numbers or study UIDs of DICOM files under {root}. "
+            f"{table.name}: has no 'images' column, and no accession numbers or UIDs of DICOM files under {root}. "
             f"Name the DICOM folder with data.images (--images). {ADVICE}"
         )
     files: dict[str, list[Path]] = defaultdict(list)
@@ -54,8 +54,11 @@ def _read_headers(root: Path, archive: Archive) -> dict[Path, DicomIdentity]:
     identities = {}
     for path in walk_files(root):
         try:
-            if path.name.upper() != "DICOMDIR" and (path.suffix.lower() == ".dcm" or is_dicom(path)):
-                identities[path] = read_identity(path)
+            if is_dicom(path):
+                if (identity := read_identity(path)).is_image:
+                    identities[path] = identity
+            elif path.suffix.lower() == ".dcm":
+                raise InputError(f"{path}: not a DICOM file. Export it again.")
         except InputError as error:
             archive.skipped.append(Skipped(path.relative_to(root).as_posix(), "unreadable image", str(error), True))
     return identities

@@ -6,6 +6,7 @@ from pathlib import Path
 from cmas_jax.data.image_files import ImageFinder, walk_files
 from cmas_jax.data.readers import kaggle, open_i
 from cmas_jax.data.readers.columns import choose_columns, expected_columns, parse_mapping
+from cmas_jax.data.readers.dicom_join import read_dicom_join
 from cmas_jax.data.readers.manifest import read_manifest
 from cmas_jax.data.readers.mimic import mimic_table, read_mimic
 from cmas_jax.data.readers.paired_files import read_paired_files
@@ -51,8 +52,6 @@ def _read_file(path: Path, images: Path | None, columns: str) -> Archive:
     chosen = choose_columns(table, named)
     if chosen["images"]:
         return read_manifest(table, chosen)
-    from cmas_jax.data.readers.dicom_join import read_dicom_join
-
     return read_dicom_join(table, chosen, images or path.parent)
 
 

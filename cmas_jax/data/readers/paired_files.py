@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
+from cmas_jax.data.dicom import is_dicom, read_identity
 from cmas_jax.data.image_files import PICTURE_SUFFIXES
 from cmas_jax.data.readers.report_files import add_with_report
 from cmas_jax.data.study import Archive, Skipped, Study
@@ -12,8 +13,6 @@ from cmas_jax.errors import InputError
 
 def read_paired_files(root: Path, reports: Iterable[Path], image_root: Path, candidates: Iterable[Path]) -> Archive:
     """'a/7.txt' describes 'a/7.png', or each image in 'a/7/', or else the only image named '7' anywhere."""
-    from cmas_jax.data.dicom import is_dicom
-
     texts = {path.relative_to(root).with_suffix("").as_posix(): path for path in reports}
     by_name: dict[str, list[str]] = defaultdict(list)
     for name in texts:
@@ -45,14 +44,14 @@ def read_paired_files(root: Path, reports: Iterable[Path], image_root: Path, can
 
 
 def _add_study(archive: Archive, name: str, report: Path, images: list[Path]) -> None:
-    from cmas_jax.data.dicom import is_dicom, read_identity
-
     origin = f"{name}{report.suffix}"
     try:
-        identities = [read_identity(path) if is_dicom(path) else None for path in images]
+        headers = {path: read_identity(path) if is_dicom(path) else None for path in images}
     except InputError as error:
         archive.skipped.append(Skipped(name, "unreadable image", str(error), broken=True))
         return
+    images = [path for path, header in headers.items() if header is None or header.is_image]
+    identities = [headers[path] for path in images]
     patient = next((identity.patient for identity in identities if identity), "")
     views = tuple(identity.view if identity else "" for identity in identities)
     study = Study(name, patient, tuple(map(str, images)), views=views if any(views) else (), origin=origin)

@@ -1,0 +1,117 @@
+"""`cmas-jax check`: what would be read from an archive, and every problem with it."""
+
+import argparse
+import dataclasses
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from cmas_jax import files
+from cmas_jax.cli.console import print_json
+from cmas_jax.config.data import DataConfig
+from cmas_jax.config.setting import complaint
+from cmas_jax.config.text import TextConfig
+from cmas_jax.data.audit import audit
+from cmas_jax.errors import InputError
+
+_WITHOUT_FLAG = ("path", "download", "phantoms")
+_MOST_SHOWN = 10
+
+
+def _fields(config: Any) -> list[dataclasses.Field[Any]]:
+    return [field for field in dataclasses.fields(config) if field.name not in _WITHOUT_FLAG]
+
+
+def _flag(field: dataclasses.Field[Any]) -> str:
+    return f"--{field.name.replace('_', '-')}"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", metavar="DATA", help="a manifest, an annotation.json, a folder or a .tgz")
+    parser.add_argument("--json", action="store_true", help="write one JSON object, with every list in full")
+    for name, config in (("data", DataConfig), ("text", TextConfig)):
+        group = parser.add_argument_group(f"as --config.{name}.* in training")
+        for field in _fields(config):
+            meaning = field.metadata["meaning"].replace("%", "%%")
+            if isinstance(field.default, bool):
+                group.add_argument(_flag(field), action="store_true", help=meaning)
+            else:
+                meaning += f" (default: {field.default})" if field.default != "" else ""
+                group.add_argument(_flag(field), type=type(field.default), default=field.default, help=meaning)
+
+
+def _values(config: Any, args: argparse.Namespace) -> dict[str, Any]:
+    for field in _fields(config):
+        if fault := complaint(field, getattr(args, field.name)):
+            raise InputError(f"{_flag(field)} {fault}.")
+    return {field.name: getattr(args, field.name) for field in _fields(config)}
+
+
+def run(args: argparse.Namespace) -> int:
+    if not args.data:
+        raise InputError("DATA is empty. Name a manifest, a folder or a .tgz.")
+    data, text = DataConfig(path=args.data, **_values(DataConfig, args)), TextConfig(**_values(TextConfig, args))
+    report = audit(data, text, files.cache_root())
+    if args.json:
+        print_json(report)
+    else:
+        for line in (*_summary(report), *_text(report), *_faults(report)):
+            # An id or a file name may hold a terminal's control codes.
+            print("".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in line))
+    return 0 if report["ok"] else 2
+
+
+def _counts(counts: dict[str, int]) -> str:
+    return ", ".join(f"{name} {count:,}" for name, count in counts.items())
+
+
+def _listed(title: str, lines: list[str], most: int = _MOST_SHOWN) -> Iterator[str]:
+    if lines:
+        yield from ("", title, *(f"  {line}" for line in lines[:most]))
+    if len(lines) > most:
+        yield f"  ... and {len(lines) - most:,} more (--json lists all)"
+
+
+def _summary(report: dict[str, Any]) -> Iterator[str]:
+    yield f"Layout      {report['layout']}, language {report['language']}"
+    yield f"Studies     {report['studies']:,} usable, of {report['patients']:,} patients; {len(report['skipped']):,} left out"
+    yield f"Splits      {_counts(report['splits'])}"
+    yield f"Images      {report['images']:,}" + (f" ({_counts(report['views'])})" if report["views"] else "")
+    yield f"Cache       {', '.join(f'{kind} {size / 1e6:,.0f} MB' for kind, size in report['cache_bytes'].items())}"
+
+
+def _text(report: dict[str, Any]) -> Iterator[str]:
+    if not report["studies"]:
+        return
+    for section, lengths in report["sections"].items():
+        yield (
+            f"{section.capitalize():<11} in {lengths['studies']:,} studies, missing from {lengths['missing']:,}; "
+            f"{lengths['split_sentences']:,} long sentences split; {len(lengths['cut']):,} texts cut"
+        )
+    vocabulary, balance = report["vocabulary"], report["balance"]
+    unknown = ", ".join(f"{split} {share:.1%}" for split, share in vocabulary["unknown_share"].items())
+    yield f"Vocabulary  {vocabulary['words']:,} of {vocabulary['distinct_training_words']:,} training words; unknown: {unknown}"
+    shares = {**balance["studies"], "all sentences": balance["sentences"]}
+    yield "Abnormal    " + ", ".join(
+        f"{name} {n['abnormal'] / max(sum(n.values()), 1):.0%}" for name, n in shares.items()
+    )
+    yield f"Top terms   {_counts(dict(list(report['terms'].items())[:6])) or 'none'}"
+    sentences = [f"{sentence['count']:>6,}  {sentence['text']}" for sentence in report["unmatched_sentences"]]
+    title = "Frequent sentences that assert no term (if one is abnormal, add it to the lexicon):"
+    yield from _listed(title, sentences, len(sentences))
+
+
+def _faults(report: dict[str, Any]) -> Iterator[str]:
+    by_reason = defaultdict(list)
+    for skipped in report["skipped"]:
+        by_reason[skipped["broken"], skipped["reason"]].append(skipped["detail"])
+    for (broken, reason), details in sorted(by_reason.items()):
+        yield from _listed(f"{'Broken' if broken else 'Left out'}, {reason}: {len(details):,}", details)
+    groups = [
+        ", ".join(f"{study['id']} ({study['split']})" for study in group[:6]) + (", ..." if len(group) > 6 else "")
+        for group in report["near_identical"]
+    ]
+    yield from _listed("Near-identical images across splits:", groups)
+    yield from _listed("Warnings:", report["warnings"])
+    yield from _listed("Problems:", report["problems"], 5 * _MOST_SHOWN)
+    yield from ("", "Ready to train." if report["ok"] else "A run would stop on these problems.")
