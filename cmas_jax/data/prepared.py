@@ -11,6 +11,7 @@ import numpy as np
 from cmas_jax.config.data import DataConfig
 from cmas_jax.data.archive import read_archive
 from cmas_jax.data.pixel_store import PixelStore
+from cmas_jax.data.pseudonyms import HIDDEN_DETAIL
 from cmas_jax.data.study import SPLITS, Skipped, Study
 from cmas_jax.errors import InputError
 
@@ -27,11 +28,16 @@ class PreparedData:
         skipped: Sequence[Skipped] = (),
         language: str = "",
         synthetic: bool = False,
+        hide_paths: bool = False,
     ) -> None:
         self._store = store
         self._positions = np.delete(np.arange(len(studies)), list(store.unreadable))
         self.studies = [studies[position] for position in self._positions]
-        self.skipped = [*skipped, *(_unreadable(studies[at], cause) for at, cause in store.unreadable.items())]
+        self.skipped = list(skipped)
+        for position, cause in store.unreadable.items():
+            self.skipped.append(
+                _unreadable(studies[position], f"unreadable image ({HIDDEN_DETAIL})" if hide_paths else cause)
+            )
         self.language = language
         self.synthetic = synthetic
         self.pixels_fingerprint = store.fingerprint
@@ -55,6 +61,7 @@ def prepare(config: DataConfig, cache: Path, required_splits: Sequence[str] = SP
         archive.skipped,
         archive.language,
         synthetic=not (config.path or config.download),
+        hide_paths=config.pseudonymise,  # file names hold ids
     )
     source = config.path or config.download or "The phantom set"
     if faults := _faults(archive.problems, data.skipped, config.skip_bad):
