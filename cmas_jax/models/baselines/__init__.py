@@ -1,0 +1,1 @@
+"""The systems that CMAS is compared with."""

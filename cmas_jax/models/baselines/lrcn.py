@@ -1,0 +1,36 @@
+"""LRCN (Donahue et al., 2015): one LSTM layer reads the words, and a second adds the image at every step."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from cmas_jax.models.baselines.flat_baseline import FlatBaseline, FlatNetwork
+from cmas_jax.models.interface import Inputs
+from cmas_jax.models.layers import Lstm, LstmState, masked_mean, regions, zero_state
+from cmas_jax.models.registry import register
+
+Layers = tuple[LstmState, LstmState]
+
+
+class LrcnNetwork(FlatNetwork):
+    def setup(self) -> None:
+        super().setup()
+        size, dtype = self.spec.config.hidden_size, self.spec.compute_dtype
+        self.image = nn.Dense(size, dtype=dtype)
+        self.language = Lstm(size, dtype)
+        self.fusion = Lstm(size, dtype)
+
+    def start(self, inputs: Inputs) -> tuple[Array, Layers]:
+        image = self.image(masked_mean(*regions(inputs)))
+        empty = zero_state(len(image), self.spec.config.hidden_size)
+        return image, (empty, empty)
+
+    def step(self, context: Array, state: Layers, word: Array) -> tuple[Layers, Array, None]:
+        language = self.language(state[0], word)
+        fusion = self.fusion(state[1], jnp.concatenate([language.hidden, context], -1))
+        return (language, fusion), fusion.hidden, None
+
+
+@register("lrcn")
+class Lrcn(FlatBaseline):
+    network = LrcnNetwork
