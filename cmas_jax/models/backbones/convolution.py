@@ -25,3 +25,10 @@ def patches(images: Float[Array, "n side side channels"], size: int) -> Float[Ar
     grid = side // size
     squares = jnp.swapaxes(images.reshape(n, grid, size, grid, size * channels), 2, 3)
     return squares.reshape(n, grid, grid, -1)
+
+
+def neighbourhoods(x: Float[Array, "n side side channels"]) -> Float[Array, "n side side 9*channels"]:
+    """Each position's 3 x 3 surroundings."""
+    side = x.shape[1]
+    x = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
+    return jnp.concatenate([x[:, i : i + side, j : j + side] for i in range(3) for j in range(3)], -1)

@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from cmas_jax.models.backbones.convolution import patches
+from cmas_jax.models.backbones.convolution import neighbourhoods, patches
 
 _WIDTH = 32
 
@@ -23,16 +23,17 @@ class TinyNetwork(nn.Module):
     @nn.compact
     def __call__(self, images: Float[Array, "n side side"]) -> Float[Array, "n positions channels"]:
         def layer(stage: int, x: Array, outputs: int) -> Array:
-            return nn.Dense(outputs, dtype=self.dtype, name=f"stage{stage}")(x)
+            y = nn.Dense(outputs, dtype=self.dtype, name=f"stage{stage}")(x.reshape(-1, x.shape[-1]))
+            return y.reshape(*x.shape[:3], outputs).astype(jnp.float32)
 
         x = images - images.mean((1, 2), keepdims=True)
         x = x / (x.std((1, 2), keepdims=True) + 1e-3)
-        x = nn.relu(layer(0, patches(x[..., None], 4), 32))
-        x = nn.relu(layer(1, patches(x, 2), 64))
-        line = jnp.linspace(-1, 1, x.shape[1])
+        x = nn.relu(layer(0, patches(x[..., None], 4), 24))
+        x = nn.relu(nn.standardize(layer(1, patches(x, 2), _WIDTH)))
+        line = jnp.linspace(-2, 2, x.shape[1])
         across, down = (jnp.broadcast_to(axis, (*x.shape[:3], 1)) for axis in (line[:, None], line[:, None, None]))
-        x = nn.relu(layer(2, jnp.concatenate([x, jnp.abs(across), down], -1), 64))
-        x = nn.relu(layer(3, x, 64))
+        x = nn.relu(nn.standardize(layer(2, neighbourhoods(jnp.concatenate([x, jnp.abs(across), down], -1)), _WIDTH)))
+        x = nn.relu(nn.standardize(layer(3, neighbourhoods(x), _WIDTH)))
         x = nn.relu(layer(4, x, _WIDTH))
         # Tuning teaches what is there, never on which side. The second half of the channels says that.
         return jnp.concatenate([x, x * jnp.sign(across)], -1).reshape(len(x), -1, 2 * _WIDTH)
