@@ -55,8 +55,8 @@ class Labeller:
     def _denied(self, mention: re.Match[str], cues: Sequence[re.Match[str]]) -> bool:
         """A cue reaches to its clause's end, or back to its start. It may lie inside: "heart is not enlarged"."""
         for cue in cues:
-            kind, _, after = str(cue.lastgroup).partition("_")
-            reaches = cue.start() > mention.start() if after else cue.end() < mention.end()
+            kind, _, place = str(cue.lastgroup).partition("_")
+            reaches = {"": cue.end() < mention.end(), "after": cue.start() > mention.start(), "around": True}[place]
             if reaches and kind in self._denying:
                 return True
         return False

@@ -15,10 +15,12 @@ from cmas_jax.text.language import LANGUAGES
 
 SECTIONS = ("findings", "impression")
 # Of cues that start at the same place, the kind named first wins: "not excluded" is no negation.
-CUE_KINDS = ("ignore", "uncertainty_after", "uncertainty", "negation_after", "negation")
+CUE_KINDS = ("ignore", "uncertainty_around", "uncertainty_after", "uncertainty", "negation_after", "negation")
 
 _FORMAT_VERSION = 1
-_GAP = {"en": (" ... ", r" (?:[^ ,;]+ ){0,6}?"), "zh": ("...", "[^，；]{0,10}?")}
+_GAP = {"en": r" (?:[^ ,;]+ ){0,6}?", "zh": "[^，；]{0,10}?"}
+_DOTS = re.compile(r" *\.\.\. *")
+_CAPITAL_OR_HYPHEN = re.compile(r"(\\.|\[[^]]*\])|[A-Z-]")  # the group is an escape or a set, which stays as it is
 _NEVER = "(?!)"
 
 
@@ -132,9 +134,15 @@ def _any_of(table: Mapping[str, Any], key: str, where: str, language: str) -> st
 
 
 def _expression(pattern: str, where: str, language: str) -> str:
-    expression = f"(?:{pattern.replace(*_GAP[language])})"
+    if not pattern.isprintable():
+        raise InputError(f"{where}: {pattern!r} holds a control character. Put patterns in single quotes.")
+    if "(?P" in pattern or re.search(r"\\[1-9]", pattern):
+        raise InputError(f"{where}: {pattern!r} has a named group or a back-reference. Patterns cannot use those.")
+    # Sentences are matched in lower case and without hyphens, so 'COVID-19' would otherwise never match.
+    folded = _CAPITAL_OR_HYPHEN.sub(lambda match: match[1] or match[0].lower().replace("-", " "), pattern.strip())
+    expression = f"(?:{_DOTS.sub(_GAP[language], folded)})"
     try:
-        re.compile(pattern)
+        re.compile(folded)
         compiled = re.compile(expression)
     except (re.error, OverflowError, RecursionError) as error:
         raise InputError(f"{where}: {pattern!r} is not a regular expression ({error}).") from error

@@ -7,7 +7,7 @@ _CLOSERS = "\"'”’)）]"
 _DOT = r"(?:(?<=[^\W\d]|[)）])\.|\.(?!\d))"  # not the dot of "1.5" or " .5"
 _ENDS = {
     "en": re.compile(
-        rf"(?:{_DOT}|[!。]|(?<=\w)\?(?=\s+[A-Z\d]))[.!?]*[{re.escape(_CLOSERS)}]*"
+        rf"(?:{_DOT}|[!。]|(?<=\w)\?(?=\s+[A-Z]))[.!?]*[{re.escape(_CLOSERS)}]*"
         r"|\n[ \t]*(?=\n|[-*•] |\(?\d{1,2}[.)]\s|[A-Z][a-z]|[A-Z][A-Z /]{1,30}:)"
     ),
     "zh": re.compile(rf"(?:{_DOT}|[。｡！!；;]|[？?](?![)），,]))[.。！!？?；;]*[{re.escape(_CLOSERS)}]*|\n"),
@@ -17,10 +17,9 @@ _ABBREVIATION = re.compile(
 )
 # A line that ends like this was wrapped, whatever the next one starts with.
 _UNFINISHED = re.compile(r"(?:[,，、:：]|\b(?:an?|the|of|and|or|with|in|to|by|no|left|right|dr\.))\s*\Z", re.IGNORECASE)
-_LIST_MARK = r"(?:[(（]?(\d{1,2})(?:[.．](?!\d)|[)）、]))"
+_LIST_MARK = r"(?:[(（]?(?P<number>\d{1,2})(?:[.．](?!\d)|[)）、]))"
 _LEADING_MARK = re.compile(rf"\A(?:{_LIST_MARK}|[-*•·①-⑳]|[\s.。,，;；:：])+")
-_FIRST_NUMBER = re.compile(rf"(?:\A|(?<=[:：.。\n]))[ \t]*(?=[(（]?1\D){_LIST_MARK}")
-_LATER_NUMBER = re.compile(rf"(?<=[\s,，;；]){_LIST_MARK}(?=\s*[^\W\d])")
+_NUMBERED = re.compile(rf"(?:(?P<opening>\A|(?<=[:：.。\n]))[ \t]*|(?<=[\s,，;；])){_LIST_MARK}(?=\s*[^\W\d])")
 _WORD = re.compile(r"[^\W_]")
 
 
@@ -37,14 +36,12 @@ def split_sentences(text: str, language: str) -> list[str]:
 
 def _list_items(text: str) -> Iterator[str]:
     """Cuts "1. Cardiomegaly 2. No effusion". Only the next number in turn counts: "level 4. The" is no item."""
-    start, expected = 0, 2
-    if first := _FIRST_NUMBER.search(text):
-        yield text[: first.start()]
-        start = first.start()
-        for mark in _LATER_NUMBER.finditer(text, first.end()):
-            if int(mark[1]) == expected:
-                yield text[start : mark.start()]
-                start, expected = mark.start(), expected + 1
+    start, expected = 0, None
+    for mark in _NUMBERED.finditer(text):
+        number = int(mark["number"])
+        if number == expected or (number == 1 and mark["opening"] is not None):
+            yield text[start : mark.start()]
+            start, expected = mark.start(), number + 1
     yield text[start:]
 
 

@@ -15,13 +15,13 @@ PROTOCOLS = ("r2gen", "letters", "none", "jieba", "characters")
 _ALPHANUMERIC = rf"[^\W_{HAN}]"
 _WORD = rf"{_ALPHANUMERIC}+(?:(?:[-']|(?<=\d)\.(?=\d)){_ALPHANUMERIC}+)*"  # "right-sided", "t12", "1.5cm"
 _SCORED = {
-    "r2gen": rf"{_WORD}|[{HAN}]+|\.(?!\.)",
+    "r2gen": r"[^\W_]+|\.",
     "letters": r"(?<![^\W_])[^\W\d_]+(?![^\W_])",
     "jieba": rf"{_WORD}|[{HAN}]+|。",
     "characters": rf"{_WORD}|[{HAN}]|。",
 }
 _MODEL_WORD = re.compile(rf"<unk>|{_WORD}|[{HAN}]+|[,;:/%?()<>+、]")
-_HAN_RUN = re.compile(f"[{HAN}]")
+_HAN_RUN = re.compile(f"[{HAN}]+")
 _BARE_DECIMAL = re.compile(r"(?<![\w.)])\.(?=\d)")
 _PLAIN = str.maketrans({"’": "'", "‐": "-", "\u00ad": None, "\u200b": None, "\ufeff": None})
 _FULL_WIDTH = str.maketrans(",;:?()", "，；：？（）")

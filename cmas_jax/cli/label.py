@@ -1,0 +1,109 @@
+"""`cmas-jax label`: the sentences, writers and abnormality terms of reports."""
+
+import argparse
+import logging
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from cmas_jax.cli.console import print_json
+from cmas_jax.data.limits import MAX_REPORT_CHARACTERS
+from cmas_jax.data.readers.columns import choose_columns, expected_columns, parse_mapping
+from cmas_jax.data.sections import split_report
+from cmas_jax.data.tables import TABLE_SUFFIXES, read_table, read_text
+from cmas_jax.errors import InputError
+from cmas_jax.text.labeller import UNCERTAIN_POLICIES, Labeller
+from cmas_jax.text.language import LANGUAGES, detect_language
+from cmas_jax.text.lexicon import SECTIONS, Lexicon
+
+logger = logging.getLogger(__name__)
+
+
+class _Report(NamedTuple):
+    origin: str
+    id: str  # a line's number; a row's id, or its place among the rows
+    sections: Mapping[str, str]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="one report a line, or a table (CSV, TSV, JSONL, xlsx)")
+    parser.add_argument("--language", choices=LANGUAGES, help="default: detected")
+    parser.add_argument("--lexicon", default="", metavar="FILE", help="a lexicon of your own")
+    parser.add_argument(
+        "--uncertain", choices=UNCERTAIN_POLICIES, default="present", help="what an uncertain mention counts as"
+    )
+    parser.add_argument("--section", choices=SECTIONS, default="findings", help="the section that unheaded text is")
+    parser.add_argument("--columns", default="", help="a table's own column names, as in 'report=Body,id=Exam No'")
+    parser.add_argument("--json", action="store_true", help="write one JSON list to stdout")
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.columns or args.file.lower().endswith(TABLE_SUFFIXES):
+        reports = _table_reports(args.file, args.columns, args.section)
+    else:
+        reports = _line_reports(args.file, args.section)
+    _check_lengths(reports)
+    language = args.language or detect_language(text for report in reports for text in report.sections.values())
+    _warn_of_other_language(reports, language)
+    labeller = Labeller(Lexicon.load(args.lexicon, language), args.uncertain)
+    results = [_labelled(report, labeller) for report in reports]
+    if args.json:
+        print_json(results)
+    else:
+        for result in results:
+            _print_result(result)
+    return 0
+
+
+def _line_reports(path: str, section: str) -> list[_Report]:
+    text = read_text(path)
+    lines = text.removesuffix("\n").split("\n") if text else []
+    return [_Report(f"{path}, line {number}", str(number), {section: line}) for number, line in enumerate(lines, 1)]
+
+
+def _table_reports(path: str, mapping: str, section: str) -> list[_Report]:
+    named = parse_mapping(mapping)
+    table = read_table(path, expected_columns(named))
+    columns = choose_columns(table, named)
+    reports = []
+    for place, row in enumerate(table.rows, 1):
+        sections = {name: row[columns[name]] for name in SECTIONS}
+        if not any(sections.values()):
+            findings, impression = split_report(row[columns["report"]])
+            sections = {"findings": findings, "impression": impression} if impression else {section: findings}
+        reports.append(_Report(row.origin, row[columns["id"]] or str(place), sections))
+    return reports
+
+
+def _check_lengths(reports: list[_Report]) -> None:
+    too_long = [report.origin for report in reports if sum(map(len, report.sections.values())) > MAX_REPORT_CHARACTERS]
+    if too_long:
+        heading = f"Reports are over the limit of {MAX_REPORT_CHARACTERS:,} characters."
+        raise InputError.listing(heading, too_long, "Give each report a line, or a row, of its own.")
+
+
+def _warn_of_other_language(reports: list[_Report], language: str) -> None:
+    worded = (report for report in reports if any(map(str.isalpha, "".join(report.sections.values()))))
+    foreign = [report.origin for report in worded if detect_language(report.sections.values()) != language]
+    if foreign:
+        logger.warning(
+            "%d reports seem not to be in %r, so their terms are missed: see %s.", len(foreign), language, foreign[0]
+        )
+
+
+def _labelled(report: _Report, labeller: Labeller) -> dict[str, Any]:
+    sentences = [
+        {"section": section, "text": sentence.text, "abnormal": sentence.abnormal, "terms": sorted(sentence.terms)}
+        for section, text in report.sections.items()
+        for sentence in labeller.label(text, section).sentences
+    ]
+    terms = sorted({term for sentence in sentences for term in sentence["terms"]})
+    return {"id": report.id, "terms": terms, "sentences": sentences}
+
+
+def _print_result(result: Mapping[str, Any]) -> None:
+    lines = [f"{result['id']}: {', '.join(result['terms']) or ('no terms' if result['sentences'] else 'empty')}"]
+    for sentence in result["sentences"]:
+        terms = f"  [{', '.join(sentence['terms'])}]" if sentence["terms"] else ""
+        lines.append(f"  {'abnormal' if sentence['abnormal'] else 'normal':8}  {sentence['text']}{terms}")
+    for line in lines:  # a report must not steer the terminal
+        print("".join(character if character.isprintable() else ascii(character)[1:-1] for character in line))

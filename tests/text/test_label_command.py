@@ -1,0 +1,82 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from cmas_jax.cli import main
+
+
+@pytest.fixture
+def label(tmp_path, capsys):
+    def run(content, *flags, name="reports.txt", encoding="utf-8", status=0):
+        (tmp_path / name).write_bytes(content.encode(encoding))
+        assert main(["label", str(tmp_path / name), *flags]) == status
+        return capsys.readouterr()
+
+    return run
+
+
+def terms(output):
+    return [report["terms"] for report in json.loads(output.out)]
+
+
+@pytest.mark.parametrize(("encoding", "end"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r")])
+def test_each_line_is_a_report_and_a_blank_one_keeps_its_place(label, encoding, end):
+    output = label(end.join(["No mass. Small effusion.", "", "Edema, cardiomegaly", ""]), "--json", encoding=encoding)
+    assert terms(output) == [["effusion"], [], ["cardiomegaly", "edema"]]
+    sentences = json.loads(output.out)[0]["sentences"]
+    assert [(s["text"], s["abnormal"]) for s in sentences] == [("No mass.", False), ("Small effusion.", True)]
+
+
+def test_chinese_is_detected_and_a_report_in_another_language_is_pointed_out(label):
+    output = label("心影增大，未见胸腔积液。\nEffusion.", "--json", encoding="gb18030")
+    assert terms(output) == [["cardiomegaly"], []]
+    assert "line 2" in output.err
+
+
+def test_a_table_with_a_column_for_each_section(label):
+    output = label('Export\nID;Findings;Impression\n007;"No mass;\nedema.";Pneumonia\n008;;\n', "--json", name="a.csv")
+    assert terms(output) == [["edema", "pneumonia"], []]
+    first = json.loads(output.out)[0]
+    assert (first["id"], [s["section"] for s in first["sentences"]]) == ("007", ["findings", "impression"])
+
+
+def test_a_whole_report_is_read_by_its_headings(label):
+    row = json.dumps({"Body": "INDICATION: Pneumonia.\nFINDINGS: Edema.\nIMPRESSION: Heart failure."})
+    assert terms(label(row, "--json", "--columns", "report=Body", name="a.jsonl")) == [["edema", "heart_failure"]]
+    assert "--columns" in label(row, name="a.jsonl", status=2).err
+
+
+def test_the_policy_section_and_lexicon_are_used(label, tmp_path):
+    assert terms(label("Possible edema.", "--json", "--uncertain", "absent")) == [[]]
+    lexicon = tmp_path / "mine.toml"
+    lexicon.write_text("version = 1\nlanguage = 'en'\nterms.flu = {patterns = ['flu'], sections = ['impression']}")
+    assert terms(label("Flu.", "--json", "--lexicon", str(lexicon))) == [[]]
+    assert terms(label("Flu.", "--json", "--lexicon", str(lexicon), "--section", "impression")) == [["flu"]]
+
+
+def test_plain_output_shows_writers_and_no_terminal_escapes(label):
+    assert label("No mass. [red]\x1b[2J edema.\n\n").out.splitlines() == [
+        "1: edema",
+        "  normal    No mass.",
+        r"  abnormal  [red]\x1b[2J edema.  [edema]",
+        "2: empty",
+    ]
+
+
+def test_bad_input_exits_2(label, tmp_path, capsys):
+    assert "line 2" in label("Clear.\n" + "mass " * 5000, status=2).err
+    assert main(["label", str(tmp_path / "absent.txt")]) == 2
+    assert "absent.txt" in capsys.readouterr().err
+
+
+def test_labelling_imports_no_slow_library(tmp_path):
+    (tmp_path / "a.txt").write_text("心影增大。", encoding="utf-8")
+    code = (
+        "import sys; from cmas_jax.cli import main; main(['label', sys.argv[1]]);"
+        "sys.exit(str({'jax', 'nltk', 'jieba'} & set(sys.modules)))"
+    )
+    assert (
+        subprocess.run([sys.executable, "-c", code, tmp_path / "a.txt"], capture_output=True).stderr.strip() == b"set()"
+    )

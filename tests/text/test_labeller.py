@@ -1,0 +1,110 @@
+"""The sentences here are made up, and model-labelled. A term that ends in ? is uncertain."""
+
+import pytest
+
+from cmas_jax.text.labeller import Labeller
+
+ENGLISH = {
+    "The heart is mildly enlarged.": "cardiomegaly",
+    "The heart is not enlarged.": "",
+    "Normal heart size with a large hiatal hernia.": "hernia",
+    "Normal heart size and enlarged pulmonary arteries.": "hilar_enlargement",
+    "No focal consolidation, large effusion, or pneumothorax.": "",
+    "No consolidation, large effusion, pneumothorax.": "",
+    "No pneumothorax, small left effusion.": "effusion",
+    "No pneumothorax but a small effusion.": "effusion",
+    "No pneumothorax; effusion persists.": "effusion",
+    "There is no edema and the heart is enlarged.": "cardiomegaly",
+    "Cardiomegaly without edema.": "cardiomegaly",
+    "Lungs are free of infiltrate.": "",
+    "No change in the left effusion.": "effusion",
+    "No significant interval change in cardiomegaly.": "cardiomegaly",
+    "No acute changes of pneumonia or edema.": "",
+    "The effusion has resolved.": "",
+    "The effusion has partially resolved.": "effusion",
+    "The effusion has not resolved.": "effusion",
+    "Interval resolution of the pneumothorax.": "",
+    "Cardiomegaly with resolved edema.": "cardiomegaly",
+    "The heart is enlarged and the effusion has resolved.": "cardiomegaly",
+    "Stable cardiomegaly, edema has resolved.": "cardiomegaly",
+    "The edema has resolved, with residual atelectasis.": "atelectasis",
+    "Effusion, edema and pneumothorax are not seen.": "",
+    "The nodule is no longer visible.": "",
+    "A nodule, not seen on the prior study.": "nodule",
+    "Pneumothorax: none.": "",
+    "The chest tube has been removed.": "",
+    "Removal of the chest tube with a small pneumothorax.": "pneumothorax",
+    "Cannot exclude pneumonia.": "pneumonia?",
+    "A small effusion is not entirely excluded.": "effusion?",
+    "Pneumonia cannot be ruled out.": "pneumonia?",
+    "Basal opacity, pneumonia cannot be excluded.": "opacity pneumonia?",
+    "Basal opacity may be atelectasis or pneumonia.": "opacity atelectasis? pneumonia?",
+    "Atelectasis versus pneumonia.": "atelectasis? pneumonia?",
+    "No opacity to suggest pneumonia.": "",
+    "Evaluate for fracture.": "",
+    "Pericardial effusion.": "pericardial_effusion",
+    "Pericardial effusion and pleural effusion.": "pericardial_effusion effusion",
+    "Subcutaneous emphysema.": "subcutaneous_emphysema",
+    "Calcified right lung granuloma.": "granuloma",
+    "A non-calcified nodule beside a massive bulla.": "nodule emphysema",
+}
+CHINESE = {
+    "胸廓对称，气管居中，两肺纹理清晰，肺内未见异常密度影，心影不大，双侧膈面光滑，肋膈角锐利。": "",
+    "两肺未见明显实质性病变，肺门影不大，纵隔无增宽。": "",
+    "心影形态、大小未见异常。": "",
+    "心影未见明显增大。": "",
+    "心影稍增大，主动脉迂曲，主动脉结钙化。": "cardiomegaly aortic_tortuosity calcification",
+    "心胸比约0.56。": "cardiomegaly",
+    "心胸比约0.48。": "",
+    "两肺纹理增多、增粗，未见实变。": "lung_markings",
+    "未见气胸，右侧胸腔积液。": "effusion",
+    "未见实变、积液及气胸。": "",
+    "没有实变，积液或气胸。": "",
+    "未见气胸，右下肺不张或实变。": "atelectasis consolidation",
+    "未见气胸但有积液。": "effusion",
+    "右下肺不张。": "atelectasis",
+    "无气胸。": "",
+    "无气促。": "",
+    "心影增大余未见异常。": "cardiomegaly",
+    "左侧肋膈角消失。": "costophrenic_blunting",
+    "右肺结节较前无明显变化。": "nodule",
+    "与前片比较无明显变化的结节。": "nodule",
+    "右侧积液已吸收。": "",
+    "右侧积液较前吸收。": "effusion",
+    "右侧积液未见明显吸收。": "effusion",
+    "原左侧气胸本次未见显示。": "",
+    "引流管已拔除。": "",
+    "右下肺斑片状高密度影，考虑肺炎。": "opacity pneumonia?",
+    "不除外结核。": "tuberculosis?",
+    "右上肺结核不能排除。": "tuberculosis?",
+    "左肺占位待排。": "mass?",
+    "肺水肿可能性大。": "edema?",
+    "肺水肿可能性不大。": "",
+    "心包积液。": "pericardial_effusion",
+    "右侧PICC置管，第5肋骨骨折。": "device fracture",
+    "主动脉结突出。": "aortic_enlargement",
+    "右肺结节病灶。": "nodule",
+}
+CASES = [("en", *case) for case in ENGLISH.items()] + [("zh", *case) for case in CHINESE.items()]
+
+
+@pytest.mark.parametrize(("language", "text", "terms"), CASES, ids=range(len(CASES)))
+def test_terms_under_each_policy(labellers, language, text, terms):
+    strict = Labeller(labellers[language].lexicon, uncertain="absent")
+    assert labellers[language].label(text).terms == set(terms.replace("?", "").split()), text
+    assert strict.label(text).terms == {term for term in terms.split() if not term.endswith("?")}, text
+
+
+def test_a_negation_ends_with_its_sentence(labellers):
+    report = labellers["en"].label("1. No mass.Left effusion. 2. Cardiomegaly")
+    assert report.terms == {"effusion", "cardiomegaly"}
+    assert report.sentences == (
+        ("No mass.", False, set()),
+        ("Left effusion.", True, {"effusion"}),
+        ("Cardiomegaly", True, {"cardiomegaly"}),
+    )
+
+
+def test_an_unknown_policy_is_refused(labellers):
+    with pytest.raises(ValueError, match="maybe"):
+        Labeller(labellers["en"].lexicon, uncertain="maybe")
