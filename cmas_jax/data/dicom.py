@@ -18,8 +18,9 @@ from cmas_jax.files import PathLike
 if TYPE_CHECKING:
     from pydicom import Dataset
 
+LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # the weights of red, green and blue in Pillow's grey
+
 _PREAMBLE = 128
-_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _PYDICOM_MODULES = r"pydicom(\.|$)"
 
 
@@ -65,10 +66,12 @@ def read_identity(path: PathLike) -> DicomIdentity:
 
 def read_pixels(path: Path) -> np.ndarray:
     """float32[rows, columns] as a viewer shows it, on no particular scale: higher is brighter."""
+    from cmas_jax.data.dicom_codecs import stored_pixels
+
     try:
         dataset = _open(path, stop_before_pixels=False)
         _check_is_one_image(dataset, path)
-        return _displayed(dataset.pixel_array, dataset)
+        return _displayed(stored_pixels(dataset), dataset)
     except InputError:
         raise
     except Exception:
@@ -93,8 +96,8 @@ def _open(path: Path, stop_before_pixels: bool) -> "Dataset":
 
 def _silence_pydicom() -> None:
     # For the whole process: catch_warnings is not safe in the threads that decode.
-    logging.getLogger("pydicom").propagate = False
-    if not any(getattr(module, "pattern", "") == _PYDICOM_MODULES for *_, module, _ in warnings.filters[:1]):
+    logging.getLogger("pydicom").setLevel(logging.CRITICAL)
+    if not any(getattr(module, "pattern", "") == _PYDICOM_MODULES for *_, module, _ in warnings.filters):
         warnings.filterwarnings("ignore", module=_PYDICOM_MODULES)
 
 
@@ -113,7 +116,7 @@ def _displayed(stored: np.ndarray, dataset: "Dataset") -> np.ndarray:
     if dataset.PhotometricInterpretation == "PALETTE COLOR":
         stored = apply_color_lut(stored, dataset)
     if stored.ndim == 3:
-        return stored[..., :3] @ _LUMA
+        return stored[..., :3] @ LUMA
     if stored.itemsize > 2:
         return _grey_levels(stored, dataset)
     # The look-ups run on each possible value once, not on each of millions of pixels.
@@ -121,14 +124,30 @@ def _displayed(stored: np.ndarray, dataset: "Dataset") -> np.ndarray:
     table = np.zeros(1 << 16, np.float32)
     values = np.arange(low, high + 1)
     table[values] = _grey_levels(values, dataset)  # a negative value counts from the end, here and below
-    return table[stored]
+    pixels = table[stored]
+    if (padding := _padding(stored, dataset)) is not None:
+        pixels[padding] = pixels[~padding].min()
+    return pixels
+
+
+def _padding(stored: np.ndarray, dataset: "Dataset") -> np.ndarray | None:
+    """The pixels that only fill the frame. A value next to the image's own may be saturation, and is left alone."""
+    if not isinstance(value := dataset.get("PixelPaddingValue"), int):
+        return None
+    limit = dataset.get("PixelPaddingRangeLimit")
+    low, high = sorted((value, limit if isinstance(limit, int) else value))
+    padding = (stored >= low) & (stored <= high)
+    image = stored[~padding]
+    return padding if image.size and (high + 1 < image.min() or low - 1 > image.max()) else None
 
 
 def _grey_levels(stored: np.ndarray, dataset: "Dataset") -> np.ndarray:
     """The standard's greyscale pipeline (PS3.3 C.11): modality LUT, VOI LUT or window, then polarity."""
     from pydicom.pixels import apply_modality_lut
 
-    levels = _values_of_interest(apply_modality_lut(stored, dataset), dataset).astype(np.float32)
+    rescaled = dataset.get("RescaleSlope") and dataset.get("RescaleIntercept") is not None
+    levels = apply_modality_lut(stored, dataset) if rescaled or dataset.get("ModalityLUTSequence") else stored
+    levels = _values_of_interest(levels, dataset).astype(np.float32)
     return -levels if dataset.PhotometricInterpretation == "MONOCHROME1" else levels
 
 
@@ -139,6 +158,6 @@ def _values_of_interest(levels: np.ndarray, dataset: "Dataset") -> np.ndarray:
         levels = np.rint(levels).astype(np.int64)
     try:
         windowed = apply_voi_lut(levels, dataset)
-    except ValueError:  # anonymisers leave windows of width 0
+    except (TypeError, ValueError):  # anonymisers leave empty values, and windows of width 0
         return levels
     return windowed if windowed.max() > windowed.min() else levels  # a window that misses every pixel is a mistake

@@ -4,7 +4,7 @@ import stat
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from cmas_jax.data import dicom
 from cmas_jax.data.image_limits import MAX_PIXELS, check_file_size, several_frames, too_many_pixels
@@ -15,7 +15,7 @@ VERSION = 1  # raise it when any file would decode to other pixels: caches are k
 
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "JPEG2000", "WEBP", "GIF", "PPM")
 _MOST_TIFF_PAGES = 32
-_TIFF_PHOTOMETRIC, _WHITE_IS_ZERO = 262, 0
+_WHITE_IS_ZERO = 0
 
 
 def read_image(path: PathLike, size: int) -> np.ndarray:
@@ -45,11 +45,14 @@ def check_image_file(path: Path) -> None:
 
 def _read_picture(path: Path, size: int) -> Image.Image:
     try:
-        with Image.open(path, formats=_FORMATS) as image:
+        # Given a path, Pillow maps an uncompressed TIFF, and then scrambles one that is turned.
+        with path.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise too_many_pixels(path)
             if _has_several_frames(image):
                 raise several_frames(path)
+            if _is_deep_colour(image):
+                return _deep_colour_as_grey(image, path)
             image.draft("L", (2 * size, 2 * size))  # a JPEG is then decoded at up to an eighth of its size
             return _grey(image)
     except InputError:
@@ -80,9 +83,23 @@ def _has_several_frames(image: Image.Image) -> bool:
     return True
 
 
+def _is_deep_colour(image: ImageFile.ImageFile) -> bool:
+    """Pillow keeps only the high byte of 16-bit colour, which leaves 16 levels of a 12-bit radiograph."""
+    return image.format in ("PNG", "TIFF") and image.mode in ("RGB", "RGBA") and ";16" in str(image.tile[0].args)
+
+
+def _deep_colour_as_grey(image: Image.Image, path: Path) -> Image.Image:
+    import imagecodecs
+
+    pixels = (imagecodecs.png_decode if image.format == "PNG" else imagecodecs.tiff_decode)(path.read_bytes())
+    grey = Image.fromarray(pixels[..., :3] @ dicom.LUMA if pixels.shape[-1] >= 3 else pixels[..., 0].astype(np.float32))
+    grey.getexif()[ExifTags.Base.Orientation] = image.getexif().get(ExifTags.Base.Orientation, 1)
+    return _grey(grey)
+
+
 def _grey(image: Image.Image) -> Image.Image:
     """Mode L, or mode F where 8 bits would lose depth."""
-    white_is_zero = getattr(image, "tag_v2", {}).get(_TIFF_PHOTOMETRIC) == _WHITE_IS_ZERO
+    white_is_zero = getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == _WHITE_IS_ZERO
     ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith(("I", "F")):
         pixels = np.asarray(image).astype(np.float32)

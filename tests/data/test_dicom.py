@@ -1,0 +1,202 @@
+import logging
+import os
+import traceback
+import warnings
+from pathlib import Path
+
+import imagecodecs
+import numpy as np
+import pydicom
+import pytest
+from PIL import Image
+from pydicom import uid
+from pydicom.encaps import encapsulate
+
+from cmas_jax.data.dicom import DicomIdentity, is_dicom, read_identity
+from cmas_jax.data.images import read_image
+from cmas_jax.data.phantoms.drawing import draw_chest
+from cmas_jax.errors import InputError
+
+CHEST = draw_chest({}, 96, np.random.default_rng(0))[:, 4:-4]
+TWELVE_BIT = CHEST.astype(np.uint16) * 16
+SIGNED = TWELVE_BIT.astype(np.int16) - 2048
+COLOUR = np.dstack([CHEST] * 3)
+RAMP = np.tile(np.arange(0, 4096, 64, dtype=np.uint16), (64, 1))
+
+
+def dicom(pixels, bits=12, photometric="MONOCHROME2", syntax=uid.ExplicitVRLittleEndian, stream=None, **header):
+    dataset = pydicom.Dataset()
+    dataset.SOPClassUID, dataset.SOPInstanceUID = uid.ComputedRadiographyImageStorage, "1.2.3"
+    dataset.set_pixel_data(pixels, photometric, bits, generate_instance_uid=False)
+    dataset.update(header)
+    if syntax == uid.RLELossless:
+        dataset.compress(syntax, encoding_plugin="pydicom")
+    if stream:
+        dataset.PixelData = encapsulate([bytes(stream)])
+        dataset["PixelData"].VR = "OB"
+    dataset.file_meta.TransferSyntaxUID = syntax
+    return dataset
+
+
+def saved(dataset, folder):
+    dataset.save_as(folder / "IM0001", enforce_file_format=True)
+    return folder / "IM0001"
+
+
+def look_up_table(values, first=0):
+    table = pydicom.Dataset()
+    table.add_new("LUTDescriptor", "US", [len(values), first, 16])
+    table.add_new("LUTData", "OW", np.asarray(values, "<u2").tobytes())
+    return [table]
+
+
+def jpeg(pixels, bits, **options):
+    return imagecodecs.jpeg8_encode(pixels, bitspersample=bits, **(options or {"level": 100}))
+
+
+def jpeg_2000(pixels, bits):
+    return imagecodecs.jpeg2k_encode(pixels, codecformat="j2k", reversible=True, bitspersample=bits)
+
+
+FORMS = {
+    "MONOCHROME2": lambda: dicom(TWELVE_BIT),
+    "MONOCHROME1": lambda: dicom(4095 - TWELVE_BIT, photometric="MONOCHROME1", PresentationLUTShape="INVERSE"),
+    "MONOCHROME1, windowed": lambda: dicom(4095 - TWELVE_BIT, 12, "MONOCHROME1", WindowCenter=2048, WindowWidth=4096),
+    "8 bits": lambda: dicom(CHEST, 8),
+    "10 bits": lambda: dicom(TWELVE_BIT // 4, 10),
+    "14 bits": lambda: dicom(TWELVE_BIT * 4, 14),
+    "16 bits": lambda: dicom(TWELVE_BIT * 16, 16),
+    "signed": lambda: dicom(SIGNED),
+    "an overlay in unused bits": lambda: dicom(TWELVE_BIT | (CHEST % 2).astype(np.uint16) << 15, 16, BitsStored=12),
+    "negative slope": lambda: dicom(4095 - TWELVE_BIT, RescaleSlope=-2, RescaleIntercept=100),
+    "modality LUT": lambda: dicom(4095 - TWELVE_BIT, ModalityLUTSequence=look_up_table(range(4095, -1, -1))),
+    "VOI LUT": lambda: dicom(
+        4095 - TWELVE_BIT, RescaleSlope=1, RescaleIntercept=9, VOILUTSequence=look_up_table(range(4095, -1, -1), 9)
+    ),
+    "window of no width": lambda: dicom(TWELVE_BIT, WindowCenter=0, WindowWidth=0),
+    "window left empty": lambda: dicom(TWELVE_BIT, WindowCenter=None, WindowWidth=None),
+    "rescale left empty": lambda: dicom(TWELVE_BIT, RescaleSlope=None, RescaleIntercept=None),
+    "window beside the pixels": lambda: dicom(TWELVE_BIT, WindowCenter=30000, WindowWidth=100),
+    "RGB": lambda: dicom(COLOUR, 8, "RGB"),
+    "implicit VR": lambda: dicom(TWELVE_BIT, syntax=uid.ImplicitVRLittleEndian),
+    "deflated": lambda: dicom(TWELVE_BIT, syntax=uid.DeflatedExplicitVRLittleEndian),
+    "RLE": lambda: dicom(TWELVE_BIT, syntax=uid.RLELossless),
+    "JPEG": lambda: dicom(CHEST, 8, syntax=uid.JPEGBaseline8Bit, stream=jpeg(CHEST, 8)),
+    "colour JPEG": lambda: dicom(COLOUR, 8, "YBR_FULL", uid.JPEGBaseline8Bit, jpeg(COLOUR, 8)),
+    "12-bit JPEG": lambda: dicom(TWELVE_BIT, syntax=uid.JPEGExtended12Bit, stream=jpeg(TWELVE_BIT, 12)),
+    "lossless JPEG": lambda: dicom(
+        TWELVE_BIT * 4, 14, syntax=uid.JPEGLosslessSV1, stream=jpeg(TWELVE_BIT * 4, 14, lossless=True, predictor=1)
+    ),
+    "JPEG-LS": lambda: dicom(TWELVE_BIT, syntax=uid.JPEGLSLossless, stream=imagecodecs.jpegls_encode(TWELVE_BIT)),
+    "JPEG 2000": lambda: dicom(TWELVE_BIT, syntax=uid.JPEG2000Lossless, stream=jpeg_2000(TWELVE_BIT, 12)),
+    "signed JPEG 2000": lambda: dicom(SIGNED, syntax=uid.JPEG2000Lossless, stream=jpeg_2000(SIGNED, 12)),
+}
+
+
+def assert_is_the_chest(path):
+    Image.fromarray(CHEST).save(path.with_name("chest.png"))
+    assert np.abs(read_image(path, 64).astype(int) - read_image(path.with_name("chest.png"), 64)).max() <= 2
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_each_form_gives_nearly_the_pixels_of_an_8_bit_png(tmp_path, form):
+    assert_is_the_chest(saved(FORMS[form](), tmp_path))
+
+
+def test_a_file_with_no_preamble_or_file_header_is_read(tmp_path):
+    dataset = dicom(TWELVE_BIT, PatientID="007")
+    del dataset.file_meta
+    dataset.save_as(tmp_path / "old", implicit_vr=True)
+    assert_is_the_chest(tmp_path / "old")
+    assert read_identity(tmp_path / "old").patient == "007"
+
+
+def test_the_first_window_applies_after_the_rescale(tmp_path):
+    dataset = dicom(RAMP, RescaleSlope=2, RescaleIntercept=-1000, WindowCenter=[3096, 5], WindowWidth=[2048, 5])
+    expected = 255 * np.clip((2.0 * RAMP[0] - 1000 - 3096) / 2048 + 0.5, 0, 1)
+    np.testing.assert_allclose(read_image(saved(dataset, tmp_path), 64)[0], expected, atol=1)
+
+
+def test_padding_is_black_and_takes_none_of_the_range(tmp_path):
+    padded = RAMP.copy()
+    padded[:8] = 65535
+    dataset = dicom(padded, 16)
+    dataset.add_new("PixelPaddingValue", "US", 65535)
+    pixels = read_image(saved(dataset, tmp_path), 64)
+    assert pixels[:8].max() == 0
+    np.testing.assert_allclose(pixels[-1], np.linspace(0, 255, 64), atol=1)
+
+
+def test_identity_holds_the_ids_and_the_view(tmp_path):
+    header = {"PatientID": "007", "StudyInstanceUID": "1.2.9", "AccessionNumber": "A1 ", "ViewPosition": "PA"}
+    dataset = dicom(TWELVE_BIT, PatientName="Made^Up", **header)
+    assert read_identity(saved(dataset, tmp_path)) == DicomIdentity("007", "1.2.9", "A1", "PA")
+    assert read_identity(saved(dicom(TWELVE_BIT), tmp_path)) == DicomIdentity("", "", "", "")
+
+
+def test_dicom_is_known_by_content(tmp_path):
+    path = saved(dicom(TWELVE_BIT), tmp_path)
+    (tmp_path / "DICOMDIR").write_bytes(path.read_bytes())
+    Image.fromarray(CHEST).save(tmp_path / "picture.dcm", "PNG")
+    assert is_dicom(path)
+    assert not any(is_dicom(tmp_path / name) for name in ("DICOMDIR", "picture.dcm", "missing", ""))
+
+
+def test_a_file_without_an_image_says_so(tmp_path):
+    dataset = dicom(TWELVE_BIT)
+    del dataset.PixelData, dataset.Rows
+    path = saved(dataset, tmp_path)
+    assert not read_identity(path).is_image
+    with pytest.raises(InputError, match="holds no image"):
+        read_image(path, 32)
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda: dicom(TWELVE_BIT, Rows=60000, Columns=60000), "64,000,000 pixels"),
+        (lambda: dicom(np.stack([TWELVE_BIT] * 2)), "several frames"),
+        (lambda: dicom(CHEST, 8, syntax=uid.JPEGBaseline8Bit, stream=jpeg(CHEST, 8)[:900]), "cut short"),
+        (lambda: dicom(CHEST[:8], 8, syntax=uid.JPEGBaseline8Bit, stream=jpeg(CHEST, 8)), "damaged"),
+        (lambda: dicom(CHEST[:8], 8, syntax=uid.JPEG2000, stream=jpeg_2000(CHEST, 8)), "damaged"),
+        (lambda: dicom(CHEST, 8, syntax=uid.MPEG2MPML, stream=b"film"), "unsupported"),
+    ],
+)
+def test_a_bad_file_is_named_with_its_cause(tmp_path, make, cause):
+    with pytest.raises(InputError, match=f"IM0001: .*{cause}"):
+        read_image(saved(make(), tmp_path), 32)
+
+
+@pytest.mark.parametrize("form", ["MONOCHROME2", "JPEG-LS", "JPEG 2000"])
+@pytest.mark.parametrize("kept", [140, 400, -500])
+def test_a_file_cut_short_is_refused(tmp_path, form, kept):
+    path = saved(FORMS[form](), tmp_path)
+    path.write_bytes(path.read_bytes()[:kept])
+    with pytest.raises(InputError, match="cut short"):
+        read_image(path, 32)
+
+
+@pytest.mark.parametrize(
+    "field", ["PhotometricInterpretation", "SpecificCharacterSet", "NumberOfFrames", "WindowWidth"]
+)
+def test_header_values_reach_no_error_warning_or_log(tmp_path, caplog, capfd, field):
+    secret = b"Made^Up!"
+    stand_in = "ISO_IR 6" if field == "SpecificCharacterSet" else "00000001"
+    path = saved(dicom(TWELVE_BIT, WindowCenter=9, **{field: stand_in}), tmp_path)
+    path.write_bytes(path.read_bytes().replace(stand_in.encode(), secret))
+    assert secret in path.read_bytes()
+    said = []
+    with warnings.catch_warnings(record=True) as caught, caplog.at_level(logging.DEBUG):
+        warnings.resetwarnings()
+        for read in (read_identity, lambda path: read_image(path, 32)):
+            try:
+                said.append(repr(read(path)))
+            except InputError as error:
+                said += traceback.format_exception(error)
+    assert secret.decode() not in "".join([*said, *map(str, caught), caplog.text, *capfd.readouterr()])
+
+
+@pytest.mark.skipif("CMAS_JAX_TEST_DATA" not in os.environ, reason="needs the DICOM committee's samples")
+def test_a_real_monochrome1_chest_has_dark_lungs_beside_a_bright_spine():
+    pixels = read_image(Path(os.environ["CMAS_JAX_TEST_DATA"]) / "dicom" / "RG1_J2KI.dcm", 64)
+    assert pixels[12:24, 16:24].mean() + 50 < pixels[24:48, 29:34].mean()
