@@ -42,8 +42,14 @@ class PixelStore:
         self._records: Sequence[dict[str, bytes]] | None = None
         self._lock = threading.Lock()
 
+        def build(partial: Path) -> None:
+            _build(partial, studies, size)
+            after = _signature(studies)
+            if after[0] != signature and _content_key(studies, *after, cache) != key:
+                raise InputError("Image files changed while they were being prepared. Run again once they are whole.")
+
         _discard_if_stale(self._folder, studies, size)
-        files.build_folder_once(self._folder, lambda partial: _build(partial, studies, size, signature))
+        files.build_folder_once(self._folder, build)
         index = files.read_json(self._folder / _INDEX)
         self.fingerprint: str = index["fingerprint"]
         # Causes are found afresh, because they name paths, and copies of an archive share one store.
@@ -98,7 +104,9 @@ def _file_digest(path: str) -> str:
         images.check_image_file(Path(path))
         with Path(path).open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
-    except (InputError, OSError):  # decoding will say why
+    except InputError:  # decoding will say why
+        return "refused"
+    except OSError:  # it may work next time
         return ""
 
 
@@ -120,7 +128,7 @@ def _file_sizes(folder: Path) -> dict[str, int]:
     return {str(path.relative_to(folder)): path.stat().st_size for path in folder.glob("*/*/[!.]*")}
 
 
-def _build(folder: Path, studies: Sequence[ImagePaths], size: int, signature: str) -> None:
+def _build(folder: Path, studies: Sequence[ImagePaths], size: int) -> None:
     _logger.info("Preparing the images of %d studies. Later runs reuse them.", len(studies))
     from cmas_jax.data.tfds_builder import write_records
 
@@ -137,8 +145,6 @@ def _build(folder: Path, studies: Sequence[ImagePaths], size: int, signature: st
 
     with contextlib.closing(decoded()) as pixels:
         write_records(folder, pixels, len(studies))
-    if _signature(studies)[0] != signature:
-        raise InputError("Image files changed while they were being prepared. Run again when they are complete.")
     index = {"fingerprint": digest.hexdigest()[:16], "unreadable": unreadable, "files": _file_sizes(folder)}
     files.write_json(folder / _INDEX, {"format": FORMAT_VERSION, "size": size, **index})
 
