@@ -1,0 +1,1 @@
+"""CMAS (Jing et al., ACL 2019): a planner and two writers that share a global state."""

@@ -1,0 +1,108 @@
+"""CMAS without its second writer, and without communication between the two (section 5.2)."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Key
+
+from cmas_jax.config.model import DecodeConfig
+from cmas_jax.models import layout
+from cmas_jax.models.cmas.model import Cmas
+from cmas_jax.models.interface import (
+    NO_WRITER,
+    Batch,
+    Corpus,
+    Generation,
+    Inputs,
+    ReportModel,
+    Reports,
+    Term,
+    Variables,
+)
+from cmas_jax.models.registry import register
+from cmas_jax.text.encoding import ABNORMAL, NORMAL, STOP
+from cmas_jax.text.vocabulary import PAD
+
+
+@register("cmas_w")
+@dataclass(frozen=True)
+class OneWriter(Cmas):
+    """CMAS_W: one writer, for normal and abnormal sentences alike."""
+
+    writers: tuple[int, ...] = (NO_WRITER,)
+
+
+def _keep(values: Array, kept: Bool[Array, "... places"], size: int) -> Array:
+    """The kept places, in order, then zeros. Places lie along the last axis of `kept`."""
+    axis, extra = kept.ndim - 1, (1,) * (values.ndim - kept.ndim)
+    order = jnp.argsort(~kept, -1, stable=True)[..., :size]
+    return jnp.take_along_axis(
+        jnp.where(kept.reshape(*kept.shape, *extra), values, 0), order.reshape(*order.shape, *extra), axis
+    )
+
+
+def _join_log_probs(parts: list[Array], actions: Array) -> Array:
+    """The sentences of both systems in the order written, then their two decisions to stop as one."""
+    values = jnp.concatenate(parts, -1)
+    slot = jnp.arange(parts[0].shape[-1])
+    spoken = jnp.concatenate([slot < (actions == kind).sum(-1, keepdims=True) for kind in (NORMAL, ABNORMAL)], -1)
+    slots = actions.shape[-1] + 1
+    is_stop = jnp.arange(slots) == spoken.sum(-1, keepdims=True)
+    return _keep(values, spoken, slots) + is_stop * jnp.where(spoken, 0, values).sum(-1, keepdims=True)
+
+
+@register("cmas_nw_aw")
+@dataclass(frozen=True)
+class SeparateWriters(ReportModel):
+    """CMAS_NW,AW: one system learns the normal sentences and another the abnormal; their outputs are concatenated.
+
+    Each system has the length limits to itself, so the output's arrays are twice as long.
+    """
+
+    def _systems(self) -> dict[str, Cmas]:
+        return {"normal": Cmas(self.spec, (NORMAL,)), "abnormal": Cmas(self.spec, (ABNORMAL,))}
+
+    def _share(self, reports: Reports, system: Cmas) -> Reports:
+        own = reports.actions == system.writers[0]
+        in_own = jnp.take_along_axis(own, layout.sentence_ids(reports.tokens), -1, mode="clip") & (
+            reports.tokens != PAD
+        )
+        return Reports(
+            _keep(reports.tokens, in_own, self.spec.max_tokens), _keep(reports.actions, own, self.spec.max_sentences)
+        )
+
+    def init(self, key: Key[Array, ""], inputs: Inputs, corpus: Corpus) -> Variables:
+        systems = zip(self._systems().items(), jax.random.split(key), strict=True)
+        return {"params": {name: system.init(own, inputs, corpus)["params"] for (name, system), own in systems}}
+
+    def loss(self, variables: Variables, batch: Batch, keys: Key[Array, " batch"] | None) -> dict[str, Term]:
+        terms = {}
+        for name, system in self._systems().items():
+            own = batch._replace(targets=self._share(batch.targets, system))
+            loss = system.loss({"params": variables["params"][name]}, own, keys)
+            terms |= {f"{name}_planner": loss["planner"], name: loss[name]}
+        return terms
+
+    def log_probs(self, variables: Variables, inputs: Inputs, reports: Reports) -> Array:
+        parts = [
+            system.log_probs({"params": variables["params"][name]}, inputs, self._share(reports, system))
+            for name, system in self._systems().items()
+        ]
+        return _join_log_probs(parts, reports.actions)
+
+    def generate(
+        self, variables: Variables, inputs: Inputs, keys: Key[Array, " batch"], options: DecodeConfig
+    ) -> Generation:
+        own_keys = jax.vmap(jax.random.split, out_axes=1)(keys)
+        parts = [
+            system.generate({"params": variables["params"][name]}, inputs, own, options)
+            for (name, system), own in zip(self._systems().items(), own_keys, strict=True)
+        ]
+        (tokens, actions), _, attention = jax.tree.map(lambda *both: jnp.concatenate(both, 2), *parts)
+        spoken, slots = actions != STOP, actions.shape[-1]
+        return Generation(
+            Reports(_keep(tokens, tokens != PAD, tokens.shape[-1]), _keep(actions, spoken, slots)),
+            _join_log_probs([part.log_probs for part in parts], actions),
+            None if attention is None else _keep(attention, spoken, slots),
+        )

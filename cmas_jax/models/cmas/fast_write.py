@@ -1,0 +1,131 @@
+"""`plain.write`, greedy or sampled, stepping only the rows that are still writing."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from cmas_jax.config.model import DecodeConfig
+from cmas_jax.models import layout
+from cmas_jax.models.cmas import steps
+from cmas_jax.models.cmas.network import Agents, Scene, Written
+from cmas_jax.models.cmas.writer import writable
+from cmas_jax.models.scheduled.lstm import hidden_of, word_step
+from cmas_jax.models.scheduled.program import apply_layer, cast_kernels, dense_of, widths
+from cmas_jax.models.scheduled.queue import while_pending
+from cmas_jax.models.search import ban_unknown, choose
+from cmas_jax.text.vocabulary import BOS, EOS, PAD
+
+
+class _Page(NamedTuple):
+    """What the writers change."""
+
+    local: Float[Array, "rows 2*hidden"]
+    cursor: Int[Array, "rows 3"]  # the last word, its place in the sentence, and its place in the section
+    tokens: Int[Array, "rows length"]
+    log_probs: Float[Array, "rows length"]
+
+
+def gate_tables(agents: Agents) -> list[Float[Array, "vocabulary 4*hidden"]]:
+    """Every word's share of each writer's gates."""
+    writers = [agents.params[f"writers_{index}"] for index in agents.writers]
+    inputs = [cast_kernels(writer["lstm"], agents.spec.compute_dtype)["input"] for writer in writers]
+    return [apply_layer(layer, writer["embed"]["embedding"]) for layer, writer in zip(inputs, writers, strict=True)]
+
+
+def _put(array: Array, index: Any, values: Array) -> Array:
+    return array.at[index].set(values, mode="drop")
+
+
+def _write_sentences(
+    agents: Agents,
+    index: int,
+    table: Array,
+    page: _Page,
+    global_states: Array,
+    chosen: Array,
+    uniforms: Array,
+    options: DecodeConfig,
+) -> _Page:
+    """One sentence by one writer, in each of the chosen rows."""
+    spec, writer, width = agents.spec, agents.params[f"writers_{index}"], widths(len(chosen)).step
+    layers = steps.prime_layers(writer) | {"recurrent": writer["lstm"]["recurrent"], "output": writer["output"]}
+    dense = dense_of(cast_kernels(layers, spec.compute_dtype))
+
+    def prime(rows: Array, written: Array, local: Array) -> tuple[Array, Array]:
+        state = steps.prime_step("resize" in writer, dense, {"global": global_states[rows]})
+        return jnp.zeros(len(rows), bool), _put(local, written, state)
+
+    def next_word(rows: Array, written: Array, page: _Page) -> tuple[Array, _Page]:
+        previous, word, place = page.cursor[rows].T
+        state = word_step(dense, {"gates": table[previous], "state": page.local[rows]})
+        logits = writable(dense("output", hidden_of(state)), layout.must_end_sentence(word, place, spec))
+        token, log_prob = choose(ban_unknown(logits, options), uniforms[rows, place], options)
+        more = token != EOS
+        cursor = jnp.stack([jnp.where(more, token, BOS), jnp.where(more, word + 1, 0), place + 1], 1)
+        return more, _Page(
+            _put(page.local, written, state),
+            _put(page.cursor, written, cursor),
+            _put(page.tokens, (written, place), token),
+            _put(page.log_probs, (written, place), log_prob),
+        )
+
+    return while_pending(chosen, width, next_word, page._replace(local=while_pending(chosen, width, prime, page.local)))
+
+
+def write(
+    agents: Agents,
+    scene: Scene,
+    uniforms: Float[Array, "rows draws"],
+    live: Bool[Array, " rows"],
+    options: DecodeConfig,
+    tables: list[Array],
+) -> Written:
+    spec, sources, count = agents.spec, agents.network.sources, len(uniforms)
+    candidates = count // len(scene.state.hidden)
+    of_study = steps.study_rows(agents.params, scene)
+    dense = dense_of(cast_kernels(steps.gse_layers(agents.params, sources), spec.compute_dtype))
+
+    def sentence(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        n, live, global_states, page, choices, planned, attention = carry
+
+        def advance(rows: Array, written: Array, outputs: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array]]:
+            read = {name: value[rows // candidates] for name, value in of_study.items()}
+            state, weights = steps.gse_step(
+                sources, dense, read | {"global": outputs[0][rows], "local": page.local[rows]}
+            )
+            return jnp.zeros(len(rows), bool), (
+                _put(outputs[0], written, state),
+                _put(outputs[1], (written, n), weights),
+            )
+
+        global_states, attention = while_pending(live, widths(count).step, advance, (global_states, attention))
+        choice, log_prob = agents.decide(hidden_of(global_states), uniforms[:, spec.max_tokens + n], options)
+        choice, log_prob = jnp.where(live, choice, 0), jnp.where(live, log_prob, 0)
+        for index in agents.writers:
+            page = _write_sentences(
+                agents, index, tables[index], page, global_states, choice == 1 + index, uniforms, options
+            )
+        live = (choice > 0) & ~layout.must_stop(n + 1, page.cursor[:, 2], spec)
+        return n + 1, live, global_states, page, choices.at[:, n].set(choice), planned.at[:, n].set(log_prob), attention
+
+    global_states = jnp.repeat(jnp.concatenate(scene.state, -1), candidates, 0)
+    blank = _Page(
+        jnp.zeros_like(global_states),
+        jnp.tile(jnp.array([BOS, 0, 0], jnp.int32), (count, 1)),
+        jnp.full((count, spec.max_tokens), PAD, jnp.int32),
+        jnp.zeros((count, spec.max_tokens)),
+    )
+    start = (
+        jnp.int32(0),
+        live,
+        global_states,
+        blank,
+        jnp.zeros((count, spec.max_sentences), jnp.int32),
+        jnp.zeros((count, spec.max_sentences + 1)),
+        jnp.zeros((count, spec.max_sentences, scene.memories[sources[0]].mask.shape[1])),
+    )
+    page, choices, planned, attention = jax.lax.while_loop(lambda carry: carry[1].any(), sentence, start)[3:]
+    words = layout.sum_by_sentence(page.log_probs, page.tokens, spec.max_sentences + 1)
+    return Written(page.tokens, choices, planned + words, attention)

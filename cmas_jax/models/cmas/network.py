@@ -1,0 +1,110 @@
+"""The agents together: one tree of weights, which the plain and the fast path both use."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from cmas_jax.config.model import DecodeConfig
+from cmas_jax.models.cmas.gse import GlobalStateEncoder
+from cmas_jax.models.cmas.planner import Planner
+from cmas_jax.models.cmas.writer import Writer
+from cmas_jax.models.findings_encoder import FindingsEncoder
+from cmas_jax.models.interface import Inputs, ModelSpec
+from cmas_jax.models.layers import LstmState, Memory, regions
+from cmas_jax.models.search import choose
+from cmas_jax.text.encoding import ABNORMAL
+
+
+class Scene(NamedTuple):
+    """What a study gives the agents, before the first sentence."""
+
+    memories: dict[str, Memory]
+    state: LstmState
+
+
+class Written(NamedTuple):
+    """One report a row. A choice is 0 for STOP, or 1 + the index of a writer."""
+
+    tokens: Int[Array, "rows length"]
+    choices: Int[Array, "rows sentences"]
+    log_probs: Float[Array, "rows sentences+1"]
+    attention: Float[Array, "rows sentences positions"]
+
+
+class Network(nn.Module):
+    spec: ModelSpec
+    writer_count: int
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        return ("image",) * self.spec.sees_image + ("findings",) * self.spec.sees_findings
+
+    def setup(self) -> None:
+        spec, config, dtype = self.spec, self.spec.config, self.spec.compute_dtype
+        sizes = (spec.vocabulary, config.embedding_size, config.hidden_size)
+        self.gse = GlobalStateEncoder(config.hidden_size, self.sources, dtype)
+        self.planner = Planner(config.hidden_size, self.writer_count, dtype)
+        self.writers = [Writer(*sizes, dtype) for _ in range(self.writer_count)]
+        self.findings_encoder = FindingsEncoder(*sizes, spec.max_sentences, dtype, config.fast)
+
+    def begin(self, inputs: Inputs) -> Scene:
+        sources = {}
+        if self.spec.sees_image:
+            sources["image"] = regions(inputs)
+        if self.spec.sees_findings:
+            assert inputs.findings is not None
+            sources["findings"] = self.findings_encoder(inputs.findings)
+        return Scene(*self.gse.begin(sources))
+
+    def __call__(self, inputs: Inputs) -> None:
+        """Touches every layer, so that `init` makes them all."""
+        memories, state = self.begin(inputs)
+        state, _ = self.gse(memories, state, state.hidden)
+        self.planner(state.hidden)
+        for writer in self.writers:
+            writer(writer.prime(state.hidden), jnp.zeros(len(state.hidden), jnp.int32))
+
+
+@dataclass(frozen=True)
+class Agents:
+    """A network with its weights. Unlike a bound module, it can be called inside JAX's loops."""
+
+    network: Network
+    params: dict[str, Any]
+
+    @property
+    def spec(self) -> ModelSpec:
+        return self.network.spec
+
+    @property
+    def writers(self) -> range:
+        return range(self.network.writer_count)
+
+    def _call(self, method: Callable[[Network], Any]) -> Any:
+        return self.network.apply({"params": self.params}, method=method)
+
+    def begin(self, inputs: Inputs) -> Scene:
+        return self._call(lambda network: network.begin(inputs))
+
+    def advance(self, memories: dict[str, Memory], state: LstmState, local: Array) -> tuple[LstmState, Array]:
+        return self._call(lambda network: network.gse(memories, state, local))
+
+    def plan(self, global_state: Array) -> Array:
+        return self._call(lambda network: network.planner(global_state))
+
+    def decide(self, global_state: Array, uniform: Array, options: DecodeConfig) -> tuple[Array, Array]:
+        """The planner's choice while decoding, and its log-probability."""
+        logits = self.plan(global_state)
+        return choose(logits + options.abnormal_bias * (jnp.arange(logits.shape[-1]) == ABNORMAL), uniform, options)
+
+    def prime(self, writer: int, global_state: Array) -> LstmState:
+        return self._call(lambda network: network.writers[writer].prime(global_state))
+
+    def write(
+        self, writer: int, state: LstmState, word: Array, dropout: Array | float = 1.0
+    ) -> tuple[LstmState, Array]:
+        return self._call(lambda network: network.writers[writer](state, word, dropout))

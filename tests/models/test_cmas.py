@@ -1,0 +1,105 @@
+import jax
+import numpy as np
+import pytest
+
+from cmas_jax.config.model import DecodeConfig
+from cmas_jax.models.registry import build_model
+from cmas_jax.text.encoding import ABNORMAL, NORMAL, STOP
+from cmas_jax.text.vocabulary import EOS, PAD, UNK
+from tests.tiny import REPORTS, A, N, initialise, row_keys, tiny_batch, tiny_spec, total
+
+AWKWARD = [
+    *REPORTS * 2,
+    [],  # an immediate STOP
+    [(A, []), (N, [5]), (N, [])],  # empty sentences
+    [(N, [5]), (N, [6]), (A, [7]), (N, [8])],  # as many sentences as allowed
+    [(N, [5, 6, 7, 8]), (A, [5, 6, 7, 8]), (N, [9])],  # as many words and tokens as allowed
+]
+
+
+def both_paths(**settings):
+    return [build_model(tiny_spec(fast=fast, **settings)) for fast in (True, False)]
+
+
+def generate(model, variables, inputs, **options):
+    run = jax.jit(model.generate, static_argnums=3)
+    return jax.device_get(run(variables, inputs, row_keys(len(inputs.views)), DecodeConfig(**options)))
+
+
+@pytest.mark.parametrize("settings", [{}, {"section": "impression", "embedding_size": 8, "dropout": 0.3}])
+def test_fast_loss_and_gradients_match_the_plain_modules(settings):
+    fast, plain = both_paths(**settings)
+    batch, keys = tiny_batch(fast.spec, AWKWARD), row_keys(len(AWKWARD))
+    variables = initialise(fast, batch)
+    ours, theirs = (
+        jax.jit(jax.value_and_grad(lambda v, model=model: total(model.loss(v, batch, keys))))(variables)
+        for model in (fast, plain)
+    )
+    assert all(np.abs(leaf).max() > 0 for leaf in jax.tree.leaves(theirs))
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-6), ours, theirs)
+
+
+def test_fast_sampler_writes_what_the_plain_one_does():
+    fast, plain = both_paths()
+    batch = tiny_batch(fast.spec, AWKWARD)
+    variables = initialise(fast, batch)
+    ours, theirs = (generate(model, variables, batch.inputs, method="sample", samples=4) for model in (fast, plain))
+    tokens, actions = ours.reports
+    assert (actions[..., 0] == STOP).any() and (tokens[..., 0] == EOS).any() and (tokens[..., -1] == EOS).any()
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), ours, theirs)
+
+
+def test_a_shard_of_pure_padding_has_no_loss_and_no_gradient():
+    model = build_model(tiny_spec())
+    batch = tiny_batch(model.spec)
+    padding = jax.tree.map(np.zeros_like, batch)
+    loss, gradients = jax.jit(jax.value_and_grad(lambda v: total(model.loss(v, padding, None))))(initialise(model, batch))
+    assert loss == 0
+    assert not any(np.any(leaf) for leaf in jax.tree.leaves(gradients))
+
+
+def test_beam_search_finds_likelier_sentences_and_options_steer_decoding():
+    model = build_model(tiny_spec())
+    batch = tiny_batch(model.spec, AWKWARD)
+    variables = initialise(model, batch)
+    variables["params"]["writers_1"]["output"]["bias"][UNK] = 5
+    steered = {"abnormal_bias": 50.0, "ban_unknown": True}
+    greedy, beam = (generate(model, variables, batch.inputs, method=m, beam_size=8, **steered) for m in ("greedy", "beam"))
+    for generation in (greedy, beam):
+        assert (generation.reports.actions[..., 0] == ABNORMAL).all()
+        assert UNK not in generation.reports.tokens
+
+    def first_sentence_score(generation):
+        return generation.log_probs[:, 0, 0] / ((generation.reports.tokens[:, 0] == EOS).argmax(-1) + 1)
+
+    assert first_sentence_score(beam).mean() > first_sentence_score(greedy).mean()
+
+
+def test_cmas_w_has_one_writer_and_a_planner_that_only_stops_it():
+    model = build_model(tiny_spec("cmas_w"))
+    params = initialise(model, tiny_batch(model.spec))["params"]
+    assert [name for name in params if name.startswith("writers")] == ["writers_0"]
+    assert params["planner"]["choice"]["bias"].shape == (2,)
+
+
+def test_separate_writers_do_not_hear_each_other():
+    model = build_model(tiny_spec("cmas_nw_aw"))
+    batches = [tiny_batch(model.spec, [[(A, words), (N, [5, 6])]]) for words in ([7], [8, 9])]
+    variables, loss = initialise(model, batches[0]), jax.jit(model.loss)
+    first, second = (loss(variables, batch, None) for batch in batches)
+    assert first["normal"].total == second["normal"].total
+    assert first["abnormal"].total != second["abnormal"].total
+    actions = generate(model, variables, batches[0].inputs, method="sample", samples=16).reports.actions[0]
+    assert any({NORMAL, ABNORMAL} <= set(row) for row in actions)
+    assert all(list(row[row != STOP]) == sorted(row[row != STOP]) for row in actions)
+
+
+@pytest.mark.parametrize("reads", ["text", "vision"])
+def test_impression_reads_only_what_it_is_given(reads):
+    model = build_model(tiny_spec(section="impression", impression_inputs=reads))
+    batch = tiny_batch(model.spec)
+    variables, loss = initialise(model, batch), jax.jit(lambda v, b: total(model.loss(v, b, None)))
+    other_image = batch._replace(inputs=batch.inputs._replace(features=-batch.inputs.features))
+    no_findings = batch._replace(inputs=batch.inputs._replace(findings=np.full_like(batch.inputs.findings, PAD)))
+    assert (loss(variables, other_image) != loss(variables, batch)) == (reads == "vision")
+    assert (loss(variables, no_findings) != loss(variables, batch)) == (reads == "text")
