@@ -12,6 +12,7 @@ COMMANDS = {
     "check": "show what would be read from an archive, and every problem with it",
     "predict": "write reports for images, with a trained run",
     "score": "score reports against references",
+    "compare": "compare runs or prediction files, with paired significance",
     "label": "show the sentences, writers and abnormality terms of reports",
 }
 

@@ -1,5 +1,6 @@
 """Every score of a system's reports, against one set of references."""
 
+import functools
 import importlib.metadata
 from collections.abc import Sequence
 from typing import Any
@@ -15,6 +16,8 @@ from cmas_jax.metrics.outside_labels import OutsideLabeller
 from cmas_jax.metrics.overlap import WordOverlap
 from cmas_jax.text.labeller import Labeller
 from cmas_jax.text.tokens import tokenize
+
+_REMEMBERED_SYSTEMS = 8  # a system is scored, then compared, and METEOR 1.5 takes seconds to start
 
 
 class Scorer:
@@ -43,6 +46,7 @@ class Scorer:
         self._meteor = load_meteor(meteor, protocol) if meteor else None
         self._tokens = self._tokenized(texts)
         self._overlap = WordOverlap(self._tokens)
+        self._measures = functools.lru_cache(_REMEMBERED_SYSTEMS)(self._measure)
         labelled = [labeller.label(text, section) for text in texts]
         self._wanted = [report.terms for report in labelled]
         self.terms = frequent_terms(labelled) if terms is None else list(terms)
@@ -59,10 +63,11 @@ class Scorer:
         self.signature = "|".join(f"{name}:{value}" for name, value in fields.items())
 
     def score(self, predictions: Sequence[str], intervals: bool = False) -> dict[str, Any]:
-        measures, tokens = self._measures(predictions)
+        measures, tokens = self._measures(tuple(predictions))
         scores: dict[str, Any] = {
             **_summary(measures, tokens, np.arange(len(tokens))),
             "missing_references": self._present.count(False),
+            "terms": list(self.terms),
             "signature": self.signature,
         }
         if intervals:
@@ -84,16 +89,17 @@ class Scorer:
 
         A kind without studies is left out. CIDEr keeps the document frequencies of all references.
         """
-        measures, tokens = self._measures(predictions)
+        measures, tokens = self._measures(tuple(predictions))
         abnormal = np.array([bool(terms) for terms in self._wanted])
         kinds = {"normal": np.flatnonzero(~abnormal), "abnormal": np.flatnonzero(abnormal)}
         return {kind: _summary(measures, tokens, rows) for kind, rows in kinds.items() if len(rows)}
 
     def compare(self, predictions_a: Sequence[str], predictions_b: Sequence[str]) -> dict[str, dict[str, Any]]:
         """For each score: the `difference` a - b, its `ci95` and `p`, by a paired bootstrap over patients."""
-        return paired_differences(self._measures(predictions_a)[0], self._measures(predictions_b)[0], self._patients)
+        first, second = (self._measures(tuple(predictions))[0] for predictions in (predictions_a, predictions_b))
+        return paired_differences(first, second, self._patients)
 
-    def _measures(self, predictions: Sequence[str]) -> tuple[list[Measure], list[tuple[str, ...]]]:
+    def _measure(self, predictions: Sequence[str]) -> tuple[list[Measure], list[tuple[str, ...]]]:
         texts = self._kept(predictions, "predictions")
         tokens = self._tokenized(texts)
         meteor = [self._meteor(tokens, self._tokens)] if self._meteor else []

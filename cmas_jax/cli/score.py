@@ -1,0 +1,43 @@
+"""`cmas-jax score`: one system's reports against references."""
+
+import argparse
+from typing import Any
+
+from cmas_jax.cli.console import print_json
+from cmas_jax.cli.scoring import add_scoring_arguments, prepare_scoring
+from cmas_jax.cli.table_formats import format_table, printable
+from cmas_jax.data.report_files import read_references
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("predictions", help="a text file of one report a line, a table with ids, or a run folder")
+    parser.add_argument("references", help="the same, or a manifest")
+    add_scoring_arguments(parser, meteor="")
+    parser.add_argument("--json", action="store_true", help="write one JSON object")
+
+
+def run(args: argparse.Namespace) -> int:
+    scoring = prepare_scoring([args.predictions], read_references(args.references, args.section), args)
+    scores = scoring.scorer.score(scoring.systems[0], intervals=True)
+    if scoring.constant:
+        scores["constant"] = {**scoring.scorer.score(scoring.constant, intervals=True), "report": scoring.constant[0]}
+    if args.json:
+        print_json(scores)
+    else:
+        _print_table(scores)
+    return 0
+
+
+def _print_table(scores: dict[str, Any]) -> None:
+    constant = scores.get("constant")
+    systems = {"predictions": scores} | ({"fixed report": constant} if constant else {})
+    rows = [
+        [key, *("{:.3f} [{:.3f}, {:.3f}]".format(system[key], *system["ci95"][key]) for system in systems.values())]
+        for key in scores["ci95"]
+    ]
+    rows.append(["distinct_reports", *(str(system["distinct_reports"]) for system in systems.values())])
+    print(format_table(["", *systems], rows))
+    print(f"\n{scores['studies']} studies. Brackets hold 95% bootstrap intervals over patients.")
+    if constant:
+        print(f"Fixed report: {printable(constant['report'])}")
+    print(f"Signature: {scores['signature']}")

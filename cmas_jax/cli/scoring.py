@@ -1,0 +1,118 @@
+"""What `score` and `compare` share: their flags, and the way from files to a scorer."""
+
+import argparse
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from cmas_jax import files
+from cmas_jax.data.label_files import read_labels
+from cmas_jax.data.report_files import RUN_PREDICTIONS, Report, ReportFile, read_predictions, read_references
+from cmas_jax.data.report_pairs import pair_reports
+from cmas_jax.data.study import SECTIONS
+from cmas_jax.errors import InputError
+from cmas_jax.metrics.abnormality import frequent_terms
+from cmas_jax.metrics.fixed_report import best_fixed_report
+from cmas_jax.metrics.outside_labels import OutsideLabeller
+from cmas_jax.metrics.scorer import Scorer
+from cmas_jax.text.labeller import UNCERTAIN_POLICIES, Labeller
+from cmas_jax.text.language import LANGUAGES, detect_language
+from cmas_jax.text.lexicon import Lexicon
+from cmas_jax.text.tokens import PROTOCOLS, default_protocol
+
+logger = logging.getLogger(__name__)
+
+_FEW_PATIENTS = 30
+
+
+@dataclass(frozen=True)
+class Scoring:
+    scorer: Scorer
+    systems: list[list[str]]  # each file's predictions, in the scorer's order
+    constant: list[str]  # the fixed report for every study; empty without training reports
+
+
+def add_scoring_arguments(parser: argparse.ArgumentParser, meteor: str) -> None:
+    add = parser.add_argument
+    add("--protocol", choices=PROTOCOLS, help="how text becomes tokens (default: r2gen, or jieba for Chinese)")
+    add("--language", choices=LANGUAGES, help="default: detected from the references")
+    add("--section", choices=SECTIONS, default="findings", help="the section to score (default: findings)")
+    add("--meteor", default=meteor, metavar="stem|JAR", help="stem for meteor_exact_stem, or METEOR 1.5's jar")
+    add("--train", metavar="FILE", help="training reports: adds the fixed-report control, and chooses the terms")
+    add("--uncertain", choices=UNCERTAIN_POLICIES, default="present", help="what an uncertain mention counts as")
+    labeller = parser.add_mutually_exclusive_group().add_argument
+    labeller("--lexicon", default="", metavar="FILE", help="an abnormality lexicon of your own")
+    labeller("--labels", action="append", metavar="CSV", help="CheXbert's output; once for each file that it labelled")
+
+
+def prepare_scoring(paths: Sequence[str], references: ReportFile, args: argparse.Namespace) -> Scoring:
+    pairings = [pair_reports(read_predictions(path, args.section), references) for path in paths]
+    scored = _common_studies(paths, pairings, references)
+    wanted = [references.reports[index] for index in scored]
+    texts = [report.text for report in wanted]
+    systems = [[pairs[index].text if index in pairs else "" for index in scored] for pairs in pairings]
+    patients = [
+        report.patient or pairings[0][index].patient or f"study {report.id or index}"
+        for index, report in zip(scored, wanted, strict=True)
+    ]
+    language = args.language or detect_language(texts)
+    protocol = args.protocol or default_protocol(language)
+    training, validation = _training_reports(args.train, args.section, wanted) if args.train else ([], [])
+    constant = [best_fixed_report(training, validation or training, protocol)] * len(scored) if training else []
+    labeller: Labeller | OutsideLabeller
+    terms: list[str] | None
+    if args.labels:
+        labeller = read_labels(args.labels, args.uncertain)
+        terms = labeller.terms
+        if constant and not labeller.knows(constant[0]):
+            raise InputError(f"The fixed report needs labels too. Add a --labels file that holds {constant[0]!r}")
+    else:
+        labeller = Labeller(Lexicon.load(args.lexicon, language), args.uncertain)
+        labelled = (labeller.label(text, args.section) for text in training)
+        terms = frequent_terms(labelled) if training else _terms_of_run(paths[0], args.section, labeller.lexicon)
+    scorer = Scorer(texts, labeller, protocol, args.section, terms, patients, args.meteor)
+    for path, system in zip(paths, systems, strict=True):
+        if empty := sum(bool(reference) and not text for text, reference in zip(system, texts, strict=True)):
+            logger.warning("%s: %d predictions have no %s, and score as empty reports.", path, empty, args.section)
+    if missing := texts.count(""):
+        logger.info("%d studies have no reference %s, and are not scored.", missing, args.section)
+    if (count := len({patient for patient, text in zip(patients, texts, strict=True) if text})) < _FEW_PATIENTS:
+        logger.warning("Intervals and p-values from so few patients (%d) are unreliable.", count)
+    return Scoring(scorer, systems, constant)
+
+
+def _common_studies(paths: Sequence[str], pairings: Sequence[dict[int, Report]], references: ReportFile) -> list[int]:
+    for path, pairs in zip(paths[1:], pairings[1:], strict=True):
+        lone = [references.reports[index] for index in sorted(pairs.keys() ^ pairings[0].keys())]
+        if problems := [f"{report.origin}: {report.id!r} is in only one of them" for report in lone if report.text]:
+            heading = f"{paths[0]} and {path} answer different studies."
+            raise InputError.listing(heading, problems, "A paired comparison needs the same studies from each system.")
+    return list(pairings[0])
+
+
+def _training_reports(path: str, section: str, scored: Sequence[Report]) -> tuple[list[str], list[str]]:
+    """The training and the validation reports. In a file without splits, all but the scored ones are for training."""
+    reports = [report for report in read_references(path, section).reports if report.text]
+    if any(report.split for report in reports):
+        training = [report.text for report in reports if report.split == "train"]
+    else:
+        held_out = {(report.id, report.text) for report in scored if report.id}
+        training = [report.text for report in reports if (report.id, report.text) not in held_out]
+    if not training:
+        raise InputError(f"{path}: holds no training report with {section} text. Give --train the training reports.")
+    return training, [report.text for report in reports if report.split == "validation"]
+
+
+def _terms_of_run(path: str, section: str, lexicon: Lexicon) -> list[str] | None:
+    """The training terms that a run was scored on, so that its scores here are those of its own table."""
+    folder = Path(path).parent if Path(path).name == RUN_PREDICTIONS else Path(path)
+    if not (folder / "metrics.json").is_file():
+        return None
+    metrics = files.read_json(folder / "metrics.json")
+    match metrics.get(section) if isinstance(metrics, dict) else None:
+        case {"model": {"signature": str(signature), "terms": [*terms]}} if "-training-" in signature:
+            if lexicon.digest in signature:
+                return list(map(str, terms))
+            logger.warning("%s was scored with another lexicon. Pass it with --lexicon for the same scores.", folder)
+    return None
