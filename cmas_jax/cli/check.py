@@ -74,7 +74,8 @@ def _listed(title: str, lines: list[str], most: int = _MOST_SHOWN) -> Iterator[s
 
 def _summary(report: dict[str, Any]) -> Iterator[str]:
     yield f"Layout      {report['layout']}, language {report['language']}"
-    yield f"Studies     {report['studies']:,} usable, of {report['patients']:,} patients; {len(report['skipped']):,} left out"
+    left_out = len(report["skipped"])
+    yield f"Studies     {report['studies']:,} usable, of {report['patients']:,} patients; {left_out:,} left out"
     yield f"Splits      {_counts(report['splits'])}"
     yield f"Images      {report['images']:,}" + (f" ({_counts(report['views'])})" if report["views"] else "")
     yield f"Cache       {', '.join(f'{kind} {size / 1e6:,.0f} MB' for kind, size in report['cache_bytes'].items())}"
@@ -90,7 +91,8 @@ def _text(report: dict[str, Any]) -> Iterator[str]:
         )
     vocabulary, balance = report["vocabulary"], report["balance"]
     unknown = ", ".join(f"{split} {share:.1%}" for split, share in vocabulary["unknown_share"].items())
-    yield f"Vocabulary  {vocabulary['words']:,} of {vocabulary['distinct_training_words']:,} training words; unknown: {unknown}"
+    kept, distinct = vocabulary["words"], vocabulary["distinct_training_words"]
+    yield f"Vocabulary  {kept:,} of {distinct:,} training words; unknown: {unknown}"
     shares = {**balance["studies"], "all sentences": balance["sentences"]}
     yield "Abnormal    " + ", ".join(
         f"{name} {n['abnormal'] / max(sum(n.values()), 1):.0%}" for name, n in shares.items()

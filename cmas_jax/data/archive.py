@@ -9,7 +9,7 @@ from cmas_jax import files
 from cmas_jax.config.data import DataConfig
 from cmas_jax.data import limits
 from cmas_jax.data.image_files import ImageFinder
-from cmas_jax.data.pseudonyms import load_secret, pseudonymise
+from cmas_jax.data.pseudonyms import HIDDEN_DETAIL, load_secret, pseudonymise
 from cmas_jax.data.readers.layouts import read_layout
 from cmas_jax.data.readers.r2gen import apply_r2gen_split
 from cmas_jax.data.sections import tidy
@@ -26,6 +26,7 @@ def read_archive(config: DataConfig, cache: Path, required_splits: Sequence[str]
     archive, finder = _read_source(config, cache)
     if config.split_file:
         apply_r2gen_split(archive, Path(config.split_file).expanduser())
+    duplicates = _duplicate_ids(archive.studies, config.pseudonymise)
     _keep_complete(archive)
     _name_patients(archive)
     _assign_splits(archive, config)
@@ -34,7 +35,7 @@ def read_archive(config: DataConfig, cache: Path, required_splits: Sequence[str]
     _find_images(archive, finder)
     if config.pseudonymise:
         pseudonymise(archive, load_secret(cache))
-    archive.problems += _duplicate_ids(archive.studies)
+    archive.problems += duplicates
     if archive.studies:
         archive.problems += empty_splits(archive.studies, required_splits) + shared_patients(archive.studies)
     else:
@@ -147,12 +148,14 @@ def _find_images(archive: Archive, finder: ImageFinder) -> None:
         archive.warnings.append(f"{repeated:,} image files are listed more than once.")
 
 
-def _duplicate_ids(studies: list[Study]) -> list[str]:
+def _duplicate_ids(studies: list[Study], hidden: bool) -> list[str]:
     origins = defaultdict(list)
     for study in studies:
         origins[study.id].append(study.origin)
     return [
-        f"Duplicate id {study_id!r}: {'; '.join(places[:5])}. Rows may share one only to list more images."
+        f"Duplicate id ({HIDDEN_DETAIL})."
+        if hidden
+        else f"Duplicate id {study_id!r}: {'; '.join(places[:5])}. Rows may share one only to list more images."
         for study_id, places in origins.items()
         if len(places) > 1
     ]

@@ -15,6 +15,7 @@ _MARKS = (
 )
 _ADVICE = "Save it as UTF-8."
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
+_SIGN_ROWS = "¡¢£¦¨"  # how the punctuation, Greek and accents of GB18030 begin, read as Windows-1252
 _SAMPLE = 20_000  # characters outside ASCII that an encoding is judged by
 
 
@@ -28,7 +29,8 @@ def decode_text(content: bytes, where: str) -> str:
         raise InputError(f"{where}, line {line}: damaged or mixed {encoding} text. {_ADVICE}") from error
     text = text.rstrip("\0\x1a")  # padding, and the end-of-file mark of DOS
     if "\0" in text:
-        raise InputError(f"{where}: not a text file.")
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise InputError(f"{where}, line {line}: holds a NUL byte, so it is damaged or is not a text file.")
     return text.replace("\ufeff", "").replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -44,6 +46,8 @@ def _encoding(content: bytes, where: str) -> str:
     if not faults or len(as_utf8) - len(as_utf8.encode("ascii", "ignore")) >= 4 * faults:
         return "utf-8"  # with a few faults, it is a damaged UTF-8 file, and no other encoding
     fitting = [name for name, fits in (("gb18030", _is_chinese), ("cp1252", _is_western)) if fits(content)]
+    if len(fitting) == 2 and all(run.islower() for run, _ in _runs(content, "cp1252")):
+        return "cp1252"  # the 'öß' of 'Größe' is also one rare Chinese character
     if len(fitting) != 1:
         cause = "could be GB18030 or Windows-1252" if fitting else "is not UTF-8, UTF-16, GB18030 or Windows-1252"
         raise InputError(f"{where}: its encoding {cause}. {_ADVICE}")
@@ -77,6 +81,6 @@ def _is_chinese(content: bytes) -> bool:
 def _is_western(content: bytes) -> bool:
     """Accents and signs come singly, or in pairs within a word. Other scripts read as Windows-1252 give long runs."""
     runs = _runs(content, "cp1252")
-    lengths = [(len(run.replace("\xa0", "")), touches) for run, touches in runs]
-    usual = sum(length <= 1 or (length <= 3 and touches) for length, touches in lengths)
+    signs = [(run.replace("\xa0", ""), touches) for run, touches in runs]
+    usual = sum(len(run) <= 1 or (len(run) <= 3 and touches and run[0] not in _SIGN_ROWS) for run, touches in signs)
     return bool(runs) and usual >= 0.8 * len(runs)

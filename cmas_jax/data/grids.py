@@ -73,7 +73,10 @@ def _sheet_rows(sheet: Any, name: str) -> Iterator[tuple[int, list[str]]]:
     sheet.reset_dimensions()  # some programs state a wrong size, and rows would be lost
     try:
         for number, cells in enumerate(sheet.iter_rows(), 1):
-            yield number, [_sheet_cell(cell) for cell in cells]
+            texts = [_sheet_cell(cell) for cell in cells]
+            while texts and not texts[-1]:  # formatting alone can reach the sheet's last column
+                texts.pop()
+            yield number, texts
     except Exception as error:
         raise _bad_workbook(name, error) from error
 

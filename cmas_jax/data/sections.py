@@ -21,14 +21,18 @@ _CHINESE = {
 _KINDS = {kind: re.compile(f"{_ENGLISH[kind]}|{_CHINESE[kind]}", re.IGNORECASE) for kind in _ENGLISH}
 _ANY_ENGLISH, _ANY_CHINESE = "|".join(_ENGLISH.values()), "|".join(_CHINESE.values())
 _ANY = f"(?i:{_ANY_ENGLISH})|{_ANY_CHINESE}"
+_WITHIN_CHINESE = "检查所见|影像学?(?:所见|表现|诊断)|诊断(?:意见|结论)"  # headings even with no stop before them
 _HEADING = re.compile(
     rf"[【\[]({_ANY})[:：]?[】\]] ?[:：]?"
-    rf"|^[#* ]*({_ANY})[* ]*(?:[:：]\**|$)"
+    rf"|^[#* ]*(?=[^a-z]|(?:findings|impression) ?:)({_ANY})[* ]*(?:[:：]\**|$)"  # not a wrapped line's 'study'
+    rf"|({_WITHIN_CHINESE})[:：]"
     rf"|(?:(?<=[.;。；])|(?<=[.;。；] ))({_ANY}) ?[:：]"
     rf"|(?<= )(?=[^a-z])({_ANY}) ?[:：]",  # in mid-line, 'the following findings:' is no heading
     re.MULTILINE,
 )
-_INVISIBLE = re.compile("[\x00-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\xad\u200b-\u200f\u202a-\u202e\u2060\ufeff]")
+_INVISIBLE = re.compile(
+    "\x1b\\[[0-9;]*m|[\x00-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\xad\u200b-\u200f\u202a-\u202e\u2060\ufeff]"
+)
 # A line end matters only where it alone parts two sentences.
 _WRAP = re.compile(r"(?<=[.,;:!?])\n|\n(?=[a-z])")
 _CHINESE_WRAP = re.compile(r"(?<=[。，、；：！？])\n")

@@ -19,6 +19,7 @@ from cmas_jax.files import PathLike
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".xlsx", ".xlsm", ".csv.gz", ".tsv.gz", ".jsonl.gz")
 
 _HEADER_SEARCH_ROWS = 50
+_WORKBOOK_MARK = b"PK\x03\x04"
 
 
 @functools.lru_cache(maxsize=4096)
@@ -94,29 +95,40 @@ def read_table(path: PathLike, expected: Collection[str] = ()) -> Table:
     """
     name = Path(path).name
     keys = {column_key(column) for column in expected} - {""}
-    grid, header_number, header = _find_header(_grids(read_bytes(path), name), keys, name)
+    content = read_bytes(path)
+    grid, header_number, header = _find_header(_grids(content, name), keys, name)
     if len(header) > limits.MAX_TABLE_COLUMNS:
         raise InputError(f"{name}: has over the limit of {limits.MAX_TABLE_COLUMNS:,} columns.")
     positions: dict[str, int] = {}
     for position, key in enumerate(map(column_key, header)):
         if key and positions.setdefault(key, position) != position and key in keys:
             raise InputError(f"{name}: two columns are named {header[position]!r}. Rename or remove one.")
-    rows, ragged = [], []
+    rows = []
     for number, cells in grid():
         if number > limits.MAX_TABLE_ROWS:
             raise InputError(f"{name}: has over the limit of {limits.MAX_TABLE_ROWS:,} rows.")
         if number <= header_number or not any(cells) or cells == header:  # joined files repeat their header
             continue
-        if any(cells[len(header) :]):
-            ragged.append(f"row {number}: {len(cells)} cells under {len(header)} columns")
         rows.append(Row(name, number, cells, positions))
-    if ragged:
-        raise InputError.listing(f"{name}: rows are too long.", ragged, "Put text that holds the delimiter in quotes.")
+    if not content.startswith(_WORKBOOK_MARK):
+        _refuse_shifted_rows(rows, len(header))
     return Table(name, tuple(header), rows)
 
 
+def _refuse_shifted_rows(rows: list[Row], columns: int) -> None:
+    """A delimiter in unquoted text shifts the later cells. One that ends every row is only a habit."""
+    habit = len({len(row.cells) for row in rows}) == 1
+    shifted = [row for row in rows if len(row.cells) > columns and (any(row.cells[columns:]) or not habit)]
+    if shifted:
+        raise InputError.listing(
+            f"{rows[0].file}: some rows have more cells than its {columns} columns.",
+            [f"row {row.number}: {len(row.cells)} cells" for row in shifted],
+            "Put text that holds the delimiter in quotes.",
+        )
+
+
 def _grids(content: bytes, name: str) -> list[grids.Grid]:
-    if content.startswith(b"PK\x03\x04"):
+    if content.startswith(_WORKBOOK_MARK):
         return grids.workbook_grids(content, name)
     if content.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError(f"{name}: an old or password-protected Excel file. Save it as plain xlsx, or as CSV.")

@@ -1,5 +1,6 @@
 """Reading a .tgz within limits."""
 
+import shutil
 import tarfile
 import zlib
 from collections.abc import Iterator
@@ -44,9 +45,13 @@ def unpack_images(path: Path, cache: Path) -> Path:
     """The folder in the cache that holds the archive's files."""
 
     def build(folder: Path) -> None:
-        for name, content in tar_files(path, _MAX_IMAGE_BYTES, limits.MAX_UNPACKED_BYTES):
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes(content)
+        try:
+            for name, content in tar_files(path, _MAX_IMAGE_BYTES, limits.MAX_UNPACKED_BYTES):
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                (folder / name).write_bytes(content)
+        except (InputError, OSError):
+            shutil.rmtree(folder)  # a mended file has another key, so nothing else would free the disk
+            raise
 
     status = path.stat()
     key = files.fingerprint(_UNPACKED_VERSION, path.resolve(), status.st_size, status.st_mtime_ns)

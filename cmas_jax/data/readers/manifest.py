@@ -65,7 +65,7 @@ def row_study(row: Row, columns: dict[str, str], archive: Archive) -> Study | No
         impression=impression,
         split=split_named(values["split"]) or values["split"],
         views=tuple(views) if len(views) == len(images) else (),
-        tags=tuple(filter(None, split_list(values["tags"]))) if columns["tags"] else None,
+        tags=tuple(filter(None, split_list(values["tags"].casefold()))) if columns["tags"] else None,
         origin=row.origin,
     )
     if rounded := next(filter(_ROUNDED_NUMBER.fullmatch, (study.id, study.patient)), None):
