@@ -38,7 +38,7 @@ def is_available(syntax: str) -> bool:
 
 def decode_frame(stream: bytes, runner: Any) -> bytes:
     # The stream states its own size, and must not get more room than the header that passed the limits.
-    room = bytearray(runner.rows * runner.columns * runner.samples_per_pixel * 2)
+    room: Any = bytearray(runner.rows * runner.columns * runner.samples_per_pixel * 2)
     if runner.transfer_syntax in _JPEG_2000:
         columns, rows, left, top = struct.unpack_from(">4I", stream, stream.index(_JPEG_2000_START) + 8)
         if (rows - top, columns - left) != (runner.rows, runner.columns):

@@ -19,7 +19,7 @@ _MOST_COMPONENTS = 8
 _IMAGES_PER_COMPONENT = 25  # so that no component is one patient's image
 _FOLDS = 5
 _FAMILIAR_SHARE = 0.985
-_LEAST_LIMIT = 1.7  # times the median distance: the tail of a few images says little
+_PAST_MEDIAN, _SHORT_OF_NOISE = 1.7, 0.85
 _LEAST_VARIANCE = 1e-9
 
 
@@ -44,8 +44,11 @@ class Familiarity:
                 for fold in (slice(first, None, _FOLDS) for first in range(_FOLDS))
             ]
         )
-        limit = max(np.quantile(held_out, _FAMILIAR_SHARE), _LEAST_LIMIT * np.median(held_out))
-        return replace(cls._gaussian(thumbnails, count), limit=np.array(limit))
+        model = cls._gaussian(thumbnails, count)
+        of_noise = np.sqrt(model._distance(np.zeros(_SIDE**2)) ** 2 + 1 / model.variances[-1])
+        # The tail of a few images says little, so the limit has a floor: well past the median, but short of noise.
+        floor = min(_PAST_MEDIAN * np.median(held_out), _SHORT_OF_NOISE * of_noise)
+        return replace(model, limit=np.array(max(np.quantile(held_out, _FAMILIAR_SHARE), floor)))
 
     def warning(self, image: np.ndarray) -> str | None:
         """What is wrong with an image from `read_image`, or None. No warning does not prove that it is a chest."""

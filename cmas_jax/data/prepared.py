@@ -31,7 +31,7 @@ class PreparedData:
         hide_paths: bool = False,
     ) -> None:
         self._store = store
-        self._positions = np.delete(np.arange(len(studies)), list(store.unreadable))
+        self._positions = np.delete(np.arange(len(studies)), list(store.unreadable)).tolist()
         self.studies = [studies[position] for position in self._positions]
         self.skipped = list(skipped)
         for position, cause in store.unreadable.items():
@@ -45,7 +45,7 @@ class PreparedData:
 
     def pixels(self, index: int) -> np.ndarray:
         """The views of `studies[index]`, as read-only uint8[views, size, size]. Any thread may call it."""
-        return self._store.read(int(self._positions[index]))
+        return self._store.read(self._positions[index])
 
 
 def prepare(config: DataConfig, cache: Path, required_splits: Sequence[str] = SPLITS) -> PreparedData:

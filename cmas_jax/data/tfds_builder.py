@@ -14,7 +14,7 @@ _STUDIES_PER_SHARD = 8192
 _Shard = Iterator[tuple[int, dict[str, bytes]]]
 
 
-class StudyPixels(tfds.core.ShardBasedBuilder, skip_registration=True):
+class StudyPixels(tfds.core.ShardBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
     """Built by shards, which keeps the order. A GeneratorBasedBuilder would hold up to 1 GB to shuffle it."""
 
     VERSION = tfds.core.Version("1.0.0")

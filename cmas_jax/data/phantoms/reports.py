@@ -107,7 +107,7 @@ def write_report(findings: Mapping[str, Finding], language: str, random: np.rand
     wording = {"en": _ENGLISH, "zh": _CHINESE}[language]
 
     def one_of(sentences: Sequence[str]) -> str:
-        return sentences[random.integers(len(sentences))]
+        return sentences[int(random.integers(len(sentences)))]
 
     body = []
     for region, terms in _REGIONS.items():
