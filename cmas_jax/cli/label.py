@@ -91,7 +91,7 @@ def _warn_of_other_language(reports: list[_Report], language: str) -> None:
 
 
 def _labelled(report: _Report, labeller: Labeller) -> dict[str, Any]:
-    sentences = [
+    sentences: list[dict[str, Any]] = [
         {"section": section, "text": sentence.text, "abnormal": sentence.abnormal, "terms": sorted(sentence.terms)}
         for section, text in report.sections.items()
         for sentence in labeller.label(text, section).sentences

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from cmas_jax.errors import InputError
@@ -79,3 +81,11 @@ def test_an_unreadable_lexicon_is_named(tmp_path):
     path.write_text(SOURCE, encoding="utf-16")
     with pytest.raises(InputError, match="as UTF-8"):
         Lexicon.load(path, "en")
+
+
+def test_the_manual_shows_a_working_lexicon_and_measures_the_shipped_ones(labellers):
+    manual = (Path(__file__).parents[2] / "docs/text.md").read_text(encoding="utf-8")
+    example = Labeller(Lexicon.parse(manual.split("```toml")[1].split("```")[0], "the manual"))
+    assert example.label("No change in the effusion. Pneumonia.").terms == {"effusion"}
+    for labeller in labellers.values():
+        assert labeller.lexicon.digest in manual, "run experiments/labeller_accuracy.py again, and update docs/text.md"
