@@ -15,7 +15,7 @@ _CONDITIONS = (
     *("enlarged_cardiomediastinum", "cardiomegaly", "lung_opacity", "lung_lesion", "edema", "consolidation"),
     *("pneumonia", "atelectasis", "pneumothorax", "pleural_effusion", "pleural_other", "fracture", "support_devices"),
 )
-_LABEL = re.compile(r"(-1|1|0)(?:[.,]0+)?|")
+_LABEL = re.compile(r"(-1|1|0)(?:[.,]0+)?(?:[Ee]\+0+)?|")
 
 
 def read_labels(paths: Sequence[PathLike], uncertain: str) -> OutsideLabeller:

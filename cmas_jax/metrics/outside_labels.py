@@ -1,5 +1,6 @@
 """Another labeller's answers, such as CheXbert's, in place of the lexicon's."""
 
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 from cmas_jax.errors import InputError
@@ -28,4 +29,4 @@ class OutsideLabeller:
 
 
 def _letters(text: str) -> str:
-    return "".join(filter(str.isalnum, text.casefold()))
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", text).casefold()))

@@ -8,6 +8,7 @@ import pytest
 from cmas_jax import files
 from cmas_jax.cli import main
 from cmas_jax.cli.table_formats import format_table
+from cmas_jax.metrics.outside_labels import OutsideLabeller
 from cmas_jax.metrics.scorer import Scorer
 from cmas_jax.text.labeller import Labeller
 from cmas_jax.text.lexicon import Lexicon
@@ -159,7 +160,7 @@ def test_a_run_is_scored_on_its_own_terms(score, built_in):
 
 def test_an_outside_labeller_replaces_ours(score, command):
     header = ["Report Impression", "Pleural Effusion", "Lung Lesion", "No Finding"]
-    labels = [["1.0", "", ""], ["", "", "1.0"], ["", "1.0", ""], ["0.0", "", "1.0"]]
+    labels = [["1.0E+00", "", ""], ["", "", "1.0"], ["", "1.0", ""], ["0.0", "", "1.0"]]
     files.write_csv("r.csv", header, [[text.lower(), *row] for text, row in zip(REFERENCES, labels, strict=True)])
     files.write_csv("p.csv", header, [[PREDICTIONS[3], "0.0", "", ""], [PREDICTIONS[0], "-1.0", "", ""]])
     arguments = ("run", "run", "--labels", "p.csv", "--labels", "r.csv")
@@ -172,6 +173,11 @@ def test_an_outside_labeller_replaces_ours(score, command):
     assert CLEAR in command("score", *arguments, "--train", "manifest.csv", code=2)
     files.write_csv("p.csv", header, [[PREDICTIONS[0], "0.7", "", ""]])
     assert "row 2: pleural_effusion is '0.7'" in command("score", *arguments, code=2)
+
+
+def test_outside_labels_are_found_however_accents_are_stored():
+    outside = OutsideLabeller(["edema"], [("ede\u0300me .", frozenset({"edema"}))], "present")
+    assert outside.label("Ed\u00e8me.").terms == {"edema"}
 
 
 def test_compare_tests_each_system_against_the_first(command, expected):
