@@ -87,6 +87,8 @@ def _keep_complete(archive: Archive) -> None:
             archive.skip(study, "has no Findings or Impression")
         else:
             archive.studies.append(replace(study, findings=findings, impression=impression))
+    if archive.studies and not any(study.findings for study in archive.studies):
+        archive.warnings.append("No study has Findings. If their column has another name, give it in data.columns.")
 
 
 def _name_patients(archive: Archive) -> None:

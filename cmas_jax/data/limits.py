@@ -1,7 +1,7 @@
 """How large an archive's files may be. Each limit lies well above MIMIC-CXR, the largest public archive."""
 
+import io
 from pathlib import Path
-from typing import IO
 
 from cmas_jax.errors import InputError
 
@@ -13,7 +13,7 @@ MAX_TABLE_COLUMNS = 1000
 MAX_REPORT_CHARACTERS = 20_000
 MAX_REPORT_FILE_BYTES = MEBIBYTE
 MAX_UNPACKED_BYTES = 64 * 1024 * MEBIBYTE
-MAX_EXPANSION = 200  # expanded size over packed size; Open-i's reports expand 19-fold
+MAX_EXPANSION = 200  # expanded size over packed size
 MAX_FILES = 2_000_000
 MAX_STUDY_IMAGES = 100  # rows of a manifest that share an id
 
@@ -29,7 +29,7 @@ def too_large(where: Path | str, limit: int, verb: str = "is") -> InputError:
     )
 
 
-def read_at_most(file: IO[bytes], limit: int, where: Path | str, verb: str = "is") -> bytes:
+def read_at_most(file: io.BufferedIOBase, limit: int, where: Path | str, verb: str = "is") -> bytes:
     chunks, size = [], 0
     while chunk := file.read(min(limit + 1, MEBIBYTE)):
         size += len(chunk)

@@ -25,11 +25,11 @@ def read_paired_files(root: Path, reports: Iterable[Path], image_root: Path, can
         if path.suffix.lower() == ".txt" or not (has_suffix or is_dicom(path)):
             continue
         relative = path.relative_to(image_root)
-        name = relative.with_suffix("") if has_suffix else relative
-        if owner := next((key for key in (name.as_posix(), name.parent.as_posix()) if key in texts), None):
+        bare = relative.with_suffix("") if has_suffix else relative
+        if owner := next((key for key in (bare.as_posix(), bare.parent.as_posix()) if key in texts), None):
             images[owner].append(path)
         else:
-            strays[name.name].append(path)
+            strays[bare.name].append(path)
     for stem, paths in strays.items():
         owners = by_name.get(stem, [])
         if len(paths) == len(owners) == 1 and owners[0] not in images:

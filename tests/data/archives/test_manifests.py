@@ -139,3 +139,8 @@ def test_pseudonyms_hide_ids_and_keep_the_split(table, read, monkeypatch):
 def test_no_path_gives_phantoms(own_cache):
     archive = read_archive(DataConfig(phantoms=10, stored_size=32), own_cache)
     assert (archive.layout, archive.language, len(archive.studies), archive.problems) == ("phantoms", "en", 10, [])
+
+
+def test_an_unrecognised_findings_column_is_not_silent(table, read):
+    archive = read(table("id,patient,images,Body,impression", "1,1,a.png,Clear.,Normal."))
+    assert archive.warnings[0].startswith("No study has Findings.")
