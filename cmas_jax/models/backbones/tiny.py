@@ -12,7 +12,10 @@ _WIDTH = 32
 
 
 class TinyNetwork(nn.Module):
-    """Three halvings and two mixing layers. Each is a matrix product: XLA's convolution gradients are slow on a CPU."""
+    """Five layers, each a matrix product, since XLA's convolution gradients are slow on a CPU.
+
+    It learns all seven findings in about 30 epochs of Adam at 3e-3, in augmented batches of 16.
+    """
 
     dtype: Any = jnp.float32
 

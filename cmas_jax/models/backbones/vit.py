@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from cmas_jax.models.backbones.convolution import patches
+from cmas_jax.models.search import IMPOSSIBLE
 
 PATCH = 16
 _EPSILON = 1e-12
@@ -42,7 +43,9 @@ class VitLayer(nn.Module):
     dtype: Any = jnp.float32
 
     @nn.compact
-    def __call__(self, x: Float[Array, "n tokens width"], _: None = None) -> tuple[Array, None]:
+    def __call__(
+        self, x: Float[Array, "n tokens width"], mask: Bool[Array, "n tokens"] | None = None
+    ) -> tuple[Array, None]:
         n, tokens, width = x.shape
 
         def dense(name: str, x: Array, outputs: int = width) -> Array:
@@ -54,15 +57,19 @@ class VitLayer(nn.Module):
             dense(name, y).reshape(n, tokens, self.heads, -1).swapaxes(1, 2) for name in ("query", "key", "value")
         )
         energy = (query @ key.swapaxes(2, 3)).astype(jnp.float32) * query.shape[-1] ** -0.5
+        if mask is not None:
+            energy = jnp.where(mask[:, None, None], energy, IMPOSSIBLE)
         x += dense("output", (nn.softmax(energy).astype(self.dtype) @ value).swapaxes(1, 2).reshape(-1, width))
         y = nn.gelu(dense("expand", layer_norm("mlp_norm")(x), 4 * width), approximate=False)
         return (x + dense("contract", y)).reshape(n, tokens, width), None
 
 
 def layer_stack(layers: int, heads: int, dtype: Any, rematerialise: bool = False) -> nn.Module:
-    """Call it as `x, _ = stack(x, None)`."""
+    """Call it as `x, _ = stack(x, mask)`."""
     layer = nn.remat(VitLayer, prevent_cse=False) if rematerialise else VitLayer
-    stack = nn.scan(layer, variable_axes={"params": 0}, split_rngs={"params": True}, length=layers)
+    stack = nn.scan(
+        layer, variable_axes={"params": 0}, split_rngs={"params": True}, in_axes=nn.broadcast, length=layers
+    )
     return stack(heads, dtype, name="layers")
 
 
