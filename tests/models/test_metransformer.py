@@ -80,7 +80,7 @@ def test_bilinear_attention_equals_its_equations():
         return beta * (alpha @ b_v)
 
     expected = [np.concatenate([one_head(queries[n], tokens[mask[n]], head) for head in (0, 1)]) for n in range(3)]
-    assert np.count_nonzero(expected) > 8
+    assert np.any(expected, 1).all()  # or the ReLUs would have left nothing to compare
     found = jax.jit(lambda: module.apply(variables, method=attend))()
     np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-6)
 
