@@ -36,6 +36,11 @@ class RegionEncoder(nn.Module):
         return nn.relu(nn.Dense(self.spec.config.hidden_size, dtype=self.spec.compute_dtype)(features)), mask
 
 
+def embedding(entries: int, spec: ModelSpec) -> nn.Embed:
+    """Starts at the same scale as the embeddings of CMAS, so that neither learns faster for it."""
+    return nn.Embed(entries, spec.config.embedding_size, embedding_init=nn.initializers.normal(1.0))
+
+
 def repeat_rows(tree: Any, times: int) -> Any:
     return jax.tree.map(lambda leaf: jnp.repeat(leaf, times, 0), tree)
 

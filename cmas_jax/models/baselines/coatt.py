@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float
 
-from cmas_jax.models.baselines.baseline import RegionEncoder
+from cmas_jax.models.baselines.baseline import RegionEncoder, embedding
 from cmas_jax.models.baselines.hierarchical import HierarchicalBaseline, Plan, SentenceNetwork
 from cmas_jax.models.interface import Batch, Inputs, Term
 from cmas_jax.models.layers import Attention, Lstm, LstmState, Memory, masked_mean, zero_state
@@ -26,7 +26,7 @@ class CoAttNetwork(SentenceNetwork):
         size, dtype = self.spec.config.hidden_size, self.spec.compute_dtype
         self.regions = RegionEncoder(self.spec)
         self.classifier = nn.Dense(self.spec.terms, dtype=dtype)
-        self.tag_embedding = nn.Embed(self.spec.terms, self.spec.config.embedding_size)
+        self.tag_embedding = embedding(self.spec.terms, self.spec)
         self.visual = Attention(size, dtype)
         self.semantic = Attention(size, dtype)
         self.joint = nn.Dense(size, dtype=dtype)

@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from cmas_jax.config.model import DecodeConfig
 from cmas_jax.models import flat, layout
-from cmas_jax.models.baselines.baseline import Baseline, merge_candidates, repeat_rows, split_candidates
+from cmas_jax.models.baselines.baseline import Baseline, embedding, merge_candidates, repeat_rows, split_candidates
 from cmas_jax.models.baselines.teacher import follow
 from cmas_jax.models.interface import Batch, Corpus, Generation, Inputs, ModelSpec, Reports, Term, Variables
 from cmas_jax.models.layers import dropout_mask
@@ -23,7 +23,7 @@ class FlatNetwork(nn.Module):
     spec: ModelSpec
 
     def setup(self) -> None:
-        self.embedding = nn.Embed(self.spec.vocabulary, self.spec.config.embedding_size)
+        self.embedding = embedding(self.spec.vocabulary, self.spec)
         self.output = nn.Dense(self.spec.vocabulary, dtype=self.spec.compute_dtype)
 
     def start(self, inputs: Inputs) -> tuple[Any, Any]:

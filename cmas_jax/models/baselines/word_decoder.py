@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from cmas_jax.config.model import DecodeConfig
 from cmas_jax.models import layout
+from cmas_jax.models.baselines.baseline import embedding
 from cmas_jax.models.baselines.teacher import follow
 from cmas_jax.models.interface import ModelSpec
 from cmas_jax.models.layers import Lstm, LstmState, dropout_mask, zero_state
@@ -20,7 +21,7 @@ class WordDecoder(nn.Module):
     spec: ModelSpec
 
     def setup(self) -> None:
-        self.embedding = nn.Embed(self.spec.vocabulary, self.spec.config.embedding_size)
+        self.embedding = embedding(self.spec.vocabulary, self.spec)
         self.lstm = Lstm(self.spec.config.hidden_size, self.spec.compute_dtype)
         self.output = nn.Dense(self.spec.vocabulary, dtype=self.spec.compute_dtype)
 
