@@ -26,6 +26,10 @@ def is_remote(path: PathLike) -> bool:
     return "://" in os.fspath(epath.Path(path))
 
 
+def absolute(path: str) -> str:
+    return path if is_remote(path) else os.path.abspath(Path(path).expanduser())  # noqa: PTH100 (keeps symlinks)
+
+
 def write_bytes(path: PathLike, content: bytes) -> None:
     if is_remote(path):  # a bucket's objects are atomic already
         epath.Path(path).write_bytes(content)

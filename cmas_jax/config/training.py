@@ -33,6 +33,8 @@ class ReinforceConfig:
     discount: float = setting(0.9, "gamma of CMAS eq. 15", low=0, high=1)
     baseline: str = setting("leave_one_out", "subtracted from returns", choices=("none", "leave_one_out", "greedy"))
     rollouts: int = setting(4, "reports sampled for each study in a step", low=1)
+    imitation_epochs: int = setting(30, "with no init_from, imitation comes first, for this long", low=1)
+    imitation_learning_rate: float = setting(5e-4, "and at this rate", low=0)
 
 
 @dataclass(frozen=True)

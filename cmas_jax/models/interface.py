@@ -15,6 +15,7 @@ from jaxtyping import Array, Bool, Float, Int, Key
 
 from cmas_jax.config.backbone import BackboneConfig
 from cmas_jax.config.model import DecodeConfig, ModelConfig
+from cmas_jax.config.schema import Config
 
 Variables = dict[str, Any]  # "params" is trained; anything under "constants" is only stored
 
@@ -75,6 +76,11 @@ class ModelSpec:
     max_sentences: int
     max_words: int
     dtype: str = "float32"
+
+    @classmethod
+    def of(cls, config: Config, section: str, vocabulary: int, terms: int) -> "ModelSpec":
+        limits = (config.text.max_tokens, config.text.max_sentences, config.text.max_words)
+        return cls(config.model, config.backbone, section, vocabulary, terms, *limits, config.runtime.dtype)
 
     @property
     def compute_dtype(self) -> Any:

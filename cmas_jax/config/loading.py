@@ -1,0 +1,113 @@
+"""From `--config=FILE:PRESET` and its flags to one checked config."""
+
+import inspect
+import logging
+import re
+import runpy
+import traceback
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from cmas_jax.config.presets import PRESETS
+from cmas_jax.config.schema import Config
+from cmas_jax.config.values import FIELDS, Values, checked, differences, flatten, to_config, to_values, under
+from cmas_jax.errors import InputError
+from cmas_jax.files import absolute
+
+_logger = logging.getLogger(__name__)
+
+_PATHS = ("init_from", "data.path", "data.images", "data.split_file", "text.lexicon", "tuning.table", "tuning.images")
+_ARCHITECTURE = (
+    "backbone",
+    "model.name",
+    "model.hidden_size",
+    "model.embedding_size",
+    "model.impression_inputs",
+    "model.baselines",
+    "model.metransformer",
+)
+
+
+def packaged_configs() -> dict[str, Path]:
+    here = Path(__file__).parent
+    folder = here / "packaged" if (here / "packaged").is_dir() else here.parents[1] / "configs"  # a wheel, or a clone
+    return {path.stem: path for path in sorted(folder.glob("*.py"))}
+
+
+def split_preset(named: str) -> tuple[str, str]:
+    match = re.fullmatch(r"(.+):([\w,]*)", named)
+    return (match[1], match[2]) if match else (named, "")
+
+
+def _find(name: str) -> Path:
+    path, packaged = Path(name).expanduser(), packaged_configs()
+    if path.is_file():
+        return path
+    if path.stem in packaged and path.parent in (Path(), Path("configs")):
+        _logger.info("Using the packaged config %s.", path.stem)
+        return packaged[path.stem]
+    raise InputError(f"{name}: no such config file. The packaged configs are {', '.join(packaged)}.")
+
+
+def _read(path: Path, preset: str) -> Values:
+    try:
+        get_config = runpy.run_path(str(path))["get_config"]
+        takes_preset = inspect.signature(get_config).parameters or preset not in ("", "phantoms")
+        values = flatten((get_config(preset) if takes_preset else get_config()).to_dict())
+    except InputError:
+        raise
+    except Exception as error:  # the user's own code, which can fail in any way
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+        cause = "it defines no get_config" if error.args == ("get_config",) else " ".join(str(error).split())
+        raise InputError(f"{path}{f', line {lines[-1]}' if lines else ''}: {cause}") from error
+    defaults = PRESETS["phantoms"] if preset == "phantoms" and not takes_preset else {}
+    return values | {name: value for name, value in defaults.items() if values.get(name) == FIELDS[name].default}
+
+
+def _names_data(values: Values) -> bool:
+    return bool(values.get("data.path") or values.get("data.download"))
+
+
+def _inherit(values: Values, flags: Values, parent: Values) -> Values:
+    """The parent's model, text settings and data fill every field that was left alone."""
+    data = ("data.stored_size", "data.pseudonymise") if _names_data(values) else ("data",)
+    inherited = under(parent, "model", "backbone", "text", "decode", *data)
+    del inherited["text.lexicon"]  # the parent holds its own copy
+    merged = values | {k: v for k, v in inherited.items() if k not in flags and values.get(k) == FIELDS[k].default}
+    fixed = under(parent, *_ARCHITECTURE)
+    del fixed["model.metransformer.orthogonal_weight"]
+    if changed := differences(fixed, merged):
+        raise InputError.listing(f"The weights of {values['init_from']} do not fit this config:", changed)
+    return merged
+
+
+def load_config(named: str, overrides: Mapping[str, object], config_of_run: Callable[[str], Config]) -> Config:
+    """With neither data nor `init_from` named, the config file is read with the preset "phantoms" added."""
+    name, preset = split_preset(named)
+    path, flags = _find(name), {field: checked(field, value) for field, value in overrides.items()}
+    values = to_values(to_config(_read(path, preset) | flags))
+    if values["init_from"]:
+        values = _inherit(values, flags, to_values(config_of_run(values["init_from"])))
+    elif not _names_data(values):
+        values |= _read(path, ",".join(filter(None, (preset, "phantoms")))) | flags
+    config = to_config(values | {name: absolute(values[name]) for name in _PATHS if values[name]})
+    if faults := _contradictions(config):
+        raise InputError.listing("The config contradicts itself:", faults)
+    return config
+
+
+def _contradictions(config: Config) -> list[str]:
+    reinforces = config.train.objective == "reinforce"
+    rules = {
+        "reinforce.baseline 'leave_one_out' needs reinforce.rollouts of at least 2": reinforces
+        and config.reinforce.baseline == "leave_one_out"
+        and config.reinforce.rollouts < 2,
+        "decode.samples above 1 needs decode.method 'sample', or all would be the same": config.decode.samples > 1
+        and config.decode.method != "sample",
+        "tuning.labels 'chestxray14' and tuning.table need each other": bool(config.tuning.table)
+        != (config.tuning.labels == "chestxray14"),
+        "runtime.process_id must be below runtime.processes": config.runtime.process_id >= config.runtime.processes,
+        "runtime.processes above 1 needs runtime.coordinator": config.runtime.processes > 1
+        and not config.runtime.coordinator,
+    }
+    return [rule for rule, broken in rules.items() if broken]

@@ -1,0 +1,52 @@
+"""The defaults that config files start from."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from cmas_jax.config.schema import Config
+from cmas_jax.errors import InputError
+
+if TYPE_CHECKING:
+    from ml_collections import ConfigDict
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "iu_xray": {"data.download": "iu_xray"},
+    "phantoms": {
+        "data.stored_size": 64,
+        "text.max_words": 16,
+        "text.max_sentences": 10,
+        "text.max_tokens": 64,
+        "backbone.name": "tiny",
+        "backbone.weights": "random",
+        "backbone.image_size": 64,
+        "tuning.labels": "terms",
+        "tuning.stages": 5,
+        "tuning.augment": False,
+        "tuning.epochs": 12,
+        "tuning.learning_rate": 3e-3,
+        "model.hidden_size": 64,
+        "model.embedding_size": 64,
+        "train.epochs": 20,
+        "train.batch_size": 16,
+        "train.learning_rate": 4e-3,
+        "train.validate_every": 2,
+        "reinforce.imitation_epochs": 20,
+        "reinforce.imitation_learning_rate": 4e-3,
+    },
+}
+
+
+def default_config(preset: str = "", own: Sequence[str] = ()) -> "ConfigDict":
+    """A locked config with the paper's settings, under presets such as "iu_xray" or "paper,iu_xray".
+
+    `own` names the presets that the calling config file applies itself.
+    """
+    from ml_collections import ConfigDict
+
+    config = ConfigDict(dataclasses.asdict(Config())).lock()
+    for name in filter(None, preset.split(",")):
+        if name not in (*PRESETS, *own):
+            raise InputError(f"This config has no preset {name!r}. It has {', '.join(sorted({*PRESETS, *own}))}.")
+        config.update_from_flattened_dict(PRESETS.get(name, {}))
+    return config

@@ -1,0 +1,39 @@
+"""What the scores say, in plain words."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from cmas_jax.metrics.scorer import Scorer
+
+SYSTEM_NAMES = {
+    "model": "the model",
+    "constant": "one fixed report",
+    "nearest_neighbour": "the nearest training image's report",
+    "shuffled_images": "the model on shuffled images",
+    "model_with_reference_findings": "oracle: reference Findings",
+    "parent": "before: the run it started from",
+}
+CONTROLS = ("constant", "nearest_neighbour", "shuffled_images")
+SCORE_NAMES = {"bleu4": "BLEU-4", "rouge_l": "ROUGE-L", "cider": "CIDEr", "f1": "F1"}
+
+_HANDFUL = 10
+
+
+def warnings_of(
+    scorer: Scorer, systems: Mapping[str, Sequence[str]], scores: Mapping[str, Mapping[str, Any]]
+) -> list[str]:
+    model, warnings = scores["model"], []
+    for control in filter(systems.__contains__, CONTROLS):
+        if unbeaten := [name for key, name in SCORE_NAMES.items() if model[key] <= scores[control][key]]:
+            warnings.append(f"The model does no better than {SYSTEM_NAMES[control]} on {', '.join(unbeaten)}.")
+    gain = scorer.compare(systems["model"], systems["shuffled_images"])["f1"]
+    if gain["ci95"][0] <= 0:
+        warnings.append(
+            "These scores do not show that the model reads the image: its F1 less that on shuffled images is "
+            f"{gain['difference']:+.3f} (95% interval {gain['ci95'][0]:+.3f} to {gain['ci95'][1]:+.3f})."
+        )
+    if model["distinct_reports"] <= min(_HANDFUL, model["studies"] // 2):
+        warnings.append(
+            f"The model writes only {model['distinct_reports']} distinct reports for {model['studies']} studies."
+        )
+    return warnings

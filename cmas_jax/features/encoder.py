@@ -1,0 +1,52 @@
+"""The frozen backbone, run over every device."""
+
+import functools
+import hashlib
+from collections.abc import Callable, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from cmas_jax.files import fingerprint
+from cmas_jax.models.backbones.backbone import Backbone
+from cmas_jax.models.interface import Variables
+from cmas_jax.parallel.mesh import DataMesh
+
+_IMAGES_PER_DEVICE = {"cpu": 4}
+_IMAGES_PER_ACCELERATOR = 32
+
+
+class FrozenEncoder:
+    def __init__(self, backbone: Backbone, variables: Variables, mesh: DataMesh) -> None:
+        self.backbone, self.variables, self.mesh = backbone, variables, mesh
+        limit = float(jnp.finfo(jnp.float16).max)
+        self._encode = jax.jit(
+            mesh.per_device(lambda v, pixels: backbone.features(v, pixels).clip(-limit, limit).astype(jnp.float16))
+        )
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256()
+        for leaf in jax.tree.leaves(self.variables):
+            digest.update(np.ascontiguousarray(leaf).data)
+        config = self.backbone.config
+        precision = np.dtype(self.backbone.network.dtype).name
+        return fingerprint(digest.hexdigest(), config.name, config.image_size, config.frozen_layers, precision)
+
+    @functools.cached_property
+    def _on_devices(self) -> Variables:
+        return self.mesh.replicate(self.variables)
+
+    def encode(self, images: Sequence[int], load: Callable[[int], np.ndarray], side: int) -> np.ndarray:
+        """float16[images, positions, channels], on every host. Each host loads only its share."""
+        size = self.mesh.size * _IMAGES_PER_DEVICE.get(jax.default_backend(), _IMAGES_PER_ACCELERATOR)
+        blank = np.zeros((side, side), np.uint8)
+        pending = [
+            self._encode(
+                self._on_devices,
+                self.mesh.shard(np.stack([load(i) if i >= 0 else blank for i in self.mesh.own(batch)])),
+            )
+            for batch in self.mesh.batches(np.asarray(images), size)
+        ]
+        return np.concatenate([self.mesh.fetch_all(features) for features in pending])[: len(images)]

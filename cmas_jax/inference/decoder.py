@@ -1,0 +1,93 @@
+"""Writes one section for many studies: batches over the devices, then voting on the host."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from cmas_jax.config.model import DecodeConfig
+from cmas_jax.metrics.voting import Voter
+from cmas_jax.models.interface import Generation, Inputs, ReportModel, Reports, Variables
+from cmas_jax.parallel.mesh import DataMesh, as_keys, row_seeds
+from cmas_jax.runs.run import Run
+from cmas_jax.text.encoding import SectionCodec
+from cmas_jax.text.tokens import join_sentences
+
+LoadInputs = Callable[[np.ndarray], Inputs]  # of these rows; a negative one is padding
+
+
+class Candidates(NamedTuple):
+    generation: Generation  # on the host
+    votes: np.ndarray  # [batch, candidates]
+
+    @property
+    def winners(self) -> np.ndarray:
+        return self.votes.argmax(-1)
+
+    @property
+    def reports(self) -> Reports:
+        return Reports(*(part[np.arange(len(part)), self.winners] for part in self.generation.reports))
+
+
+class SectionDecoder:
+    def __init__(
+        self, model: ReportModel, options: DecodeConfig, voter: Voter, mesh: DataMesh, batch_size: int, seed: int
+    ) -> None:
+        self._voter, self._mesh, self._batch_size, self._seed = voter, mesh, batch_size, seed
+        self._for_decoding = jax.jit(lambda variables: _additions(variables, model.for_decoding(variables)))
+        self._generate = jax.jit(mesh.per_device(lambda v, rows: model.generate(v, rows[0], as_keys(rows[1]), options)))
+
+    @classmethod
+    def of(cls, run: Run, section: str, mesh: DataMesh, batch_size: int | None = None) -> "SectionDecoder":
+        config = run.config
+        voter = Voter(config.decode.vote, run.frequencies(section), run.vocabulary.words)
+        return cls(run.model(section), config.decode, voter, mesh, batch_size or config.eval.batch_size, config.seed)
+
+    def candidates(
+        self, variables: Variables, load: LoadInputs, rows: np.ndarray, salts: Sequence[int] | None = None
+    ) -> Iterator[Candidates]:
+        """Batch by batch, on every host. A row is sampled with its own number, or with its entry in `salts`."""
+        variables = variables | self._for_decoding(variables)
+
+        def start(batch: np.ndarray) -> tuple[Generation, int]:
+            own = self._mesh.own(batch)
+            seeds = [row_seeds(1, self._seed, salts[row] if salts else max(row, 0)) for row in own]
+            return self._generate(variables, self._mesh.shard((load(own), np.concatenate(seeds)))), (batch >= 0).sum()
+
+        def finish(generation: Generation, count: int) -> Candidates:
+            generation = jax.tree.map(lambda leaf: leaf[:count], self._mesh.fetch_all(generation))
+            return Candidates(generation, self._voter.votes(np.asarray(generation.reports.tokens)))
+
+        running = None  # the devices decode one batch while the host loads the next and votes on the last
+        for batch in self._mesh.batches(rows, self._batch_size):
+            finished, running = running, start(batch)
+            if finished:
+                yield finish(*finished)
+        if running:
+            yield finish(*running)
+
+    def reports(self, variables: Variables, load: LoadInputs, rows: np.ndarray) -> Reports:
+        parts = [candidates.reports for candidates in self.candidates(variables, load, rows)]
+        return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
+
+
+def _additions(variables: Variables, extended: Variables) -> Variables:
+    """Returning the weights themselves from jit would copy them."""
+    return {name: value for name, value in extended.items() if name not in variables}
+
+
+def texts_of(reports: Reports, codec: SectionCodec) -> list[str]:
+    return [join_sentences(filter(None, codec.decode(tokens)), codec.language) for tokens in reports.tokens]
+
+
+def findings_tokens(texts: Sequence[str], codec: SectionCodec) -> np.ndarray:
+    """What Impression reads. It goes through text, so typed and generated Findings are treated alike."""
+    return np.stack([codec.encode(text, "findings").tokens for text in texts])
+
+
+def take_rows(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """A padding row is zeros."""
+    taken = array[np.maximum(rows, 0)]
+    taken[rows < 0] = 0
+    return taken

@@ -1,0 +1,52 @@
+"""What the hosts of a job tell each other. Every host must make the same calls, in the same order."""
+
+import json
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from cmas_jax.errors import InputError, RunStoppedError
+
+T = TypeVar("T")
+
+
+def is_lead() -> bool:
+    """The lead host alone writes the run folder."""
+    return jax.process_index() == 0
+
+
+def gather_rows(tree: T) -> T:
+    """Each host's rows, end to end."""
+    return tree if jax.process_count() == 1 else multihost_utils.process_allgather(tree, tiled=True)
+
+
+def from_lead(tree: T) -> T:
+    """The lead's arrays. The others pass arrays of the same shapes."""
+    return tree if jax.process_count() == 1 else multihost_utils.broadcast_one_to_all(tree)
+
+
+def gather_json(value: Any) -> list[Any]:
+    if jax.process_count() == 1:
+        return [value]
+    text = json.dumps(value).encode()
+    longest = int(gather_rows(np.array([len(text)], np.int32)).max())
+    size = max(256, 1 << longest.bit_length())  # few sizes, as each is compiled
+    return [json.loads(row.tobytes()) for row in gather_rows(np.frombuffer(text.ljust(size), np.uint8)[None])]
+
+
+def on_lead(action: Callable[[], T]) -> T:
+    """Runs `action` on the lead alone. Every host gets its JSON-like result, or its error."""
+    if jax.process_count() == 1:
+        return action()
+    outcome: dict[str, Any] = {}
+    try:
+        outcome["result"] = action() if is_lead() else None
+    except (InputError, RunStoppedError, OSError) as error:
+        outcome = {"error": str(error), "bad_input": isinstance(error, InputError)}
+    outcome = gather_json(outcome)[0]
+    if "error" in outcome:
+        raise (InputError if outcome["bad_input"] else RunStoppedError)(outcome["error"])
+    return outcome["result"]

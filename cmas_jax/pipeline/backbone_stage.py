@@ -1,0 +1,125 @@
+"""Gives a run its frozen backbone: pretrained or inherited, then tuned if the config says so."""
+
+import dataclasses
+import logging
+import zlib
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
+
+import numpy as np
+import optax
+from etils import epath
+
+from cmas_jax.data.batches import steps_per_epoch
+from cmas_jax.data.prepared import PreparedData, prepare_studies
+from cmas_jax.data.readers.chestxray14 import read_chestxray14
+from cmas_jax.data.study import SECTIONS, Study
+from cmas_jax.errors import InputError
+from cmas_jax.files import fingerprint
+from cmas_jax.models.interface import Variables
+from cmas_jax.parallel import hosts
+from cmas_jax.parallel.mesh import DataMesh
+from cmas_jax.runs.run import Run
+from cmas_jax.runs.tensors import checksum, read_tree, write_tree
+from cmas_jax.training.loop import Stage, train
+from cmas_jax.training.objective import mean_loss
+from cmas_jax.training.step import adam
+from cmas_jax.training.trainer import Trainer
+from cmas_jax.training.tuning import BackboneTuning, LabelledImages
+
+_logger = logging.getLogger(__name__)
+
+_TUNING_VERSION = 1
+_SEED = 0  # not the run's, so that runs with other seeds share the tuned backbone and its features
+
+
+def freeze_backbone(run: Run, data: PreparedData, parent: Run | None, mesh: DataMesh, cache: Path) -> None:
+    if hosts.on_lead(lambda: run.has("backbone")):
+        return
+    variables = parent.read("backbone") if parent else run.backbone.initial_variables()
+    if run.config.tuning.labels != "none":
+        source, studies, labels = _tuning_set(run, data, cache)
+        settings = dataclasses.replace(run.config.tuning, table="", images="")
+        key = (source.pixels_fingerprint, studies.tolist(), labels, settings, run.backbone, checksum(variables))
+        shared = cache / "backbones" / f"{fingerprint(_TUNING_VERSION, key)}.safetensors"
+        if hosts.on_lead(shared.exists):
+            _logger.info("Using the backbone that an earlier run tuned on the same images and labels.")
+        else:
+            tuned = _tune(run, variables, source, studies, labels, mesh)
+            hosts.on_lead(lambda: write_tree(shared, tuned))
+        hosts.on_lead(lambda: run.write("backbone", read_tree(shared)))
+        hosts.on_lead(lambda: (run.folder / "checkpoints" / "tuning").rmtree(missing_ok=True))
+    else:
+        hosts.on_lead(lambda: run.write("backbone", variables))
+
+
+def _tuning_set(run: Run, data: PreparedData, cache: Path) -> tuple[PreparedData, np.ndarray, list[list[str]]]:
+    """The studies to tune on and their labels. No validation or test patient is among them."""
+    config = run.config.tuning
+    labels_of: Callable[[Study], Collection[str]] = lambda study: study.tags or ()  # noqa: E731
+    if config.labels == "chestxray14":
+        listed = read_chestxray14(config.table, config.images or epath.Path(config.table).parent)
+        kept = without_held_out(listed, data.studies)
+        _logger.info(
+            "ChestX-ray14: %d images, less %d of validation and test patients.", len(listed), len(listed) - len(kept)
+        )
+        if not kept:
+            raise InputError(f"{config.table}: every image there is of a validation or test patient.")
+        data = prepare_studies(kept, run.config.data.stored_size, cache, run.config.data.skip_bad)
+        for skipped in data.skipped:
+            _logger.warning("Left out of tuning: %s", skipped.detail)
+        studies = np.arange(len(data.studies))
+    else:
+        studies = np.flatnonzero([study.split == "train" for study in data.studies])
+    if config.labels == "terms":
+        labels_of = lambda study: {term for s in SECTIONS for term in run.labeller.label(study.text(s), s).terms}  # noqa: E731
+    labels = [sorted(labels_of(data.studies[index])) for index in studies]
+    if not any(labels):
+        raise InputError(f"config.tuning.labels is {config.labels!r}, but no training study has any. Choose another.")
+    return data, studies, labels
+
+
+def without_held_out(outside: Sequence[Study], own: Sequence[Study]) -> list[Study]:
+    """Drops every outside patient who shares an id or an image's name with a validation or test study."""
+
+    def marks(study: Study) -> set[tuple[str, str]]:
+        return {("patient", study.patient.lstrip("0")), *(("image", Path(image).stem) for image in study.images)}
+
+    held_out = {mark for study in own if study.split != "train" for mark in marks(study)}
+    barred = {study.patient for study in outside if marks(study) & held_out}
+    return [study for study in outside if study.patient not in barred]
+
+
+def _tune(
+    run: Run, pretrained: Variables, data: PreparedData, studies: np.ndarray, labels: list[list[str]], mesh: DataMesh
+) -> Variables:
+    config, side = run.config.tuning, run.config.data.stored_size
+    names = sorted({name for own in labels for name in own})
+    table = np.array([[name in own for name in names] for own in labels])
+    shape = (max(len(data.studies[index].images) for index in studies), side, side)
+    # A tenth of the tuning patients pick the epoch, so the run's own validation split stays unseen.
+    patients = [data.studies[index].patient for index in studies]
+    distinct = sorted(set(patients), key=lambda patient: zlib.crc32(patient.encode()))
+    held = np.isin(patients, distinct[: len(distinct) // 10])
+    learning = LabelledImages(data.pixels, studies[~held], table[~held], shape)
+    judging = LabelledImages(data.pixels, studies[held], table[held], shape) if held.any() else learning
+    objective = BackboneTuning(run.backbone, learning, config)
+    measure = mean_loss(lambda variables, batch: objective.loss(variables, batch, None), mesh)
+
+    def validate(variables: Variables) -> dict[str, float]:
+        batches = mesh.batches(np.arange(len(judging.studies)), config.batch_size)
+        loss = measure(variables, (judging.batch(mesh.own(rows)) for rows in batches))
+        return {"loss": loss, "selection": -loss}
+
+    _logger.info("Tuning the backbone on %d studies and %d labels.", objective.examples, len(names))
+    steps = config.epochs * steps_per_epoch(objective.examples, config.batch_size)
+    rate = optax.warmup_cosine_decay_schedule(0, config.learning_rate, steps // 20, steps + 1)
+    trainer = Trainer(objective, adam(rate), mesh, config.batch_size, _SEED)
+    stage = Stage(
+        "tuning",
+        config.epochs,
+        validate,
+        checkpoint_seconds=run.config.train.checkpoint_seconds,
+        profile=run.config.runtime.profile,
+    )
+    return objective.tuned(train(trainer, stage, objective.variables(pretrained), run.folder)[0])

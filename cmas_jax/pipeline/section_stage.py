@@ -1,0 +1,138 @@
+"""Trains the model of one section."""
+
+import dataclasses
+import logging
+
+import jax
+import numpy as np
+from flax import traverse_util
+
+from cmas_jax.config.training import TrainConfig
+from cmas_jax.evaluation.evaluator import Evaluator
+from cmas_jax.files import read_json, write_json
+from cmas_jax.inference.decoder import findings_tokens
+from cmas_jax.metrics.cider import DocumentFrequencies
+from cmas_jax.models.interface import Corpus, Variables
+from cmas_jax.parallel import hosts
+from cmas_jax.runs.run import Run
+from cmas_jax.training.examples import Examples, SectionText
+from cmas_jax.training.imitation import Imitation
+from cmas_jax.training.loop import Progress, Stage, train
+from cmas_jax.training.reinforce import Reinforce
+from cmas_jax.training.reward import Reward
+from cmas_jax.training.step import adam
+from cmas_jax.training.trainer import Trainer
+from cmas_jax.training.validation import Validation
+
+_logger = logging.getLogger(__name__)
+
+
+def train_section(evaluator: Evaluator, section: str, parent: Run | None) -> None:
+    run, mesh, config = evaluator.run, evaluator.mesh, evaluator.run.config
+    finished = run.folder / "model" / f"{section}-training.json"
+    budget = {"epochs": config.train.epochs, "patience": config.train.patience}
+    if hosts.on_lead(lambda: run.has(section) and finished.exists() and read_json(finished)["budget"] == budget):
+        return
+    training, held_out = (_examples(evaluator, section, split) for split in ("train", "validation"))
+    _describe(training.text, section)
+    frequencies = DocumentFrequencies.build(training.text.tokens)
+    hosts.on_lead(lambda: run.write(f"{section}-ngrams", frequencies.to_arrays()))
+    reward, model = Reward.of(config.reinforce, frequencies, run.vocabulary), run.model(section)
+    scorer = evaluator.scorer(held_out.text.studies, section)
+    validation = Validation(run, section, held_out, evaluator.decoder(section), scorer, reward, mesh)
+    inherits = parent is not None and section in parent.sections
+    variables = _initial_variables(run, section, training, parent if inherits else None)
+    for index, settings in enumerate(_objectives(run, inherits)):
+        reinforces = settings.objective == "reinforce"
+        objective = Reinforce(model, training, reward, mesh) if reinforces else Imitation(model, training)
+        optimiser = adam(settings.learning_rate, settings.clip_norm)
+        stage = Stage(
+            f"{section}-{settings.objective}",
+            settings.epochs,
+            validation,
+            settings.validate_every,
+            settings.patience,
+            validate_first=inherits or index > 0,
+            checkpoint_seconds=settings.checkpoint_seconds,
+            profile=config.runtime.profile,
+        )
+        trainer = Trainer(objective, optimiser, mesh, settings.batch_size, config.seed, settings.accumulate)
+        variables, progress = train(trainer, stage, variables, run.folder)
+        _describe_change(stage.name, progress)
+    hosts.on_lead(lambda: run.write(section, variables))
+    summary = {
+        "budget": budget,
+        "before": progress.validation_at(0),
+        "selected": progress.validation_at(progress.best_step),
+    }
+    hosts.on_lead(lambda: write_json(finished, summary))
+
+
+def _objectives(run: Run, inherits: bool) -> list[TrainConfig]:
+    """REINFORCE cannot start from random weights."""
+    settings, reinforce = run.config.train, run.config.reinforce
+    if settings.objective == "imitation" or inherits:
+        return [settings]
+    first = {"epochs": reinforce.imitation_epochs, "learning_rate": reinforce.imitation_learning_rate}
+    return [dataclasses.replace(settings, objective="imitation", **first), settings]  # type: ignore[arg-type]
+
+
+def _examples(evaluator: Evaluator, section: str, split: str) -> Examples:
+    run = evaluator.run
+    text = SectionText.encode(evaluator.data.studies, split, section, run.codec)
+    if section == "findings":
+        return Examples(text, evaluator.features.read)
+    uses_references = split == "train" and run.config.train.findings == "reference"
+    findings = evaluator.references(text.studies, "findings") if uses_references else [""] * len(text.studies)
+    if run.model(section).spec.sees_findings:
+        lacking = np.flatnonzero([not own for own in findings])
+        for row, generated in zip(lacking, evaluator.write(text.studies[lacking], "findings"), strict=True):
+            findings[row] = generated
+    return Examples(text, evaluator.features.read, findings_tokens(findings, run.codec))
+
+
+def _initial_variables(run: Run, section: str, training: Examples, parent: Run | None) -> Variables:
+    model, inputs = run.model(section), training.inputs(np.zeros(1, int))
+    backbone = run.read("backbone") if run.config.backbone.name == "vit_base" else None
+
+    def init(seed: int, inputs: object, backbone: object) -> Variables:
+        return model.init(jax.random.key(seed), inputs, Corpus(training.text.tokens, training.text.actions, backbone))  # type: ignore[arg-type]
+
+    if parent is None:
+        return jax.device_get(jax.jit(init)(run.config.seed, inputs, backbone))
+    inherited = parent.read(section)
+    if jax.tree.map(np.shape, inherited) == jax.tree.map(np.shape, jax.eval_shape(init, 0, inputs, backbone)):
+        return inherited
+    return grown(inherited, jax.device_get(jax.jit(init)(run.config.seed, inputs, backbone)))
+
+
+def grown(old: Variables, fresh: Variables) -> Variables:
+    """The old weights, with fresh ones for what is new: more words, terms or positions."""
+    kept, merged = traverse_util.flatten_dict(old), {}
+    for name, array in traverse_util.flatten_dict(fresh).items():
+        shared = tuple(slice(min(sizes)) for sizes in zip(array.shape, kept[name].shape, strict=True))
+        merged[name] = np.array(array)
+        merged[name][shared] = kept[name][shared]
+    return traverse_util.unflatten_dict(merged)
+
+
+def _describe(text: SectionText, section: str) -> None:
+    name = section.capitalize()
+    _logger.info(
+        "%s: %d training studies have it; %d long sentences were split.", name, len(text.studies), text.split_sentences
+    )
+    if text.cut_studies:
+        _logger.warning(
+            "%s: training sees only the start of %d reports. Raise text.max_tokens and text.max_sentences to use all.",
+            name,
+            text.cut_studies,
+        )
+
+
+def _describe_change(stage: str, progress: Progress) -> None:
+    before, after = progress.validation_at(0), progress.validation_at(progress.best_step)
+    if before and after:
+        changes = [f"{k} {before[k]:.4g} to {after[k]:.4g}" for k in before if k not in ("step", "split", "selection")]
+        _logger.info("%s changed validation %s.", stage, ", ".join(changes))
+        if not progress.best_step:
+            _logger.warning("%s never beat its starting weights on validation data, so those are kept.", stage)

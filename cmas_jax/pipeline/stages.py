@@ -1,0 +1,93 @@
+"""A run from start to finish. Each stage does only what is still missing."""
+
+import dataclasses
+import logging
+from pathlib import Path
+
+import numpy as np
+from etils import epath
+
+from cmas_jax.config.data import DataConfig
+from cmas_jax.config.schema import Config
+from cmas_jax.data.novelty import Familiarity
+from cmas_jax.data.prepared import PreparedData, prepare
+from cmas_jax.data.study import SECTIONS
+from cmas_jax.errors import InputError
+from cmas_jax.evaluation.evaluator import Evaluation, Evaluator
+from cmas_jax.evaluation.results import write_results
+from cmas_jax.features.cache import FeatureCache
+from cmas_jax.features.encoder import FrozenEncoder
+from cmas_jax.files import PathLike, cache_root
+from cmas_jax.metrics.meteor import check_meteor
+from cmas_jax.metrics.voting import voting_weights
+from cmas_jax.models.backbones.backbone import build_backbone
+from cmas_jax.models.interface import ModelSpec
+from cmas_jax.models.registry import build_model
+from cmas_jax.parallel import hosts
+from cmas_jax.parallel.mesh import DataMesh
+from cmas_jax.pipeline import workdir
+from cmas_jax.pipeline.backbone_stage import freeze_backbone
+from cmas_jax.pipeline.section_stage import train_section
+from cmas_jax.runs.run import Run
+
+_logger = logging.getLogger(__name__)
+
+_FAMILIARITY_IMAGES = 2000
+
+
+def train_and_evaluate(config: Config, path: PathLike) -> Evaluation:
+    folder, cache, mesh = epath.Path(path), cache_root(config.runtime.cache), DataMesh()
+    _check_before_any_work(config, folder)
+    parent = Run.open(config.init_from) if config.init_from else None
+    with workdir.claimed(folder):
+        hosts.on_lead(lambda: workdir.refuse_changed_config(config, folder))
+        data = prepare(config.data, cache, ("train", "validation", config.eval.split))
+        workdir.describe_data(data)
+        if len(set(hosts.gather_json(data.fingerprint))) > 1:
+            raise InputError("The hosts read different data. Give each the same archive and the same pseudonym key.")
+        run = workdir.plan_run(config, data, parent, folder)
+        hosts.on_lead(lambda: workdir.open_run(run, data))
+        freeze_backbone(run, data, parent, mesh, cache)
+        hosts.on_lead(lambda: _learn_what_is_familiar(run, data))
+        evaluator = _evaluator(run, data, mesh, cache)
+        for section in run.sections:
+            train_section(evaluator, section, parent)
+        before = None
+        if parent:
+            parent = dataclasses.replace(parent, config=dataclasses.replace(parent.config, eval=config.eval))
+            before = _evaluator(parent, data, mesh, cache).write_reports(evaluator.split(config.eval.split))
+        evaluation = evaluator.evaluate(config.eval.split, before)
+        hosts.on_lead(lambda: write_results(evaluation, folder))
+        return evaluation
+
+
+def evaluate_on(run: Run, source: DataConfig, split: str) -> Evaluation:
+    """Scores a trained run on one split of another data set."""
+    cache = cache_root()
+    data = prepare(dataclasses.replace(source, stored_size=run.config.data.stored_size), cache, (split,))
+    workdir.describe_data(data)
+    if data.language != run.language:
+        raise InputError(f"{run.folder} writes {run.language!r}, but these reports are in {data.language!r}.")
+    return _evaluator(run, data, DataMesh(), cache).evaluate(split)
+
+
+def _check_before_any_work(config: Config, folder: epath.Path) -> None:
+    if config.init_from and epath.Path(config.init_from).resolve() == folder.resolve():
+        raise InputError("--workdir and config.init_from name the same run. Name a new --workdir.")
+    check_meteor(config.eval.meteor)
+    voting_weights(config.decode.vote)
+    build_backbone(config.backbone)
+    for section in SECTIONS:
+        build_model(ModelSpec.of(config, section, vocabulary=1, terms=1))
+
+
+def _evaluator(run: Run, data: PreparedData, mesh: DataMesh, cache: Path) -> Evaluator:
+    encoder = FrozenEncoder(run.backbone, run.read("backbone"), mesh)
+    return Evaluator(run, data, FeatureCache.build(data, encoder, cache), mesh)
+
+
+def _learn_what_is_familiar(run: Run, data: PreparedData) -> None:
+    if not run.has("familiarity"):
+        training = np.flatnonzero([study.split == "train" for study in data.studies])
+        sample = np.random.default_rng(0).permutation(training)[:_FAMILIARITY_IMAGES]
+        run.write("familiarity", Familiarity.fit(image for index in sample for image in data.pixels(index)).to_arrays())

@@ -1,0 +1,101 @@
+"""Checkpoints of one training stage.
+
+Every host holds the whole state, so the lead alone reads and writes it. That makes a checkpoint independent of the
+devices that wrote it, and lets the lead decide for all which one is sound.
+"""
+
+import functools
+import logging
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from etils import epath
+
+from cmas_jax.errors import InputError, RunStoppedError
+from cmas_jax.files import read_json, write_json
+from cmas_jax.parallel import hosts
+from cmas_jax.runs.tensors import checksum
+
+_logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+FORMAT_VERSION = 1
+_KEPT = 2
+_MARKER = "progress.json"  # written last, so a folder without it is a save that was cut off
+
+
+@functools.cache
+def _checkpointer() -> Any:
+    import orbax.checkpoint as ocp  # slow, and prediction does without it
+
+    alone = ocp.options.MultiprocessingOptions(primary_host=0, active_processes={0})
+    return ocp.Checkpointer(ocp.PyTreeCheckpointHandler(multiprocessing_options=alone), multiprocessing_options=alone)
+
+
+def _named(state: Any) -> dict[str, np.ndarray]:
+    leaves = jax.tree.leaves_with_path(state)
+    return {jax.tree_util.keystr(path, simple=True, separator="."): np.asarray(leaf) for path, leaf in leaves}
+
+
+class Checkpoints:
+    def __init__(self, folder: epath.Path) -> None:
+        self.folder = folder
+
+    def _steps(self) -> list[epath.Path]:
+        """Newest first."""
+        folders = [path for path in self.folder.iterdir() if path.name.isdigit()] if self.folder.exists() else []
+        return sorted(folders, key=lambda path: -int(path.name))
+
+    def save(self, step: int, state: Any, progress: dict[str, Any]) -> None:
+        hosts.on_lead(lambda: self._save(self.folder / f"{step:08d}", _named(state), progress))
+
+    def _save(self, folder: epath.Path, arrays: dict[str, np.ndarray], progress: dict[str, Any]) -> None:
+        try:
+            _discard(folder)
+            folder.mkdir(parents=True)
+            _checkpointer().save(folder.resolve() / "state", arrays)
+            write_json(folder / _MARKER, {"version": FORMAT_VERSION, "crc32": checksum(arrays), "progress": progress})
+        except Exception as error:  # TensorStore reports a full disk as a ValueError, and Orbax wraps that
+            _discard(folder)
+            cause = "the disk is full" if "No space left" in f"{error} {error.__cause__}" else str(error)[:300]
+            raise RunStoppedError(
+                f"{folder}: cannot save the checkpoint ({cause}). Earlier ones are whole: free space and run again."
+            ) from error
+        whole = [path for path in self._steps() if (path / _MARKER).exists() and path.name <= folder.name]
+        for path in self._steps():
+            if path not in whole[:_KEPT]:
+                _discard(path)
+
+    def restore(self, template: T) -> tuple[T, dict[str, Any]] | None:
+        """The newest sound checkpoint, in the shape of `template`, and its progress."""
+        names, arrays = _named(template), {}
+
+        def read_newest() -> dict[str, Any] | None:
+            whole = [path for path in self._steps() if (path / _MARKER).exists()]
+            for folder in whole:
+                try:
+                    marker = read_json(folder / _MARKER)
+                    if marker["version"] != FORMAT_VERSION:
+                        raise ValueError(f"it has format version {marker['version']}, not {FORMAT_VERSION}")
+                    arrays.update(_checkpointer().restore(folder.resolve() / "state", item=names))
+                    if checksum(arrays) != marker["crc32"]:
+                        raise ValueError("its checksum does not match")
+                    return marker["progress"]
+                except Exception as error:  # damage can surface as any error of Orbax's or TensorStore's
+                    _logger.warning("The checkpoint %s is damaged, and is passed over: %.200s", folder, error)
+            if whole:
+                raise InputError(f"{self.folder}: no checkpoint can be read. Remove that folder to redo its stage.")
+            return None
+
+        progress = hosts.on_lead(read_newest)
+        if progress is None:
+            return None
+        leaves = hosts.from_lead([arrays.get(name, blank) for name, blank in names.items()])
+        return jax.tree.unflatten(jax.tree.structure(template), leaves), progress
+
+
+def _discard(folder: epath.Path) -> None:
+    (folder / _MARKER).unlink(missing_ok=True)  # first, so that a half-removed checkpoint does not look whole
+    folder.rmtree(missing_ok=True)

@@ -1,0 +1,111 @@
+"""A run folder: all that prediction needs, with no path to anything outside it."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+from etils import epath
+
+from cmas_jax.config.schema import Config
+from cmas_jax.config.values import to_config, to_values
+from cmas_jax.errors import InputError
+from cmas_jax.files import PathLike, read_json, write_json, write_text
+from cmas_jax.metrics.cider import DocumentFrequencies
+from cmas_jax.models.backbones.backbone import Backbone, build_backbone
+from cmas_jax.models.interface import ModelSpec, ReportModel, Variables
+from cmas_jax.models.registry import build_model
+from cmas_jax.runs.tensors import read_tree, write_tree
+from cmas_jax.text.encoding import SectionCodec
+from cmas_jax.text.labeller import Labeller
+from cmas_jax.text.lexicon import Lexicon
+from cmas_jax.text.vocabulary import Vocabulary
+
+FORMAT_VERSION = 1
+DESCRIPTION = "run.json"
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: epath.Path
+    config: Config
+    vocabulary: Vocabulary
+    lexicon: Lexicon
+    scored_terms: dict[str, list[str]]  # for each section that the run writes, its most frequent training terms
+    data_fingerprint: str
+    synthetic: bool
+
+    @classmethod
+    def open(cls, path: PathLike) -> "Run":
+        folder = epath.Path(path)
+        if not folder.is_dir() or not (folder / DESCRIPTION).exists():
+            raise InputError(f"{path} is not a run folder, as it has no {DESCRIPTION}. Name the --workdir of a run.")
+        stored = read_json(folder / DESCRIPTION)
+        try:
+            if stored["version"] != FORMAT_VERSION:
+                raise InputError(
+                    f"{path} has format version {stored['version']}, not {FORMAT_VERSION}. Upgrade cmas-jax."
+                )
+            return cls(
+                folder,
+                to_config(stored["config"]),
+                Vocabulary.from_json(read_json(folder / "vocabulary.json")),
+                Lexicon.parse((folder / "lexicon.toml").read_bytes().decode(), str(folder / "lexicon.toml")),
+                stored["scored_terms"],
+                stored["data_fingerprint"],
+                stored["synthetic"],
+            )
+        except (KeyError, TypeError, AttributeError, UnicodeError, FileNotFoundError) as error:
+            raise InputError(f"{path} is damaged ({error}). Copy the run folder again, whole.") from error
+
+    def save(self) -> None:
+        write_json(self.folder / "vocabulary.json", self.vocabulary.to_json())
+        write_text(self.folder / "lexicon.toml", self.lexicon.source)
+        description = {
+            "version": FORMAT_VERSION,
+            "scored_terms": self.scored_terms,
+            "data_fingerprint": self.data_fingerprint,
+            "synthetic": self.synthetic,
+            "config": to_values(self.config),
+        }
+        write_json(self.folder / DESCRIPTION, description)  # last, as it makes the folder a run
+
+    @property
+    def sections(self) -> tuple[str, ...]:
+        return tuple(self.scored_terms)
+
+    @property
+    def language(self) -> str:
+        return self.lexicon.language
+
+    @functools.cached_property
+    def labeller(self) -> Labeller:
+        return Labeller(self.lexicon, self.config.text.uncertain)
+
+    @functools.cached_property
+    def codec(self) -> SectionCodec:
+        return SectionCodec(self.vocabulary, self.labeller, self.config.text)
+
+    @property
+    def backbone(self) -> Backbone:
+        return build_backbone(self.config.backbone, self.config.runtime.dtype)
+
+    def model(self, section: str) -> ReportModel:
+        return build_model(ModelSpec.of(self.config, section, len(self.vocabulary), len(self.lexicon.terms)))
+
+    def _file(self, name: str) -> epath.Path:
+        return self.folder / "model" / f"{name}.safetensors"
+
+    def has(self, name: str) -> bool:
+        return self._file(name).exists()
+
+    def read(self, name: str) -> Variables:
+        """The arrays of "backbone", a section, its "SECTION-ngrams", or "familiarity"."""
+        if not self.has(name):
+            raise InputError(f"{self._file(name)} is missing. If training stopped early, run its command again.")
+        return read_tree(self._file(name))
+
+    def write(self, name: str, arrays: dict[str, Any]) -> None:
+        write_tree(self._file(name), arrays)
+
+    def frequencies(self, section: str) -> DocumentFrequencies:
+        return DocumentFrequencies.from_arrays(self.read(f"{section}-ngrams"))

@@ -1,0 +1,181 @@
+"""The one training loop: validation, selection, early stopping, checkpoints and resuming."""
+
+import collections
+import contextlib
+import dataclasses
+import logging
+import math
+import signal
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import jax
+import numpy as np
+from clu import parameter_overview
+from etils import epath
+
+from cmas_jax.data.batches import steps_per_epoch
+from cmas_jax.data.progress import progress as progress_bar
+from cmas_jax.errors import RunStoppedError
+from cmas_jax.models.interface import Variables
+from cmas_jax.parallel import hosts
+from cmas_jax.runs.checkpoints import Checkpoints
+from cmas_jax.training.interrupts import deferred_interrupts
+from cmas_jax.training.logs import Record, StageLog
+from cmas_jax.training.step import Outcome
+from cmas_jax.training.trainer import Trainer
+
+_logger = logging.getLogger(__name__)
+
+_STEPS_IN_FLIGHT = 2  # the host reads a step's outcome this much later, so the devices never wait for it
+_STEPS_PER_RECORD = 200
+_PROFILED_STEPS = range(5, 10)
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    epochs: int
+    validate: Callable[[Variables], dict[str, float]]  # its "selection" picks the weights: higher is better
+    validate_every: int = 1
+    patience: int = 0
+    validate_first: bool = False  # the starting weights compete too
+    checkpoint_seconds: float = 60
+    profile: bool = False
+
+
+@dataclass
+class Progress:
+    step: int = 0
+    best_step: int = 0
+    best_score: float | None = None
+    stale: int = 0  # validations since the best
+    history: list[Record] = field(default_factory=list)
+    unlogged: list[dict[str, float]] = field(default_factory=list)  # the losses of steps since the last record
+
+    def validation_at(self, step: int) -> Record | None:
+        return next((r for r in self.history if (r["split"], r["step"]) == ("validation", step)), None)
+
+
+def train(trainer: Trainer, stage: Stage, variables: Variables, folder: epath.Path) -> tuple[Variables, Progress]:
+    """Trains from `variables`, or from the stage's checkpoint in the run `folder`. Returns the selected weights."""
+    loop = _Loop(trainer, stage, variables, folder)
+    with contextlib.closing(loop.log), deferred_interrupts() as signals:
+        loop.run(signals)
+    return loop.best, loop.progress
+
+
+class _Loop:
+    def __init__(self, trainer: Trainer, stage: Stage, variables: Variables, folder: epath.Path) -> None:
+        self.trainer, self.stage, self.folder = trainer, stage, folder
+        self.checkpoints = Checkpoints(folder / "checkpoints" / stage.name)
+        fresh = (trainer.initial_state(variables), variables)
+        (state, self.best), progress = self.checkpoints.restore(fresh) or (fresh, {})
+        self.state, self.progress = trainer.mesh.replicate(state), Progress(**progress)
+        self.epoch_steps = steps_per_epoch(trainer.objective.examples, trainer.batch_size)
+        self.log = StageLog(folder / "logs", stage.name, self.progress.step)
+        self.in_flight: collections.deque[Outcome] = collections.deque()
+        self.saved_at, self.saved_step = time.monotonic(), self.progress.step
+        self.stop_signal, self.save_due = 0, False
+
+    @property
+    def out_of_patience(self) -> bool:
+        return 0 < self.stage.patience <= self.progress.stale
+
+    def run(self, signals: list[int]) -> None:
+        stage, progress, last = self.stage, self.progress, self.stage.epochs * self.epoch_steps
+        if progress.step >= last or self.out_of_patience:
+            return
+        weights = parameter_overview.count_parameters(self.best["params"])
+        start = f"resuming at step {progress.step}" if progress.step else f"{weights:,} weights"
+        _logger.info("%s: %s, at most %d epochs of %d steps.", stage.name, start, stage.epochs, self.epoch_steps)
+        if stage.validate_first and not progress.history:
+            self._validate()
+        batches = self.trainer.batches(progress.step, last)
+        with (
+            contextlib.closing(batches),
+            progress_bar(stage.name, last, "steps") as show,
+            contextlib.ExitStack() as profile,
+        ):
+            for taken, (batch, seeds) in enumerate(batches):
+                if stage.profile and hosts.is_lead() and taken == _PROFILED_STEPS.start:
+                    profile.enter_context(jax.profiler.trace(str(self.folder / "logs" / "tensorboard" / stage.name)))
+                self._step(batch, seeds, signals, last)
+                if taken == _PROFILED_STEPS[-1]:
+                    self._settle()
+                    profile.close()
+                show(progress.step)
+                finished = progress.step == last or self.out_of_patience
+                if finished:  # no later step could carry a late signal to the other hosts
+                    self.stop_signal = max(hosts.gather_json(signals[0] if signals else 0))
+                if finished or self.save_due or self.stop_signal:
+                    self._save()
+                if self.stop_signal:
+                    raise RunStoppedError(
+                        f"{stage.name} is saved at step {progress.step}. Run the same command to resume.",
+                        128 + self.stop_signal,
+                    )
+                if finished:
+                    break
+        _logger.info("%s: keeping the weights of epoch %d.", stage.name, progress.best_step // self.epoch_steps)
+
+    def _step(self, batch: object, seeds: jax.Array, signals: list[int], last: int) -> None:
+        # Wishes to stop or save ride on the step, so that all hosts act on them after the same one.
+        overdue = hosts.is_lead() and time.monotonic() - self.saved_at >= self.stage.checkpoint_seconds
+        self.state, outcome = self.trainer.step(self.state, batch, seeds, (bool(signals), overdue))
+        self.in_flight.append(outcome)
+        self.progress.step += 1
+        step = self.progress.step
+        validates = step % (self.stage.validate_every * self.epoch_steps) == 0 or step == last
+        records = step % self.epoch_steps == 0 or step % _STEPS_PER_RECORD == 0
+        if self._settle(0 if records else _STEPS_IN_FLIGHT):
+            self.stop_signal = signals[0] if signals else signal.SIGTERM
+        if records:
+            steps, self.progress.unlogged = self.progress.unlogged, []
+            means = {name: float(np.mean([losses[name] for losses in steps])) for name in steps[0]}
+            self.log.add(self.progress.history, {"step": step, "split": "train", **means})
+        if validates:
+            self._validate()
+
+    def _settle(self, leave: int = 0) -> bool:
+        """Reads the outcomes of finished steps, and says whether any host asked to stop."""
+        stop = False
+        while len(self.in_flight) > leave:
+            losses, (stops, saves) = jax.device_get(self.in_flight.popleft())
+            if not math.isfinite(losses["loss"]):
+                raise self._diverged(f"the loss is {losses['loss']} at step {self.progress.step - len(self.in_flight)}")
+            self.progress.unlogged.append({name: float(value) for name, value in losses.items()})
+            stop, self.save_due = stop or bool(stops), self.save_due or bool(saves)
+        return stop
+
+    def _diverged(self, cause: str) -> RunStoppedError:
+        kept = f"The checkpoint of step {self.saved_step} is whole." if self.saved_step else "Nothing was saved yet."
+        return RunStoppedError(f"{self.stage.name}: {cause}. {kept} Try a lower learning rate, or train.clip_norm.")
+
+    def _finite_copy(self, tree: object) -> object:
+        """On the host. The step reuses its input's memory, so this must be a copy."""
+        copy = jax.tree.map(np.array, tree)
+        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(copy)):
+            raise self._diverged(f"the weights are not finite at step {self.progress.step}")
+        return copy
+
+    def _validate(self) -> None:
+        progress, scores = self.progress, self.stage.validate(self.state.variables)
+        improved = progress.best_score is None or scores["selection"] > progress.best_score
+        progress.stale += 1
+        if improved:
+            self.best = self._finite_copy(self.state.variables)  # type: ignore[assignment]
+            progress.best_score, progress.best_step, progress.stale = scores["selection"], progress.step, 0
+        self.log.add(progress.history, {"step": progress.step, "split": "validation", **scores})
+        shown = ", ".join(f"{name} {value:.4g}" for name, value in scores.items() if name != "selection")
+        _logger.info(
+            "%s, epoch %d, validation: %s%s", self.stage.name, progress.step // self.epoch_steps, shown, " *" * improved
+        )
+
+    def _save(self) -> None:
+        self._settle()
+        self.checkpoints.save(
+            self.progress.step, (self._finite_copy(self.state), self.best), dataclasses.asdict(self.progress)
+        )
+        self.saved_at, self.saved_step, self.save_due = time.monotonic(), self.progress.step, False

@@ -1,0 +1,72 @@
+"""Tuning the backbone by multi-label classification, before it is frozen."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Bool, Float, UInt8
+
+from cmas_jax.config.backbone import TuningConfig
+from cmas_jax.inference.decoder import take_rows
+from cmas_jax.models.backbones.backbone import Backbone
+from cmas_jax.models.interface import Term, Variables
+from cmas_jax.training.objective import Objective
+
+
+class LabelledViews(NamedTuple):
+    pixels: UInt8[Array, "batch views side side"]
+    views: Bool[Array, "batch views"]
+    labels: Float[Array, "batch labels"]
+
+
+@dataclass(frozen=True)
+class LabelledImages:
+    pixels: Callable[[int], np.ndarray]
+    studies: np.ndarray
+    labels: np.ndarray  # [studies, labels]
+    shape: tuple[int, int, int]  # the most views, and an image's sides
+
+    def batch(self, rows: np.ndarray) -> LabelledViews:
+        pixels, views = np.zeros((len(rows), *self.shape), np.uint8), np.zeros((len(rows), self.shape[0]), bool)
+        for row in np.flatnonzero(rows >= 0):
+            own = self.pixels(self.studies[rows[row]])
+            pixels[row, : len(own)], views[row, : len(own)] = own, True
+        return LabelledViews(pixels, views, take_rows(self.labels, rows).astype(np.float32))  # type: ignore[arg-type]
+
+
+class BackboneTuning(Objective):
+    def __init__(self, backbone: Backbone, images: LabelledImages, config: TuningConfig) -> None:
+        self.examples = len(images.studies)
+        self._backbone, self._images, self._config = backbone, images, config
+
+    def variables(self, pretrained: Variables) -> Variables:
+        """The tuned stages and a linear head, which starts at each label's base rate."""
+        trainable, frozen = self._backbone.split(pretrained, self._config.stages)
+        rate = (self._images.labels.sum(0) + 0.5) / (self.examples + 1)
+        head = {
+            "kernel": np.zeros((2 * self._backbone.feature_shape[1], len(rate)), np.float32),
+            "bias": np.log(rate / (1 - rate)).astype(np.float32),
+        }
+        return {"params": {"backbone": trainable, "head": head}, "constants": frozen}
+
+    def tuned(self, variables: Variables) -> Variables:
+        return self._backbone.merge(variables["params"]["backbone"], variables["constants"])
+
+    def load(self, rows: np.ndarray) -> LabelledViews:
+        return self._images.batch(rows)
+
+    def loss(self, variables: Variables, batch: LabelledViews, keys: Array | None) -> dict[str, Term]:
+        rows, views = batch.views.shape
+        keys = jnp.repeat(keys, views) if keys is not None and self._config.augment else None
+        features = self._backbone.features(
+            self.tuned(variables), batch.pixels.reshape(-1, *batch.pixels.shape[2:]), keys
+        )
+        # The mean serves diffuse findings, and the maximum small ones.
+        pooled = jnp.concatenate([features.mean(1), features.max(1)], -1).reshape(rows, views, -1)
+        pooled = jnp.where(batch.views[..., None], pooled, 0).sum(1) / jnp.maximum(batch.views.sum(1, keepdims=True), 1)
+        head, present = variables["params"]["head"], batch.views.any(1)
+        losses = optax.sigmoid_binary_cross_entropy(pooled @ head["kernel"] + head["bias"], batch.labels).sum(-1)
+        return {"labels": Term(jnp.where(present, losses, 0).sum(), present.sum(dtype=jnp.float32))}
