@@ -1,0 +1,41 @@
+import os
+
+import filelock
+import pytest
+
+# Tests spend their time compiling, not computing. Processes that they start inherit all this.
+os.environ["XLA_FLAGS"] = f"--xla_backend_optimization_level=0 {os.environ.get('XLA_FLAGS', '')}"
+os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"  # a GPU's default would miss the tolerances
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+
+
+@pytest.fixture(scope="session")
+def shared_folder(tmp_path_factory):
+    """One folder for all of pytest's workers."""
+    folder = tmp_path_factory.getbasetemp()
+    return folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_caches(shared_folder):
+    os.environ["CMAS_JAX_CACHE"] = str(shared_folder / "cache")
+
+
+@pytest.fixture(scope="session")
+def trained_run(shared_folder):
+    """The folder of a finished, tiny CMAS run on English phantoms. Copy it before changing it."""
+    from tests.jobs import train
+
+    folder = shared_folder / "trained_run"
+    with filelock.FileLock(f"{folder}.lock"):
+        if not (folder / "metrics.json").exists():
+            assert train(folder) == 0
+    return folder
+
+
+@pytest.fixture(scope="session")
+def phantom_manifest(tmp_path_factory):
+    """Phantoms that `trained_run` has not seen. The images lie in `images/` beside the manifest."""
+    from cmas_jax.data.phantoms import write_phantoms
+
+    return write_phantoms(tmp_path_factory.mktemp("phantoms"), 30, 7, "en", 64)

@@ -1,0 +1,24 @@
+"""Tiny jobs, through the real entry point. Jobs of the same shapes share their compiled steps."""
+
+from cmas_jax.main import main
+
+TINY = {
+    "data.phantoms": 60,
+    "text.min_count": 1,
+    "tuning.labels": "none",
+    "model.hidden_size": 16,
+    "model.embedding_size": 16,
+    "train.epochs": 8,
+    "train.batch_size": 8,
+    "train.learning_rate": 0.02,
+    "train.validate_every": 4,
+    "eval.batch_size": 8,
+}
+
+
+def flags(settings):
+    return [f"--config.{name}={value}" for name, value in settings.items()]
+
+
+def train(workdir, settings=None, config="il", base=TINY):
+    return main([f"--config={config}", f"--workdir={workdir}", *flags(base | (settings or {}))])
