@@ -1,6 +1,7 @@
 """What an image encoder is to tuning, the feature cache and the predictor."""
 
 import functools
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -120,9 +121,9 @@ def _random_like(template: Variables, seed: int) -> Variables:
             return np.zeros(leaf.shape, np.float32)
         if name in ("scale", "variance"):
             # With frozen statistics, only a faint end to each residual branch keeps the sum from growing with depth.
-            return np.full(leaf.shape, 0.2 if (owner, name) == ("conv2", "scale") else 1, np.float32)
+            return np.full(leaf.shape, 0.2 if name == "scale" and owner in ("first2", "rest2") else 1, np.float32)
         in_a_stage = path[1].key.startswith("stage")
-        deviation = (2 * leaf.shape[-1] / leaf.size) ** 0.5 if in_a_stage else 0.02  # He's, or the ViT's
+        deviation = (2 / math.prod(leaf.shape[-4:-1])) ** 0.5 if in_a_stage else 0.02  # He's, or the ViT's
         return random.standard_normal(leaf.shape, np.float32) * np.float32(deviation)
 
     return jax.tree.map_with_path(draw, template)

@@ -5,11 +5,13 @@ from typing import Any
 
 import jax
 import numpy as np
+from flax.traverse_util import unflatten_dict
 
 from cmas_jax.models.backbones.resnet import DEPTHS
 
 Tensors = dict[str, np.ndarray]
 
+_BATCH_NORM = {"scale": "weight", "bias": "bias", "mean": "running_mean", "variance": "running_var"}
 _VIT_LAYER = {
     "attention_norm": "layernorm_before",
     "query": "attention.attention.query",
@@ -25,34 +27,35 @@ _VIT_LAYER = {
 def resnet_variables(tensors: Tensors) -> dict[str, Any]:
     """Reads the names of Hugging Face's transformers, and those of timm and torchvision."""
     tensors = {name.removeprefix("resnet."): tensor for name, tensor in tensors.items()}
-    variables: dict[str, Any] = {}
-    for path, unit, torchvision in _resnet_names():
-        conv, norm = torchvision if "conv1.weight" in tensors else (f"{unit}.convolution", f"{unit}.normalization")
+
+    def unit(transformers: str, *torchvision: str) -> Tensors:
+        names = f"{transformers}.convolution", f"{transformers}.normalization"
+        conv, norm = torchvision if "conv1.weight" in tensors else names
         kernel = np.ascontiguousarray(tensors[f"{conv}.weight"].transpose(2, 3, 1, 0))
-        params = {"kernel": kernel, "scale": tensors[f"{norm}.weight"], "bias": tensors[f"{norm}.bias"]}
-        constants = {"mean": tensors[f"{norm}.running_mean"], "variance": tensors[f"{norm}.running_var"]}
-        for collection, leaves in (("params", params), ("constants", constants)):
-            node = variables
-            for name in (collection, *path):
-                node = node.setdefault(name, {})
-            node.update(leaves)
-    return variables
+        return {"kernel": kernel, **{ours: tensors[f"{norm}.{theirs}"] for ours, theirs in _BATCH_NORM.items()}}
 
+    def block_unit(stage: int, block: int, n: int) -> Tensors:
+        transformers, torchvision = f"encoder.stages.{stage - 1}.layers.{block}", f"layer{stage}.{block}"
+        if n == 3:
+            return unit(f"{transformers}.shortcut", f"{torchvision}.downsample.0", f"{torchvision}.downsample.1")
+        return unit(f"{transformers}.layer.{n}", f"{torchvision}.conv{n + 1}", f"{torchvision}.bn{n + 1}")
 
-def _resnet_names() -> list[tuple[tuple[str, ...], str, tuple[str, str]]]:
-    """Each convolution's path here, its unit in transformers, and it and its norm in torchvision."""
-    names: list[tuple[tuple[str, ...], str, tuple[str, str]]]
-    names = [(("stage0", "conv"), "embedder.embedder", ("conv1", "bn1"))]
+    units = {"stage0": unit("embedder.embedder", "conv1", "bn1")}
     for stage, depth in enumerate(DEPTHS, 1):
-        for block in range(depth):
-            path = f"stage{stage}", f"block{block}"
-            unit, layer = f"encoder.stages.{stage - 1}.layers.{block}", f"layer{stage}.{block}"
-            for n in range(3):
-                names.append(((*path, f"conv{n}"), f"{unit}.layer.{n}", (f"{layer}.conv{n + 1}", f"{layer}.bn{n + 1}")))
-            if block == 0:
-                shortcut = f"{layer}.downsample.0", f"{layer}.downsample.1"
-                names.append(((*path, "shortcut"), f"{unit}.shortcut", shortcut))
-    return names
+        for n in range(4):
+            units[f"stage{stage}/first{n}"] = block_unit(stage, 0, n)
+        for n in range(3):
+            units[f"stage{stage}/rest{n}"] = _stacked([block_unit(stage, block, n) for block in range(1, depth)])
+    leaves = {
+        f"{'constants' if name in ('mean', 'variance') else 'params'}/{path}/{name}": tensor
+        for path, named in units.items()
+        for name, tensor in named.items()
+    }
+    return unflatten_dict(leaves, sep="/")
+
+
+def _stacked(trees: list[Any]) -> Any:
+    return jax.tree.map(lambda *leaves: np.ascontiguousarray(np.stack(leaves)), *trees)
 
 
 def vit_variables(tensors: Tensors, layers: int, grid: int) -> dict[str, Any]:
@@ -73,7 +76,7 @@ def vit_variables(tensors: Tensors, layers: int, grid: int) -> dict[str, Any]:
     params = {
         "class_token": tensors["embeddings.cls_token"][0, 0] + positions[0],
         "embedding": {"projection": projection, "positions": np.asarray(resized).reshape(-1, width)},
-        "layers": jax.tree.map(lambda *leaves: np.ascontiguousarray(np.stack(leaves)), *each),
+        "layers": _stacked(each),
         "norm": affine("layernorm"),
     }
     return {"params": params}

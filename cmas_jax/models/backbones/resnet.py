@@ -1,6 +1,7 @@
 """ResNet-50 (He et al., 2016), in the version that strides in its 3 x 3 convolutions."""
 
-from typing import Any
+import functools
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -8,69 +9,68 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from cmas_jax.models.backbones.convolution import convolve
+from cmas_jax.models.backbones.convolution import convolve, max_pool
 
 DEPTHS = (3, 4, 6, 3)
+_LARGE_STAGES = 2  # whose activations for a whole batch would overflow a CPU's cache
 _MEAN, _DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])  # ImageNet's, by colour
 
 
-class NormalisedKernel(nn.Module):
-    """A convolution's kernel, and the scale and shift of the batch norm after it, whose statistics never change."""
+class Unit(NamedTuple):
+    """A convolution and its batch norm. The norm's statistics never change, so it is a scale and a shift."""
 
-    shape: tuple[int, int, int, int]
+    kernel: Float[Array, "*blocks size size inputs outputs"]
+    scale: Float[Array, "*blocks outputs"]
+    shift: Float[Array, "*blocks outputs"]
+
+    def __call__(self, x: Float[Array, "n side side inputs"], stride: int = 1) -> Array:
+        return (convolve(x, self.kernel.astype(x.dtype), stride) * self.scale + self.shift).astype(x.dtype)
+
+
+class UnitWeights(nn.Module):
+    shape: tuple[int, ...]
 
     @nn.compact
-    def __call__(self) -> tuple[Array, Array, Array]:
-        channels = self.shape[-1:]
+    def __call__(self) -> Unit:
+        channels = self.shape[:-4] + self.shape[-1:]
         mean = self.variable("constants", "mean", jnp.zeros, channels).value
         variance = self.variable("constants", "variance", jnp.ones, channels).value
         scale = self.param("scale", nn.initializers.ones, channels) * jax.lax.rsqrt(variance + 1e-5)
         shift = self.param("bias", nn.initializers.zeros, channels) - mean * scale
-        return self.param("kernel", nn.initializers.zeros, self.shape), scale, shift
+        return Unit(self.param("kernel", nn.initializers.zeros, self.shape), scale, shift)
 
 
-class Stem(nn.Module):
-    dtype: Any
+class StageWeights(nn.Module):
+    """The first block and its shortcut, then the other blocks, stacked so that they compile once."""
 
-    @nn.compact
-    def __call__(self, images: Float[Array, "n side side"]) -> Float[Array, "n side/4 side/4 64"]:
-        kernel, scale, shift = NormalisedKernel((7, 7, 3, 64), name="conv")()
-
-        def respond(grey: Array, colours: np.ndarray) -> Array:
-            folded = (kernel * scale * colours[:, None]).sum(2, keepdims=True)
-            return convolve(grey[..., None].astype(self.dtype), folded.astype(self.dtype), 2)
-
-        # Each colour is the same grey, so one channel does. The mean's share differs at the padded edges.
-        shift -= respond(jnp.ones((1, *images.shape[1:])), _MEAN / _DEVIATION)
-        x = nn.relu(respond(images, 1 / _DEVIATION) + shift).astype(self.dtype)
-        return nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
-
-
-class Bottleneck(nn.Module):
-    width: int
-    stride: int
-
-    @nn.compact
-    def __call__(self, x: Float[Array, "n side side channels"]) -> Array:
-        def conv(name: str, x: Array, size: int, outputs: int, stride: int = 1) -> Array:
-            kernel, scale, shift = NormalisedKernel((size, size, x.shape[-1], outputs), name=name)()
-            return (convolve(x, kernel.astype(x.dtype), stride) * scale + shift).astype(x.dtype)
-
-        y = nn.relu(conv("conv0", x, 1, self.width))
-        y = nn.relu(conv("conv1", y, 3, self.width, self.stride))
-        y = conv("conv2", y, 1, 4 * self.width)
-        return nn.relu(y + (x if x.shape == y.shape else conv("shortcut", x, 1, 4 * self.width, self.stride)))
-
-
-class Stage(nn.Module):
     number: int
 
     @nn.compact
-    def __call__(self, x: Float[Array, "n side side channels"]) -> Array:
-        for block in range(DEPTHS[self.number - 1]):
-            stride = 2 if block == 0 and self.number > 1 else 1
-            x = Bottleneck(32 * 2**self.number, stride, name=f"block{block}")(x)
-        return x
+    def __call__(self) -> tuple[list[Unit], list[Unit]]:
+        width = 32 * 2**self.number
+        inputs = 2 * width if self.number > 1 else width
+        shared = [(3, 3, width, width), (1, 1, width, 4 * width)]
+        first = [(1, 1, inputs, width), *shared, (1, 1, inputs, 4 * width)]
+        rest = [(DEPTHS[self.number - 1] - 1, *shape) for shape in [(1, 1, 4 * width, width), *shared]]
+        return (
+            [UnitWeights(shape, name=f"first{n}")() for n, shape in enumerate(first)],
+            [UnitWeights(shape, name=f"rest{n}")() for n, shape in enumerate(rest)],
+        )
+
+
+def _bottleneck(x: Array, units: list[Unit], stride: int = 1) -> Array:
+    narrow, mix, widen, *shortcut = units
+    return nn.relu(widen(nn.relu(mix(nn.relu(narrow(x)), stride))) + (shortcut[0](x, stride) if shortcut else x))
+
+
+def _stage(first: list[Unit], rest: list[Unit], stride: int, x: Array) -> Array:
+    return jax.lax.scan(lambda x, units: (_bottleneck(x, units), None), _bottleneck(x, first, stride), rest)[0]
+
+
+def _for_grey(stem: Unit, side: int) -> Unit:
+    """Takes in the normalisation of three equal colours. The mean's share is a map, as it differs at the edges."""
+    grey, mean = ((stem.kernel * x[:, None]).sum(2, keepdims=True) for x in (1 / _DEVIATION, _MEAN / _DEVIATION))
+    return Unit(grey, stem.scale, stem.shift - stem.scale * convolve(jnp.ones((1, side, side, 1)), mean, 2))
 
 
 class ResNet50(nn.Module):
@@ -82,7 +82,16 @@ class ResNet50(nn.Module):
 
     @nn.compact
     def __call__(self, images: Float[Array, "n side side"]) -> Float[Array, "n positions 2048"]:
-        x = Stem(self.dtype, name="stage0")(images)
-        for number in range(1, 5):
-            x = Stage(number, name=f"stage{number}")(x)
+        stem = _for_grey(UnitWeights((7, 7, 3, 64), name="stage0")(), images.shape[1])
+        stages = [functools.partial(_stage, *StageWeights(n, name=f"stage{n}")(), min(n, 2)) for n in range(1, 5)]
+
+        def begin(images: Array) -> Array:
+            x = max_pool(nn.relu(stem(images[..., None].astype(self.dtype), 2)))
+            for stage in stages[:_LARGE_STAGES]:
+                x = stage(x)
+            return x
+
+        x = jax.lax.map(begin, images[:, None])[:, 0] if jax.default_backend() == "cpu" else begin(images)
+        for stage in stages[_LARGE_STAGES:]:
+            x = stage(x)
         return x.reshape(len(x), -1, x.shape[-1])
