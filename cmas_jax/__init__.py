@@ -9,10 +9,13 @@ if TYPE_CHECKING:
 __all__ = ["load"]
 
 
-def load(run: str | os.PathLike[str]) -> "Predictor":
-    """Opens a run folder. `load(run).generate(images)` gives what `cmas-jax predict --json` prints."""
+def load(run: str | os.PathLike[str], **decode: object) -> "Predictor":
+    """Opens a run folder. `load(run).generate(images)` gives what `cmas-jax predict --json` prints.
+
+    Keywords replace the run's `decode` settings: `load(run, abnormal_bias=1)` trades precision for recall.
+    """
     # Imported here, so that the commands that need no JAX start quickly.
     from cmas_jax.inference.predictor import Predictor
     from cmas_jax.runs.run import Run
 
-    return Predictor(Run.open(run))
+    return Predictor(Run.open(run), **decode)

@@ -1,48 +1,47 @@
 """A trained run and images give reports."""
 
+import dataclasses
 import logging
-import math
-import os
 import zlib
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import numpy as np
 
-from cmas_jax.data.images import read_image
+from cmas_jax.config.values import checked
 from cmas_jax.data.novelty import Familiarity
+from cmas_jax.data.progress import progress
 from cmas_jax.errors import InputError
 from cmas_jax.features.encoder import FrozenEncoder
 from cmas_jax.files import PathLike
 from cmas_jax.inference.decoder import Candidates, SectionDecoder, findings_tokens, take_rows
-from cmas_jax.inference.studies import StudyFiles, find_studies
-from cmas_jax.models.interface import FIRST_TEMPLATE, Inputs
+from cmas_jax.inference.pixels import StudyPixels
+from cmas_jax.inference.reports import Report, add_section, add_typed_findings, blank_report
+from cmas_jax.inference.studies import StudyFiles
+from cmas_jax.models.interface import Inputs
 from cmas_jax.parallel.mesh import DataMesh
 from cmas_jax.runs.run import Run
-from cmas_jax.text.encoding import ABNORMAL, NORMAL
-from cmas_jax.text.sentences import split_sentences
-from cmas_jax.text.tokens import join_sentences
-from cmas_jax.text.vocabulary import EOS
+from cmas_jax.text.vocabulary import PAD, UNK
 
 _logger = logging.getLogger(__name__)
 
-Report = dict[str, Any]
+NOTICE = "For research only. Not a medical device, and not for patient care."
 
 _BATCH_SIZE = 8
-_WRITERS = {NORMAL: "normal", ABNORMAL: "abnormal"}
 
 
 class Predictor:
-    """Writes reports. For research, not for patient care."""
+    """Writes reports. For research, not for patient care. Keywords replace the run's `decode` settings."""
 
-    def __init__(self, run: Run) -> None:
-        self._run = run
+    def __init__(self, run: Run, /, **decode: object) -> None:
+        self.run = run = _with_decoding(run, decode)
         mesh = DataMesh(jax.local_devices()[:1])
         self._encoder = FrozenEncoder(run.backbone, run.read("backbone"), mesh)
         self._weights = {section: mesh.replicate(run.read(section)) for section in run.sections}
         self._decoders = {section: SectionDecoder.of(run, section, mesh, _BATCH_SIZE) for section in run.sections}
         self._familiarity = Familiarity.from_arrays(run.read("familiarity"))
+        if run.synthetic:
+            _logger.warning("This model was trained on synthetic phantoms. It cannot read real X-rays.")
 
     def generate(
         self,
@@ -58,71 +57,61 @@ class Predictor:
         DICOMs are grouped by study. With `findings`, only the Impression is written, from that text. `details` adds
         every candidate report, with its vote and its attention maps.
         """
-        studies = find_studies([images] if isinstance(images, str | os.PathLike) else images, one_study)
-        if findings is not None:
-            self._check_typed(findings, len(studies))
-        reports = []
-        for start in range(0, len(studies), _BATCH_SIZE):
-            reports += self._report(studies[start : start + _BATCH_SIZE], findings, details)
+        return self.write(StudyPixels(images, self.run.config.data, one_study), findings, details)
+
+    def write(self, source: StudyPixels, findings: str | None = None, details: bool = False) -> list[Report]:
+        """`generate`, for images that have been read."""
+        doubts = [] if findings is None else self._check_typed(findings, len(source.studies))
+        reports: list[Report] = []
+        with progress("Writing", len(source.studies), "reports") as report_progress:
+            for start in range(0, len(source.studies), _BATCH_SIZE):
+                studies = source.studies[start : start + _BATCH_SIZE]
+                pixels = [source.of(study) for study in studies]
+                batch = [self._begin(*pair, doubts, details) for pair in zip(studies, pixels, strict=True)]
+                self._fill(batch, pixels, findings)
+                reports += batch
+                report_progress(len(reports))
         return reports
 
-    def _check_typed(self, findings: str, studies: int) -> None:
-        if "impression" not in self._run.sections or not self._run.model("impression").spec.sees_findings:
-            raise InputError(f"{self._run.folder} does not write an Impression from Findings.")
+    def _check_typed(self, findings: str, studies: int) -> list[str]:
+        """Warnings of what the model cannot read in them."""
+        if "impression" not in self.run.sections or not self.run.model("impression").spec.sees_findings:
+            raise InputError(f"{self.run.folder} does not write an Impression from Findings.")
         if studies != 1:
             raise InputError(f"Typed Findings describe one study, but there are {studies}. Pass --one-study for views.")
-        encoded = self._run.codec.encode(findings, "findings")
-        if not encoded.tokens.any():
+        encoded = self.run.codec.encode(findings, "findings")
+        if (encoded.tokens == PAD).all():
             raise InputError("The typed Findings hold no words.")
-        if encoded.cut_words:
-            _logger.warning(
-                "The last %d words of the Findings are past the model's limit, and unread.", encoded.cut_words
-            )
+        unread = {"past its limit": encoded.cut_words, "not in its vocabulary": (encoded.tokens == UNK).sum()}
+        return [f"Typed words that the model cannot read, as they are {why}: {n}." for why, n in unread.items() if n]
 
-    def _report(self, studies: Sequence[StudyFiles], typed: str | None, details: bool) -> list[Report]:
-        side = self._run.config.data.stored_size
-        pixels = [[read_image(path, side) for path in study.images] for study in studies]
-        reports: list[Report] = [
-            {"id": study.id, "findings": "", "impression": "", "sentences": [], "warnings": self._warnings(study, own)}
-            for study, own in zip(studies, pixels, strict=True)
-        ]
+    def _begin(self, study: StudyFiles, pixels: Sequence[np.ndarray], doubts: list[str], details: bool) -> Report:
+        unfamiliar = zip(study.images, map(self._familiarity.warning, pixels), strict=True)
+        warnings = [*study.warnings, *(f"{path}: {warning}" for path, warning in unfamiliar if warning), *doubts]
+        for warning in warnings:
+            _logger.warning("%s", warning)
+        return blank_report(study.id, details) | {"images": list(study.images), "warnings": warnings}
+
+    def _fill(self, reports: Sequence[Report], pixels: Sequence[Sequence[np.ndarray]], typed: str | None) -> None:
         inputs = self._inputs(pixels)
         # Sampling is seeded by the image, so that a study's report does not depend on what else is asked for.
         salts = [zlib.crc32(views[0].tobytes()) for views in pixels]
         if typed is not None:
-            reports[0]["findings"] = typed
-            reports[0]["sentences"] = [
-                {"section": "findings", "text": text, "writer": "user", "confidence": None}
-                for text in split_sentences(typed, self._run.language)
-            ]
-        for section in self._run.sections if typed is None else ("impression",):
+            add_typed_findings(reports[0], typed, self.run.language)
+        for section in self.run.sections if typed is None else ("impression",):
             if section == "impression":
-                tokens = findings_tokens([report["findings"] for report in reports], self._run.codec)
+                tokens = findings_tokens([report["findings"] for report in reports], self.run.codec)
                 inputs = inputs._replace(findings=tokens)  # type: ignore[arg-type]
-            (written,) = self._decoders[section].candidates(
-                self._weights[section],
-                lambda rows, inputs=inputs: jax.tree.map(lambda leaf: take_rows(leaf, rows), inputs),  # type: ignore[misc]
-                np.arange(len(studies)),
-                salts,
-            )
+            written = self._decode(section, inputs, salts)
             for row, report in enumerate(reports):
-                candidates = [
-                    self._candidate(written, section, row, n, len(pixels[row]), details)
-                    for n in range(written.votes.shape[1])
-                ]
-                winner = candidates[written.winners[row]]
-                report[section] = winner["text"]
-                report["sentences"] += winner["sentences"]
-                if details:
-                    report["candidates"] = report.get("candidates", []) + candidates
-        return reports
+                add_section(report, self.run, section, written, row, len(pixels[row]))
 
-    def _warnings(self, study: StudyFiles, pixels: Sequence[np.ndarray]) -> list[str]:
-        found = zip(study.images, map(self._familiarity.warning, pixels), strict=True)
-        warnings = [f"{path}: {warning}" for path, warning in found if warning]
-        for warning in warnings:
-            _logger.warning("%s", warning)
-        return warnings
+    def _decode(self, section: str, inputs: Inputs, salts: Sequence[int]) -> Candidates:
+        def load(rows: np.ndarray) -> Inputs:
+            return jax.tree.map(lambda leaf: take_rows(leaf, rows), inputs)
+
+        (written,) = self._decoders[section].candidates(self._weights[section], load, np.arange(len(salts)), salts)
+        return written
 
     def _inputs(self, pixels: Sequence[Sequence[np.ndarray]]) -> Inputs:
         counts, flat = np.array([len(views) for views in pixels]), [image for views in pixels for image in views]
@@ -131,30 +120,10 @@ class Predictor:
         features[views] = self._encoder.encode(range(len(flat)), flat.__getitem__, len(flat[0]))
         return Inputs(features, views)  # type: ignore[arg-type]
 
-    def _candidate(
-        self, written: Candidates, section: str, row: int, index: int, views: int, details: bool
-    ) -> dict[str, Any]:
-        (tokens, actions), log_probs, attention = jax.tree.map(lambda leaf: leaf[row, index], written.generation)
-        lengths = np.diff(np.flatnonzero(tokens == EOS), prepend=-1)
-        maps = None
-        if details and attention is not None:
-            side = math.isqrt(self._encoder.backbone.feature_shape[0])
-            maps = attention.reshape(len(attention), -1, side, side)[:, :views].astype(float).round(5).tolist()
-        sentences = [
-            {
-                "section": section,
-                "text": text,
-                "writer": "template" if actions[n] >= FIRST_TEMPLATE else _WRITERS.get(actions[n], "decoder"),
-                "confidence": round(math.exp(log_probs[n] / lengths[n]), 4),
-            }
-            | ({"attention": maps[n]} if maps and len(maps) > 1 else {})
-            for n, text in enumerate(self._run.codec.decode(tokens))
-            if text
-        ]
-        return {
-            "section": section,
-            "text": join_sentences([str(sentence["text"]) for sentence in sentences], self._run.language),
-            "vote": float(written.votes[row, index]),
-            "chosen": bool(index == written.winners[row]),
-            "sentences": sentences,
-        } | ({"attention": maps[0]} if maps and len(maps) == 1 else {})
+
+def _with_decoding(run: Run, settings: dict[str, object]) -> Run:
+    changes = {name: checked(f"decode.{name}", value) for name, value in settings.items()}
+    decode = dataclasses.replace(run.config.decode, **changes)
+    if decode.samples > 1 and decode.method != "sample":
+        raise InputError("config.decode.samples above 1 needs config.decode.method 'sample', or all would be the same.")
+    return dataclasses.replace(run, config=dataclasses.replace(run.config, decode=decode))

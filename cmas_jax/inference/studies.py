@@ -3,50 +3,95 @@
 import logging
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from cmas_jax.config.data import DataConfig
 from cmas_jax.data.dicom import is_dicom, read_identity
-from cmas_jax.data.image_files import PICTURE_SUFFIXES
+from cmas_jax.data.image_files import PICTURE_SUFFIXES, walk_files
+from cmas_jax.data.images import check_image_file
+from cmas_jax.data.study import Study
+from cmas_jax.data.views import parse_views, select_views
 from cmas_jax.errors import InputError
 from cmas_jax.files import PathLike
 
 _logger = logging.getLogger(__name__)
 
+_SUFFIXES = (*PICTURE_SUFFIXES, ".jp2", ".webp", ".gif", ".pgm")
+
 
 class StudyFiles(NamedTuple):
     id: str
-    images: tuple[Path, ...]
+    images: tuple[str, ...]  # those that the model sees, in its order
+    warnings: tuple[str, ...] = ()
 
 
-def find_studies(paths: Sequence[PathLike], one_study: bool = False) -> list[StudyFiles]:
-    """Each file is a study, except that a folder's DICOMs are grouped by their study UID."""
-    if missing := [os.fspath(path) for path in paths if not Path(path).exists()]:
-        raise InputError.listing("No such file or folder:", missing)
-    studies = []
-    for path in map(Path, paths):
-        studies += _in_folder(path) if path.is_dir() else [StudyFiles(str(path), (path,))]
-    if one_study and studies:
-        return [StudyFiles(studies[0].id, tuple(image for study in studies for image in study.images))]
-    return studies
+class _Image(NamedTuple):
+    path: str
+    view: str = ""
+    study_uid: str = ""
 
 
-def _in_folder(folder: Path) -> list[StudyFiles]:
-    groups: dict[str, list[Path]] = {}
-    others = []
-    for path in sorted(path for path in folder.rglob("*") if path.is_file()):
-        if path.name.startswith(".") or path.name.upper() == "DICOMDIR":
-            others.append(path)
-        elif is_dicom(path):
-            groups.setdefault(read_identity(path).study_uid or str(path), []).append(path)
-        elif path.suffix.lower() in PICTURE_SUFFIXES:
-            groups[str(path)] = [path]
+def find_studies(paths: Sequence[PathLike], config: DataConfig, one_study: bool) -> tuple[list[StudyFiles], list[str]]:
+    """The studies, and every problem met. Each file is a study, but a folder's DICOMs are grouped by study UID."""
+    groups: list[list[_Image]] = []
+    problems: list[str] = []
+    for path in dict.fromkeys(paths):
+        try:
+            groups += _in_folder(Path(path), problems) if os.path.isdir(path) else [[_named(path)]]  # noqa: PTH112 (Path.is_dir can raise)
+        except InputError as error:
+            problems.append(str(error))
+    if one_study and groups:
+        groups = [[image for group in groups for image in group]]
+    return [_as_in_training(group, config) for group in groups], problems
+
+
+def _named(path: PathLike) -> _Image:
+    check_image_file(Path(path))  # here, since a surplus view is never decoded
+    return _Image(os.fspath(path), read_identity(path).view if is_dicom(path) else "")
+
+
+def _in_folder(folder: Path, problems: list[str]) -> list[list[_Image]]:
+    groups: dict[str, list[_Image]] = {}
+    others, known_problems = [], len(problems)
+    for path in walk_files(folder):
+        try:
+            identity = read_identity(path) if is_dicom(path) else None
+        except InputError as error:
+            problems.append(str(error))
+            continue
+        if identity and identity.is_image:
+            image = _Image(str(path), identity.view, identity.study_uid)
+            groups.setdefault(image.study_uid or image.path, []).append(image)
+        elif not identity and path.suffix.lower() in _SUFFIXES:
+            groups[str(path)] = [_Image(str(path))]
         else:
-            others.append(path)
-    if not groups:
+            others.append(path.name)
+    if not groups and len(problems) == known_problems:
         raise InputError(f"{folder}: holds no PNG, JPEG, TIFF or DICOM image.")
     if others:
-        _logger.warning(
-            "%s: %d files are not images, and are left out, such as %s.", folder, len(others), others[0].name
-        )
-    return [StudyFiles(name, tuple(images)) for name, images in groups.items()]
+        _logger.warning("%s: files that hold no image are left out: %d, such as %s.", folder, len(others), others[0])
+    return list(groups.values())
+
+
+def _as_in_training(images: Sequence[_Image], config: DataConfig) -> StudyFiles:
+    """Frontal views come first, and the run's `data.views` and `data.max_views` apply."""
+    first, wanted, warnings = images[0], parse_views(config.views), []
+    # A pseudonym needs the training machine's secret, and could not be traced to its files. So no UID is given at all.
+    name = first.study_uid if first.study_uid and not config.pseudonymise else first.path
+    study = Study(name, "", tuple(image.path for image in images), views=tuple(image.view for image in images))
+    study = select_views(study, frozenset())
+    if wanted and all(study.views):
+        selected = select_views(study, wanted)
+        if not selected.images:
+            warnings.append(
+                f"{name}: the run was trained on other views ({config.views}). Its report may mean nothing."
+            )
+        else:
+            unwanted = (path for path in study.images if path not in selected.images)
+            warnings += [f"{path}: left out, as the run's data.views is {config.views!r}." for path in unwanted]
+            study = replace(study, images=selected.images)
+    most = config.max_views
+    warnings += [f"{path}: left out, as the run's data.max_views is {most}." for path in study.images[most:]]
+    return StudyFiles(name, study.images[:most], tuple(warnings))

@@ -1,0 +1,56 @@
+"""The pixels of the studies to report on. Every file is tried before the model does any work."""
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from cmas_jax.config.data import DataConfig
+from cmas_jax.data.images import read_image
+from cmas_jax.data.progress import progress
+from cmas_jax.errors import InputError
+from cmas_jax.files import PathLike
+from cmas_jax.inference.studies import StudyFiles, find_studies
+
+_KEPT_BYTES = 2**28  # images past this are decoded a second time
+_MOST_THREADS = 8
+
+
+class StudyPixels:
+    def __init__(self, images: PathLike | Sequence[PathLike], config: DataConfig, one_study: bool = False) -> None:
+        self.studies, problems = find_studies(_paths(images), config, one_study)
+        self._side, self._kept = config.stored_size, dict[str, np.ndarray]()
+        paths = list(dict.fromkeys(path for study in self.studies for path in study.images))
+        pool = ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1))
+        try:
+            with progress("Reading", len(paths), "images") as report:
+                for done, problem in enumerate(pool.map(self._try, paths), 1):
+                    problems += filter(None, [problem])
+                    report(done)
+        finally:
+            pool.shutdown(cancel_futures=True)
+        if problems:
+            raise InputError.listing("No report is written, as these cannot be read:", problems)
+
+    def _try(self, path: str) -> str | None:
+        try:
+            image = read_image(path, self._side)
+        except InputError as error:
+            return str(error)
+        if len(self._kept) * image.nbytes < _KEPT_BYTES:
+            self._kept[path] = image
+        return None
+
+    def of(self, study: StudyFiles) -> list[np.ndarray]:
+        return [self._kept[path] if path in self._kept else read_image(path, self._side) for path in study.images]
+
+
+def _paths(images: object) -> list[str]:
+    try:
+        paths = [os.fspath(path) for path in ([images] if isinstance(images, str | os.PathLike) else images)]  # type: ignore[attr-defined]
+    except TypeError:
+        raise InputError("Images are given as paths of files or folders. Save an array as a PNG first.") from None
+    if "" in paths:  # it would mean the current folder
+        raise InputError("An image's path is empty. Name a file or a folder.")
+    return paths
