@@ -11,15 +11,14 @@ import numpy as np
 
 from cmas_jax.data.prepared import PreparedData
 from cmas_jax.data.progress import progress
-from cmas_jax.features.encoder import FrozenEncoder
-from cmas_jax.files import fingerprint, write_bytes
+from cmas_jax.features.encoder import IMAGES_PER_SHARD, FrozenEncoder
+from cmas_jax.files import fingerprint, remove_partial_files, write_bytes
 from cmas_jax.models.interface import Inputs
 from cmas_jax.parallel import hosts
 
 _logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
-_IMAGES_PER_SHARD = 128
 
 
 class FeatureCache:
@@ -34,8 +33,9 @@ class FeatureCache:
         """Computes the shards that any host lacks. Batches are shuffled globally, so each host keeps them all."""
         folder = root / "features" / fingerprint(FORMAT_VERSION, data.pixels_fingerprint, encoder.fingerprint)
         cache = cls(folder, [len(study.images) for study in data.studies], encoder.backbone.feature_shape)
+        remove_partial_files(folder)
         total = int(cache._first_image[-1])
-        shards = [range(start, min(start + _IMAGES_PER_SHARD, total)) for start in range(0, total, _IMAGES_PER_SHARD)]
+        shards = [range(start, min(start + IMAGES_PER_SHARD, total)) for start in range(0, total, IMAGES_PER_SHARD)]
         lacking = [number for number, images in enumerate(shards) if not cache._holds(images)]
         missing = [shards[number] for number in sorted(set().union(*hosts.gather_json(lacking)))]
         if not missing:
@@ -51,12 +51,16 @@ class FeatureCache:
         )
         with progress("Features", len(missing), "shards") as report:
             for done, images in enumerate(missing, 1):
-                write_bytes(cache._shard(images[0]), encoder.encode(images, load, len(load(images[0]))).tobytes())
+                cache.store(images, encoder.encode(images, load, len(load(images[0]))))
                 report(done)
         return cache
 
+    def store(self, images: range, features: np.ndarray) -> None:
+        """Writes one whole shard."""
+        write_bytes(self._shard(images[0]), features.tobytes())
+
     def _shard(self, image: int) -> Path:
-        return self._folder / f"{image // _IMAGES_PER_SHARD:06d}.f16"
+        return self._folder / f"{image // IMAGES_PER_SHARD:06d}.f16"
 
     def _holds(self, images: range) -> bool:
         shard = self._shard(images[0])
@@ -70,7 +74,7 @@ class FeatureCache:
             for view, image in enumerate(range(*self._first_image[studies[row] : studies[row] + 2])):
                 # Read and not mapped: a large archive has more shards than a process may keep open.
                 with self._shard(image).open("rb", buffering=0) as file:
-                    file.seek(image % _IMAGES_PER_SHARD * self._image_bytes)
+                    file.seek(image % IMAGES_PER_SHARD * self._image_bytes)
                     if file.readinto(features[row, view].data) != self._image_bytes:
                         raise OSError(f"{file.name} is cut short. Run the same command again to rebuild it.")
                 views[row, view] = True
