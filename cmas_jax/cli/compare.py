@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from cmas_jax import files
+from cmas_jax.cli.compare_tags import tagged_runs
 from cmas_jax.cli.scoring import add_scoring_arguments, prepare_scoring
 from cmas_jax.cli.table_formats import escaped, format_table, printable
 from cmas_jax.data.report_files import ReportFile, read_references
 from cmas_jax.errors import InputError
 from cmas_jax.metrics.meteor import BUILT_IN, meteor_key
 from cmas_jax.metrics.overall import overall_scores
+from cmas_jax.text.labeller import Labeller
 
 _SIGNIFICANT = 0.05
 _CSV_HEADER = (
@@ -47,6 +49,12 @@ def run(args: argparse.Namespace) -> int:
         reports.append(scoring.constant)
     scores = [scoring.scorer.score(texts, intervals=True) for texts in reports]
     tests = [{}, *(scoring.scorer.compare(texts, reports[0]) for texts in reports[1:])]
+    if isinstance(scoring.labeller, Labeller) and (tagged := tagged_runs(args.systems, scoring.labeller)):
+        tags, whole = tagged
+        if scoring.constant:
+            whole.append({args.section: scoring.constant[:1] * len(whole[0][args.section])})
+        scores = [tags.add_to(own, texts) for own, texts in zip(scores, whole, strict=True)]
+        tests[1:] = [own | tags.compare(texts, whole[0]) for own, texts in zip(tests[1:], whole[1:], strict=True)]
     overall = overall_scores(scores, meteor_key(args.meteor))
     systems = [_System(*fields) for fields in zip(names, scores, overall, tests, strict=True)]
     if args.format == "csv":

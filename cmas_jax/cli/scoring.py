@@ -31,6 +31,7 @@ class Scoring:
     scorer: Scorer
     systems: list[list[str]]  # each file's predictions, in the scorer's order
     constant: list[str]  # the fixed report for every study; empty without training reports
+    labeller: Labeller | OutsideLabeller
 
 
 def add_scoring_arguments(parser: argparse.ArgumentParser, meteor: str) -> None:
@@ -79,7 +80,7 @@ def prepare_scoring(paths: Sequence[str], references: ReportFile, args: argparse
         logger.info("%d studies have no reference %s, and are not scored.", missing, args.section)
     if (count := len({patient for patient, text in zip(patients, texts, strict=True) if text})) < _FEW_PATIENTS:
         logger.warning("Intervals and p-values from so few patients (%d) are unreliable.", count)
-    return Scoring(scorer, systems, constant)
+    return Scoring(scorer, systems, constant, labeller)
 
 
 def _common_studies(paths: Sequence[str], pairings: Sequence[dict[int, Report]], references: ReportFile) -> list[int]:

@@ -15,12 +15,15 @@ from cmas_jax.features.cache import FeatureCache
 from cmas_jax.inference.decoder import SectionDecoder, findings_tokens, take_rows, texts_of
 from cmas_jax.metrics.fixed_report import best_fixed_report
 from cmas_jax.metrics.scorer import Scorer
+from cmas_jax.metrics.tag_scorer import TagScorer, WholeReports, tags_to_score
 from cmas_jax.models.interface import Inputs
 from cmas_jax.parallel.mesh import DataMesh
 from cmas_jax.runs.run import Run
 from cmas_jax.text.tokens import default_protocol
 
 Systems = dict[str, list[str]]  # each system's text for every study
+
+_ORACLE = "model_with_reference_findings"
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,21 @@ class Evaluator:
         references, terms = self.references(studies, section), self.run.scored_terms[section]
         return Scorer(references, self.run.labeller, self.protocol, section, terms, patients, meteor)
 
+    @functools.cached_property
+    def scored_tags(self) -> list[str]:
+        return tags_to_score((study.tags for study in self.data.studies), self.run.labeller)
+
+    def tag_scorer(self, studies: np.ndarray) -> TagScorer | None:
+        """None when the data has no tags to score."""
+        chosen = [self.data.studies[index] for index in studies]
+        tags, patients = [study.tags for study in chosen], [study.patient for study in chosen]
+        return TagScorer(tags, self.scored_tags, self.run.labeller, patients) if self.scored_tags else None
+
+    def tag_f1(self, studies: np.ndarray, reports: WholeReports) -> float | None:
+        """`reports` holds one section or both, as in {"findings": texts}."""
+        scorer = self.tag_scorer(studies)
+        return scorer.score(reports)["tag_f1"] if scorer else None
+
     def write(self, studies: np.ndarray, section: str, findings: Sequence[str] | None = None) -> list[str]:
         """The run's text for these studies. Impression reads `findings`."""
         if section not in self.run.sections or not len(studies):
@@ -77,47 +95,52 @@ class Evaluator:
         """`parent` is what the run that this one started from wrote for the same studies."""
         indices = self.split(split)
         studies, written = [self.data.studies[index] for index in indices], self.write_reports(indices)
-        donors = controls.shuffled(studies)
+        donors, tags = controls.shuffled(studies), self.tag_scorer(indices)
         evaluation = Evaluation(split, self.data.synthetic, studies, {}, {}, {})
+        # A report depends on its own images alone, so shuffling the reports is shuffling the images.
+        shuffled = {section: [texts[donor] for donor in donors] for section, texts in written.items()}
+        whole = {"model": written, "shuffled_images": shuffled} | ({"parent": parent} if parent else {})
         for section in self.run.sections:
             systems = evaluation.texts[section] = {"model": written[section]}
             if not any(self.references(indices, section)):
                 evaluation.warnings[section] = [f"No {split} study has this section, so it is not scored."]
                 continue
-            systems |= self._from_training_reports(indices, section)
-            # A report depends on its own images alone, so shuffling the reports is shuffling the images.
-            systems["shuffled_images"] = [written[section][donor] for donor in donors]
-            if (
-                section == "impression"
-                and "findings" in self.run.sections
-                and self.run.model(section).spec.sees_findings
-            ):
-                given = [
-                    own or generated
-                    for own, generated in zip(self.references(indices, "findings"), written["findings"], strict=True)
-                ]
-                systems["model_with_reference_findings"] = self.write(indices, section, given)
+            for system, sources in self._training_sources(indices, section).items():
+                systems[system] = self.references(sources, section)
+                whole.setdefault(system, {name: self.references(sources, name) for name in self.run.sections})
+            systems["shuffled_images"] = shuffled[section]
+            if section != self.run.sections[0] and self.run.model(section).spec.sees_findings:
+                pairs = zip(self.references(indices, "findings"), written["findings"], strict=True)
+                given = [own or generated for own, generated in pairs]
+                systems[_ORACLE] = self.write(indices, section, given)
+                whole[_ORACLE] = {"findings": given, section: systems[_ORACLE]}
             if parent and any(parent[section]):
                 systems["parent"] = parent[section]
             scorer = self.scorer(indices, section, self.run.config.eval.meteor)
             scores = {system: scorer.score(texts, intervals=True) for system, texts in systems.items()}
+            gains = scorer.compare(written[section], shuffled[section])
+            if tags:
+                scores = {system: tags.add_to(own, whole[system]) for system, own in scores.items()}
+                gains |= tags.compare(written, shuffled)
             scores["model"] |= {
+                "minus_shuffled": gains,
                 "by_term": scorer.by_term(written[section]),
                 "by_kind": scorer.by_kind(written[section]),
             }
-            evaluation.scores[section], evaluation.warnings[section] = scores, warnings_of(scorer, systems, scores)
+            evaluation.scores[section], evaluation.warnings[section] = scores, warnings_of(scores)
         return evaluation
 
-    def _from_training_reports(self, studies: np.ndarray, section: str) -> Systems:
-        """The controls that copy a training report. A data set with no training split has neither."""
+    def _training_sources(self, studies: np.ndarray, section: str) -> dict[str, np.ndarray]:
+        """For the controls that copy a training report, whose each study gets. Without a training split, none."""
         training = np.array([index for index in self.split("train") if self.data.studies[index].text(section)])
         if not len(training):
             return {}
         candidates = self.references(training, section)
         judges = list(filter(None, self.references(self.split("validation"), section))) or candidates
+        fixed = training[candidates.index(best_fixed_report(candidates, judges, self.protocol))]
         return {
-            "constant": [best_fixed_report(candidates, judges, self.protocol)] * len(studies),
-            "nearest_neighbour": self.references(controls.nearest(self._describe, studies, training), section),
+            "constant": np.full(len(studies), fixed),
+            "nearest_neighbour": controls.nearest(self._describe, studies, training),
         }
 
     def _describe(self, studies: np.ndarray) -> np.ndarray:

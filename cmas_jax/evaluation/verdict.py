@@ -1,9 +1,7 @@
 """What the scores say, in plain words."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
-
-from cmas_jax.metrics.scorer import Scorer
 
 SYSTEM_NAMES = {
     "model": "the model",
@@ -14,19 +12,19 @@ SYSTEM_NAMES = {
     "parent": "before: the run it started from",
 }
 CONTROLS = ("constant", "nearest_neighbour", "shuffled_images")
-SCORE_NAMES = {"bleu4": "BLEU-4", "rouge_l": "ROUGE-L", "cider": "CIDEr", "f1": "F1"}
+SCORE_NAMES = {"bleu4": "BLEU-4", "rouge_l": "ROUGE-L", "cider": "CIDEr", "f1": "F1", "tag_f1": "tag F1"}
 
 _HANDFUL = 10
 
 
-def warnings_of(
-    scorer: Scorer, systems: Mapping[str, Sequence[str]], scores: Mapping[str, Mapping[str, Any]]
-) -> list[str]:
+def warnings_of(scores: Mapping[str, Mapping[str, Any]]) -> list[str]:
     model, warnings = scores["model"], []
-    for control in filter(systems.__contains__, CONTROLS):
-        if unbeaten := [name for key, name in SCORE_NAMES.items() if model[key] <= scores[control][key]]:
+    for control in filter(scores.__contains__, CONTROLS):
+        if unbeaten := [
+            name for key, name in SCORE_NAMES.items() if key in model and model[key] <= scores[control][key]
+        ]:
             warnings.append(f"The model does no better than {SYSTEM_NAMES[control]} on {', '.join(unbeaten)}.")
-    gain = scorer.compare(systems["model"], systems["shuffled_images"])["f1"]
+    gain = model["minus_shuffled"]["f1"]
     if gain["ci95"][0] <= 0:
         warnings.append(
             "These scores do not show that the model reads the image: its F1 less that on shuffled images is "
