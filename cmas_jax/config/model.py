@@ -30,4 +30,6 @@ class DecodeConfig:
     samples: int = setting(1, "reports sampled for each study, to vote among", low=1)
     vote: str = setting("cider", "cider, bleu4, rouge_l, meteor, a mix such as 'cider=1,bleu4=0.5', or off")
     ban_unknown: bool = setting(False, "never write <unk>")
+    ban_repeats: bool = setting(False, "remove a sentence that repeats an earlier one")
+    drop_contradictions: bool = setting(False, "remove a sentence that denies what another of its section asserts")
     abnormal_bias: float = setting(0.0, "added to the planner's logit for the abnormality writer: more recall")

@@ -1,4 +1,4 @@
-"""Writes one section for many studies: batches over the devices, then voting on the host."""
+"""Writes one section for many studies: batches over the devices, then cleaning and voting on the host."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from cmas_jax.config.model import DecodeConfig
+from cmas_jax.inference.cleaning import Cleaner
 from cmas_jax.metrics.voting import Voter
 from cmas_jax.models.interface import Generation, Inputs, ReportModel, Reports, Variables
 from cmas_jax.parallel.mesh import DataMesh, as_keys, row_seeds
@@ -32,17 +33,27 @@ class Candidates(NamedTuple):
 
 class SectionDecoder:
     def __init__(
-        self, model: ReportModel, options: DecodeConfig, voter: Voter, mesh: DataMesh, batch_size: int, seed: int
+        self,
+        model: ReportModel,
+        options: DecodeConfig,
+        voter: Voter,
+        mesh: DataMesh,
+        batch_size: int,
+        seed: int,
+        clean: Callable[[Generation], Generation] = lambda generation: generation,
     ) -> None:
-        self._voter, self._mesh, self._batch_size, self._seed = voter, mesh, batch_size, seed
+        self._voter, self._mesh, self._batch_size, self._seed, self._clean = voter, mesh, batch_size, seed, clean
         self._for_decoding = jax.jit(lambda variables: _additions(variables, model.for_decoding(variables)))
         self._generate = jax.jit(mesh.per_device(lambda v, rows: model.generate(v, rows[0], as_keys(rows[1]), options)))
 
     @classmethod
     def of(cls, run: Run, section: str, mesh: DataMesh, batch_size: int | None = None) -> "SectionDecoder":
         config = run.config
-        voter = Voter(config.decode.vote, run.frequencies(section), run.vocabulary.words)
-        return cls(run.model(section), config.decode, voter, mesh, batch_size or config.eval.batch_size, config.seed)
+        frequencies = run.frequencies(section) if run.has(f"{section}-ngrams") else None  # an export may lack them
+        voter = Voter(config.decode.vote, frequencies, run.vocabulary.words)
+        cleaner = Cleaner(config.decode, run.codec, section)
+        batch_size = batch_size or config.eval.batch_size
+        return cls(run.model(section), config.decode, voter, mesh, batch_size, config.seed, cleaner)
 
     def candidates(
         self, variables: Variables, load: LoadInputs, rows: np.ndarray, salts: Sequence[int] | None = None
@@ -56,7 +67,7 @@ class SectionDecoder:
             return self._generate(variables, self._mesh.shard((load(own), np.concatenate(seeds)))), (batch >= 0).sum()
 
         def finish(generation: Generation, count: int) -> Candidates:
-            generation = jax.tree.map(lambda leaf: leaf[:count], self._mesh.fetch_all(generation))
+            generation = self._clean(jax.tree.map(lambda leaf: leaf[:count], self._mesh.fetch_all(generation)))
             return Candidates(generation, self._voter.votes(np.asarray(generation.reports.tokens)))
 
         running = None  # the devices decode one batch while the host loads the next and votes on the last

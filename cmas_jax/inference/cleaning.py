@@ -1,0 +1,42 @@
+"""Removes repeated and contradicting sentences from generated reports, on the host."""
+
+import jax
+import numpy as np
+
+from cmas_jax.config.model import DecodeConfig
+from cmas_jax.models.interface import Generation
+from cmas_jax.text.contradictions import Contradictions
+from cmas_jax.text.encoding import SectionCodec
+from cmas_jax.text.vocabulary import EOS
+
+
+class Cleaner:
+    def __init__(self, options: DecodeConfig, codec: SectionCodec, section: str) -> None:
+        self._codec, self._section, self._bans_repeats = codec, section, options.ban_repeats
+        self._contradictions = Contradictions(codec.labeller.lexicon) if options.drop_contradictions else None
+
+    def __call__(self, generation: Generation) -> Generation:
+        """A sentence leaves the tokens, actions, log-probabilities and attention together."""
+        if not (self._bans_repeats or self._contradictions):
+            return generation
+        generation = jax.tree.map(np.array, generation)
+        (tokens, actions), log_probs, attention = generation
+        by_sentence = [actions, log_probs, *([] if attention is None or attention.shape[2] == 1 else [attention])]
+        for candidate in np.ndindex(tokens.shape[:2]):
+            if dropped := self._dropped(self._codec.decode(tokens[candidate])):
+                ends = tokens[candidate] == EOS
+                _remove(tokens[candidate], np.isin(np.cumsum(ends) - ends, dropped))
+                for array in by_sentence:
+                    _remove(array[candidate], np.isin(np.arange(array.shape[2]), dropped))
+        return generation
+
+    def _dropped(self, sentences: list[str]) -> list[int]:
+        repeats = [n for n, text in enumerate(sentences) if self._bans_repeats and text and text in sentences[:n]]
+        rest = ["" if n in repeats else text for n, text in enumerate(sentences)]
+        return repeats + (self._contradictions.to_drop(rest, self._section) if self._contradictions else [])
+
+
+def _remove(array: np.ndarray, unwanted: np.ndarray) -> None:
+    """Closes the gaps in place. The end fills with 0, which is both PAD and STOP."""
+    kept = array[~unwanted]
+    array[: len(kept)], array[len(kept) :] = kept, 0
