@@ -51,9 +51,9 @@ def attend(
     memory: Memory, query: Float[Array, "rows hidden"], score: Float[Array, "*rows hidden"]
 ) -> tuple[Array, Array]:
     """Additive attention (CMAS eq. 2-4): the attended value, and the weights."""
-    energy = (jnp.tanh(memory.keys + query[:, None]) * score[..., None, :]).sum(-1)
+    energy = jnp.einsum("rph,rh->rp", jnp.tanh(memory.keys + query[:, None]), jnp.broadcast_to(score, query.shape))
     weights = jnp.where(memory.mask, nn.softmax(jnp.where(memory.mask, energy, IMPOSSIBLE)), 0)
-    return (weights[..., None] * memory.values.astype(jnp.float32)).sum(1), weights
+    return jnp.einsum("rp,rpc->rc", weights, memory.values.astype(jnp.float32)), weights
 
 
 class Attention(nn.Module):
@@ -80,7 +80,7 @@ def regions(inputs: Inputs) -> tuple[Float[Array, "batch regions channels"], Boo
 
 
 def masked_mean(values: Float[Array, "rows positions channels"], mask: Bool[Array, "rows positions"]) -> Array:
-    total = jnp.where(mask[..., None], values.astype(jnp.float32), 0).sum(1)
+    total = jnp.einsum("rp,rpc->rc", mask.astype(jnp.float32), values.astype(jnp.float32))
     return total / jnp.maximum(mask.sum(1, keepdims=True), 1)
 
 

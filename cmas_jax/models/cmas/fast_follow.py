@@ -63,11 +63,11 @@ def follow(
         | {name: (name, study) for name in of_study},
         ("global", slots),
         first | (jnp.roll(choices.ravel(), 1) > 0),
-        width.step,
+        width.heavy,
         tape="gse",
         round=slot_round,
     )
-    before, each_round, after = [], [encoding], []
+    before, primings, writings, after = [], [], [], []
     for index in agents.writers:
         writer, own = agents.params[f"writers_{index}"], node_choice == 1 + index
         embedding, gates = f"embedding_{index}", f"gates_{index}"
@@ -99,7 +99,8 @@ def follow(
         before.append(
             gates_stage(embedding, gates, writer["lstm"]["input"], spec.vocabulary, previous_word, own, width.bulk)
         )
-        each_round += [priming, writing]
+        primings.append(priming)
+        writings.append(writing)
         after.append(
             Stage(
                 steps.target_log_prob,
@@ -116,7 +117,7 @@ def follow(
         ("global", "log_probs"),
         constants,
         tuple(before),
-        tuple(each_round),
+        (encoding, *primings, *writings),  # interleaved, XLA would copy "local" to run two backward loops at once
         tuple(after),
         sentences,
         spec.max_words + 1,

@@ -100,7 +100,7 @@ def write(
                 _put(outputs[1], (written, n), weights),
             )
 
-        global_states, attention = while_pending(live, widths(count).step, advance, (global_states, attention))
+        global_states, attention = while_pending(live, widths(count).heavy, advance, (global_states, attention))
         choice, log_prob = agents.decide(hidden_of(global_states), uniforms[:, spec.max_tokens + n], options)
         choice, log_prob = jnp.where(live, choice, 0), jnp.where(live, log_prob, 0)
         for index in agents.writers:

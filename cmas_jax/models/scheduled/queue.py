@@ -18,6 +18,11 @@ class Queue(NamedTuple):
     entries: Int[Array, "places columns"]  # time, node, the row written, then the rows read
     starts: Int[Array, " rounds+1"]
 
+    @property
+    def rounds(self) -> Int[Array, ""]:
+        """How many rounds it takes to reach the last live node."""
+        return (self.starts < self.starts[-1]).sum(dtype=jnp.int32)
+
 
 class Lanes(NamedTuple):
     """The nodes of one step. An idle lane reads valid rows, and writes nowhere."""

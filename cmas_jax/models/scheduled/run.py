@@ -64,7 +64,7 @@ def _fold(plan: _Plan, queues: list[Queue], body: Callable[[int, Lanes, T], T], 
         return carry
 
     before, after = range(plan.repeated.start), range(plan.repeated.stop, len(plan.stages))
-    rounds = len(queues[plan.repeated.start].starts) - 1
+    rounds = jnp.stack([queues[i].rounds for i in plan.repeated]).max()
     carry = through(after if reverse else before, 0, carry)
     carry = jax.lax.fori_loop(
         0, rounds, lambda r, c: through(plan.repeated, rounds - 1 - r if reverse else r, c), carry
@@ -151,7 +151,7 @@ def _backward(plan: _Plan, saved: tuple[Any, ...], d_results: Arrays) -> tuple[A
             return code.step(dense_of(cast_kernels(own, plan.dtype)), read | fixed)
 
         if code.tape:
-            ys = {name: _take(outputs[f"{code.tape}/{name}"], lanes.node) for name in layers[i]}
+            ys = {name: _take(d_outputs[f"{code.tape}/{name}"], lanes.node) for name in layers[i]}
             d_ys, d_read = jax.vjp(replayed, ys, _gather(code, lanes, memories))[1](d_row)
             d_outputs = _record(d_outputs, code, lanes, d_ys)
         else:
@@ -165,7 +165,7 @@ def _backward(plan: _Plan, saved: tuple[Any, ...], d_results: Arrays) -> tuple[A
 
     start = (
         jax.tree.map(jnp.zeros_like, memories) | d_results,
-        _blank_tapes(plan, layers, 1),
+        outputs,  # each node's outputs give way to their gradients
         jax.tree.map(jnp.zeros_like, layers),
     )
     d_memories, d_outputs, d_layers = _fold(plan, queues, step, start, reverse=True)
