@@ -7,6 +7,7 @@ import io
 import json
 import os
 import shutil
+import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -45,6 +46,14 @@ def write_bytes(path: PathLike, content: bytes) -> None:
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def remove_partial_files(folder: Path, older_than: float = 3600) -> None:
+    """Clears what `write_bytes` left when it was killed. A young file may be another job's, still being written."""
+    for partial in folder.glob(f".*.{'[0-9a-f]' * 32}.partial"):
+        with contextlib.suppress(OSError):
+            if time.time() - partial.stat().st_mtime >= older_than:
+                partial.unlink()
 
 
 def write_text(path: PathLike, text: str) -> None:

@@ -10,6 +10,7 @@ from cmas_jax.config.schema import Config
 from cmas_jax.config.values import FIELDS
 from cmas_jax.errors import InputError
 from cmas_jax.files import fingerprint
+from cmas_jax.training.interrupts import exit_on_sigterm
 
 _logger = logging.getLogger(__name__)
 
@@ -69,20 +70,25 @@ def _config_of_run(path: str) -> Config:
 
 def run(argv: Sequence[str] | None) -> int:
     args, rest = _parser().parse_known_args(argv)
-    config = load_config(args.config, parse_overrides(rest), _config_of_run)
-    workdir = args.workdir or default_workdir(args.config, config)
+    with exit_on_sigterm():
+        config = load_config(args.config, parse_overrides(rest), _config_of_run)
+        _train(config, args.workdir or default_workdir(args.config, config))
+    return 0
+
+
+def _train(config: Config, workdir: str) -> None:
     # Imported late, so that a mistyped flag is answered at once.
     from cmas_jax.evaluation.results import score_tables
-    from cmas_jax.parallel import hosts, runtime
+    from cmas_jax.parallel import hosts, peers, runtime
     from cmas_jax.pipeline.stages import train_and_evaluate
 
-    runtime.start(config.runtime)
-    if not hosts.is_lead():
-        logging.getLogger("cmas_jax").setLevel(logging.ERROR)
-    if not (config.data.path or config.data.download):
-        _logger.info("No data is named, so this trains on the built-in phantoms: synthetic images and reports.")
-    _logger.info("Run folder: %s", workdir)
-    evaluation = train_and_evaluate(config, workdir)
-    if hosts.is_lead():
-        print(f"\n{score_tables(evaluation)}\nTo write a report: cmas-jax predict {workdir} IMAGE")
-    return 0
+    with peers.joined(config.runtime):
+        runtime.start(config.runtime)
+        if not hosts.is_lead():
+            logging.getLogger("cmas_jax").setLevel(logging.ERROR)
+        if not (config.data.path or config.data.download):
+            _logger.info("No data is named, so this trains on the built-in phantoms: synthetic images and reports.")
+        _logger.info("Run folder: %s", workdir)
+        evaluation = train_and_evaluate(config, workdir)
+        if hosts.is_lead():
+            print(f"\n{score_tables(evaluation)}\nTo write a report: cmas-jax predict {workdir} IMAGE")

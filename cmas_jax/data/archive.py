@@ -8,6 +8,7 @@ from pathlib import Path
 from cmas_jax import files
 from cmas_jax.config.data import DataConfig
 from cmas_jax.data import limits
+from cmas_jax.data.buckets import on_disk, read_from_bucket
 from cmas_jax.data.image_files import ImageFinder
 from cmas_jax.data.pseudonyms import HIDDEN_DETAIL, load_secret, pseudonymise
 from cmas_jax.data.readers.layouts import read_layout
@@ -25,7 +26,7 @@ def read_archive(config: DataConfig, cache: Path, required_splits: Sequence[str]
     """Every study of the archive ends in `studies` or in `skipped`. Only an unreadable archive raises an error."""
     archive, finder = _read_source(config, cache)
     if config.split_file:
-        apply_r2gen_split(archive, Path(config.split_file).expanduser())
+        apply_r2gen_split(archive, on_disk(config.split_file, cache))
     duplicates = _duplicate_ids(archive.studies, config.pseudonymise)
     _keep_complete(archive)
     _name_patients(archive)
@@ -46,6 +47,8 @@ def read_archive(config: DataConfig, cache: Path, required_splits: Sequence[str]
 
 
 def _read_source(config: DataConfig, cache: Path) -> tuple[Archive, ImageFinder]:
+    if config.path and any(map(files.is_remote, (config.path, config.images))):
+        return read_from_bucket(config.path, config.images, config.columns, cache)
     if config.path:
         images = Path(config.images).expanduser().absolute() if config.images else None
         return read_layout(Path(config.path).expanduser().absolute(), images, config.columns, cache)
@@ -138,8 +141,9 @@ def _select_views(archive: Archive, config: DataConfig) -> None:
 
 def _find_images(archive: Archive, finder: ImageFinder) -> None:
     studies, archive.studies = archive.studies, []
+    paths = finder.find_all(name for study in studies for name in study.images)
     for study in studies:
-        found = [finder.find(name) for name in study.images]
+        found = [paths[name] for name in study.images]
         if all(found):
             archive.studies.append(replace(study, images=tuple(filter(None, found))))
         else:

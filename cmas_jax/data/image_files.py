@@ -3,7 +3,7 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 
@@ -50,6 +50,9 @@ class ImageFinder:
     def __init__(self, root: Path, *, moved: bool = False) -> None:
         self.root = root.absolute()
         self._moved = moved
+
+    def find_all(self, names: Iterable[str]) -> dict[str, str | None]:
+        return {name: self.find(name) for name in names}
 
     def find(self, name: str) -> str | None:
         name = name.replace("\\", "/")

@@ -13,6 +13,7 @@ from cmas_jax.models.backbones.backbone import Backbone
 from cmas_jax.models.interface import Variables
 from cmas_jax.parallel.mesh import DataMesh
 
+IMAGES_PER_SHARD = 128  # of the cache
 _IMAGES_PER_DEVICE = {"cpu": 4}
 _IMAGES_PER_ACCELERATOR = 32
 
@@ -40,7 +41,8 @@ class FrozenEncoder:
 
     def encode(self, images: Sequence[int], load: Callable[[int], np.ndarray], side: int) -> np.ndarray:
         """float16[images, positions, channels], on every host. Each host loads only its share."""
-        size = self.mesh.size * _IMAGES_PER_DEVICE.get(jax.default_backend(), _IMAGES_PER_ACCELERATOR)
+        per_device = _IMAGES_PER_DEVICE.get(jax.default_backend(), _IMAGES_PER_ACCELERATOR)
+        size = min(self.mesh.size * per_device, IMAGES_PER_SHARD)  # on a pod, more would be padding
         blank = np.zeros((side, side), np.uint8)
         pending = [
             self._encode(

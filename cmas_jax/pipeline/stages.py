@@ -37,6 +37,7 @@ _FAMILIARITY_IMAGES = 2000
 
 def train_and_evaluate(config: Config, path: PathLike) -> Evaluation:
     folder, cache, mesh = epath.Path(path), cache_root(config.runtime.cache), DataMesh()
+    workdir.refuse_unlike_hosts(config)
     _check_before_any_work(config, folder)
     parent = Run.open(config.init_from) if config.init_from else None
     with workdir.claimed(folder):

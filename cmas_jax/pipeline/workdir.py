@@ -5,7 +5,9 @@ import dataclasses
 import logging
 from collections import Counter
 from collections.abc import Iterator
+from operator import attrgetter
 from pathlib import Path
+from typing import Any
 
 import filelock
 from etils import epath
@@ -15,7 +17,7 @@ from cmas_jax.config.values import differences, to_values, under
 from cmas_jax.data.prepared import PreparedData
 from cmas_jax.data.study import SECTIONS, SPLITS
 from cmas_jax.errors import InputError
-from cmas_jax.files import is_remote, write_csv
+from cmas_jax.files import fingerprint, is_remote, read_json, remove_partial_files, write_csv, write_json
 from cmas_jax.metrics.abnormality import frequent_terms
 from cmas_jax.parallel import hosts
 from cmas_jax.runs.run import DESCRIPTION, Run
@@ -32,7 +34,6 @@ _MAY_CHANGE = (
     "init_from",
     "data",
     "text.lexicon",
-    "backbone.weights",
     "tuning.table",
     "tuning.images",
     "model.fast",
@@ -40,11 +41,16 @@ _MAY_CHANGE = (
     "train.patience",
     "train.accumulate",
     "train.learning_rate",
+    "train.clip_norm",
     "train.checkpoint_seconds",
     "decode",
     "eval",
     "runtime",
 )
+# What may differ between the hosts of one job: where things lie.
+_MAY_DIFFER = ("data.path", "data.images", "data.split_file", "text.lexicon", "runtime.cache", "runtime.process_id")
+_DATA_PARTS = "data.json"
+_DATA_PARTS_VERSION = 1
 
 
 @contextlib.contextmanager
@@ -64,9 +70,26 @@ def claimed(folder: epath.Path) -> Iterator[None]:
                 raise InputError(
                     f"{folder} cannot be a run folder ({error.strerror}). Name another --workdir."
                 ) from error
+            for own in (Path(folder), Path(folder, "model"), *Path(folder).glob("logs/**/")):
+                remove_partial_files(own, older_than=0)
 
         hosts.on_lead(claim)
+        if not (is_remote(folder) or all(hosts.gather_json((folder / ".lock").exists()))):
+            raise InputError(f"Not every host sees {folder}. Name a --workdir on a shared disk, or in a bucket.")
         yield
+
+
+def refuse_unlike_hosts(config: Config) -> None:
+    """Hosts with different settings would wait for each other in different places."""
+    values = {name: value for name, value in to_values(config).items() if name not in _MAY_DIFFER}
+    first, *others = hosts.gather_json(values)
+    if faults := [
+        f"config.{name} is {value!r} in process 0 and {other[name]!r} in process {process}"
+        for process, other in enumerate(others, 1)
+        for name, value in first.items()
+        if other[name] != value
+    ]:
+        raise InputError.listing("The processes have different configs:", faults, "Give each the same flags.")
 
 
 def plan_run(config: Config, data: PreparedData, parent: Run | None, folder: epath.Path) -> Run:
@@ -106,20 +129,47 @@ def _refuse(folder: epath.Path, changes: list[str]) -> None:
         raise InputError.listing(f"{folder} holds a run that this one cannot resume:", changes, advice)
 
 
+def _data_parts(data: PreparedData) -> dict[str, Any]:
+    """A fingerprint of each part of a data set, by which to say later which part changed."""
+    fields = {
+        "ids": ("id",),
+        "patients": ("patient",),
+        "splits": ("split",),
+        "reports": ("findings", "impression", "tags"),
+    }
+    parts = {name: fingerprint(list(map(attrgetter(*own), data.studies))) for name, own in fields.items()}
+    return {"studies": len(data.studies), **parts, "images": data.pixels_fingerprint}
+
+
+def _changed_parts(folder: epath.Path, data: PreparedData) -> list[str]:
+    if not (folder / _DATA_PARTS).exists():
+        return ["its reports, images or splits have changed"]
+    old, new = read_json(folder / _DATA_PARTS), _data_parts(data)
+    if old["studies"] != new["studies"]:
+        return [f"{old['studies']} studies then, {new['studies']} now"]
+    return [f"its {name} have changed" for name in new if old[name] != new[name]]
+
+
 def open_run(run: Run, data: PreparedData) -> None:
     """Writes the run's description, unless the folder holds a different run."""
     if (run.folder / DESCRIPTION).exists():
         old = Run.open(run.folder)
-        settings = differences(under(to_values(old.config), "data", "init_from"), to_values(run.config))
-        cause = "; ".join(settings) or "in its text, images or splits"
+        settings = differences(under(to_values(old.config), "data"), to_values(run.config))
+        cause = "; ".join([*_changed_parts(run.folder, data), *settings])
+        parents = (old.config.init_from, run.config.init_from)
+        parent_moved = all(parents) and not (epath.Path(parents[0]) / DESCRIPTION).exists()
+        words = sorted(set(old.vocabulary.words) ^ set(run.vocabulary.words))
         changed = {
-            f"the data set differs ({cause})": old.data_fingerprint != run.data_fingerprint,
-            f"the vocabulary differs: {len(old.vocabulary)} words then, {len(run.vocabulary)} now": old.vocabulary
+            f"the data set differs: {cause}": old.data_fingerprint != run.data_fingerprint,
+            f"the vocabulary differs: {len(old.vocabulary)} words then, {len(run.vocabulary)} now"
+            + (f", and only one has {', '.join(map(repr, words[:5]))}" if words else ""): old.vocabulary
             != run.vocabulary,
             "the lexicon differs": old.lexicon.digest != run.lexicon.digest,
-            "only one of them has an init_from": bool(old.config.init_from) != bool(run.config.init_from),
+            f"config.init_from was {parents[0]!r} and is now {parents[1]!r}": len(set(parents)) > 1
+            and not parent_moved,
         }
         _refuse(run.folder, [change for change, holds in changed.items() if holds])
+    write_json(run.folder / _DATA_PARTS, {"version": _DATA_PARTS_VERSION, **_data_parts(data)})
     write_csv(run.folder / "splits.csv", ("id", "patient", "split"), ((s.id, s.patient, s.split) for s in data.studies))
     write_csv(
         run.folder / "skipped.csv", ("id", "reason", "detail"), (dataclasses.astuple(s)[:3] for s in data.skipped)

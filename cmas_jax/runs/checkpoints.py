@@ -4,6 +4,7 @@ Every host holds the whole state, so the lead alone reads and writes it. That ma
 devices that wrote it, and lets the lead decide for all which one is sound.
 """
 
+import contextlib
 import functools
 import logging
 from typing import Any, TypeVar
@@ -13,7 +14,7 @@ import numpy as np
 from etils import epath
 
 from cmas_jax.errors import InputError, RunStoppedError
-from cmas_jax.files import read_json, write_json
+from cmas_jax.files import absolute, read_json, write_json
 from cmas_jax.parallel import hosts
 from cmas_jax.runs.tensors import checksum
 
@@ -22,7 +23,6 @@ _logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 FORMAT_VERSION = 1
-_KEPT = 2
 _MARKER = "progress.json"  # written last, so a folder without it is a save that was cut off
 
 
@@ -40,8 +40,11 @@ def _named(state: Any) -> dict[str, np.ndarray]:
 
 
 class Checkpoints:
+    """Keeps two: the newest, and the one before it that was known to be sound."""
+
     def __init__(self, folder: epath.Path) -> None:
-        self.folder = folder
+        self.folder = epath.Path(absolute(str(folder)))  # as Orbax demands
+        self._sound: epath.Path | None = None
 
     def _steps(self) -> list[epath.Path]:
         """Newest first."""
@@ -55,45 +58,49 @@ class Checkpoints:
         try:
             _discard(folder)
             folder.mkdir(parents=True)
-            _checkpointer().save(folder.resolve() / "state", arrays)
+            _checkpointer().save(folder / "state", arrays)
             write_json(folder / _MARKER, {"version": FORMAT_VERSION, "crc32": checksum(arrays), "progress": progress})
         except Exception as error:  # TensorStore reports a full disk as a ValueError, and Orbax wraps that
-            _discard(folder)
-            cause = "the disk is full" if "No space left" in f"{error} {error.__cause__}" else str(error)[:300]
+            with contextlib.suppress(OSError):
+                _discard(folder)
+            full = "No space left" in f"{error} {error.__cause__}"
+            cause = "the disk is full" if full else f"{error!s:.300}"
             raise RunStoppedError(
                 f"{folder}: cannot save the checkpoint ({cause}). Earlier ones are whole: free space and run again."
             ) from error
-        whole = [path for path in self._steps() if (path / _MARKER).exists() and path.name <= folder.name]
         for path in self._steps():
-            if path not in whole[:_KEPT]:
+            if path not in (folder, self._sound):
                 _discard(path)
+        self._sound = folder
 
     def restore(self, template: T) -> tuple[T, dict[str, Any]] | None:
         """The newest sound checkpoint, in the shape of `template`, and its progress."""
-        names, arrays = _named(template), {}
-
-        def read_newest() -> dict[str, Any] | None:
-            whole = [path for path in self._steps() if (path / _MARKER).exists()]
-            for folder in whole:
-                try:
-                    marker = read_json(folder / _MARKER)
-                    if marker["version"] != FORMAT_VERSION:
-                        raise ValueError(f"it has format version {marker['version']}, not {FORMAT_VERSION}")
-                    arrays.update(_checkpointer().restore(folder.resolve() / "state", item=names))
-                    if checksum(arrays) != marker["crc32"]:
-                        raise ValueError("its checksum does not match")
-                    return marker["progress"]
-                except Exception as error:  # damage can surface as any error of Orbax's or TensorStore's
-                    _logger.warning("The checkpoint %s is damaged, and is passed over: %.200s", folder, error)
-            if whole:
-                raise InputError(f"{self.folder}: no checkpoint can be read. Remove that folder to redo its stage.")
-            return None
-
-        progress = hosts.on_lead(read_newest)
+        arrays = _named(template)
+        progress = hosts.on_lead(lambda: self._read_newest(arrays))
         if progress is None:
             return None
-        leaves = hosts.from_lead([arrays.get(name, blank) for name, blank in names.items()])
-        return jax.tree.unflatten(jax.tree.structure(template), leaves), progress
+        return jax.tree.unflatten(jax.tree.structure(template), hosts.from_lead(list(arrays.values()))), progress
+
+    def _read_newest(self, arrays: dict[str, np.ndarray]) -> dict[str, Any] | None:
+        """Replaces the values of `arrays`."""
+        whole = [path for path in self._steps() if (path / _MARKER).exists()]
+        for folder in whole:
+            try:
+                marker = read_json(folder / _MARKER)
+                if (version := marker["version"]) == FORMAT_VERSION:
+                    stored = _checkpointer().restore(folder / "state", item=arrays)
+                    if checksum(stored) != marker["crc32"]:
+                        raise ValueError("its checksum does not match")
+                    arrays.update(stored)
+                    self._sound = folder
+                    return marker["progress"]
+            except Exception as error:  # damage can surface as any error of Orbax's or TensorStore's
+                _logger.warning("The checkpoint %s is damaged, and is passed over: %.200s", folder, error)
+            else:
+                raise InputError(f"{folder} has format version {version}, not {FORMAT_VERSION}. Upgrade cmas-jax.")
+        if whole:
+            raise InputError(f"{self.folder}: no checkpoint can be read. Remove that folder to redo its stage.")
+        return None
 
 
 def _discard(folder: epath.Path) -> None:

@@ -5,7 +5,6 @@ import contextlib
 import dataclasses
 import logging
 import math
-import signal
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -61,7 +60,7 @@ class Progress:
 def train(trainer: Trainer, stage: Stage, variables: Variables, folder: epath.Path) -> tuple[Variables, Progress]:
     """Trains from `variables`, or from the stage's checkpoint in the run `folder`. Returns the selected weights."""
     loop = _Loop(trainer, stage, variables, folder)
-    with contextlib.closing(loop.log), deferred_interrupts() as signals:
+    with deferred_interrupts() as signals:
         loop.run(signals)
     return loop.best, loop.progress
 
@@ -74,10 +73,10 @@ class _Loop:
         (state, self.best), progress = self.checkpoints.restore(fresh) or (fresh, {})
         self.state, self.progress = trainer.mesh.replicate(state), Progress(**progress)
         self.epoch_steps = steps_per_epoch(trainer.objective.examples, trainer.batch_size)
-        self.log = StageLog(folder / "logs", stage.name, self.progress.step)
+        self.log = StageLog(folder / "logs", stage.name)
         self.in_flight: collections.deque[Outcome] = collections.deque()
         self.saved_at, self.saved_step = time.monotonic(), self.progress.step
-        self.stop_signal, self.save_due = 0, False
+        self.stop_due = self.save_due = False
 
     @property
     def out_of_patience(self) -> bool:
@@ -85,40 +84,42 @@ class _Loop:
 
     def run(self, signals: list[int]) -> None:
         stage, progress, last = self.stage, self.progress, self.stage.epochs * self.epoch_steps
-        if progress.step >= last or self.out_of_patience:
-            return
-        weights = parameter_overview.count_parameters(self.best["params"])
-        start = f"resuming at step {progress.step}" if progress.step else f"{weights:,} weights"
-        _logger.info("%s: %s, at most %d epochs of %d steps.", stage.name, start, stage.epochs, self.epoch_steps)
-        if stage.validate_first and not progress.history:
+        if progress.step < last and not self.out_of_patience:
+            weights = parameter_overview.count_parameters(self.best["params"])
+            start = f"resuming at step {progress.step}" if progress.step else f"{weights:,} weights"
+            _logger.info("%s: %s, at most %d epochs of %d steps.", stage.name, start, stage.epochs, self.epoch_steps)
+            if stage.validate_first and not progress.history:
+                self._validate()
+            self._take_steps(signals, last)
+            self._save()
+        elif not (self.out_of_patience or progress.validation_at(progress.step)):  # resumed with fewer epochs
             self._validate()
-        batches = self.trainer.batches(progress.step, last)
+        # Asked after the save, since a signal may come during it, and no later step would carry that one.
+        if stop_signal := max(hosts.gather_json(signals[0] if signals else 0)):
+            raise RunStoppedError(
+                f"{stage.name} is saved at step {progress.step}. Run the same command to resume.", 128 + stop_signal
+            )
+        _logger.info("%s: keeping the weights of epoch %d.", stage.name, progress.best_step // self.epoch_steps)
+
+    def _take_steps(self, signals: list[int], last: int) -> None:
+        stage, batches = self.stage, self.trainer.batches(self.progress.step, last)
         with (
             contextlib.closing(batches),
             progress_bar(stage.name, last, "steps") as show,
             contextlib.ExitStack() as profile,
         ):
             for taken, (batch, seeds) in enumerate(batches):
-                if stage.profile and hosts.is_lead() and taken == _PROFILED_STEPS.start:
+                if stage.profile and taken == _PROFILED_STEPS.start and hosts.is_lead():
                     profile.enter_context(jax.profiler.trace(str(self.folder / "logs" / "tensorboard" / stage.name)))
                 self._step(batch, seeds, signals, last)
-                if taken == _PROFILED_STEPS[-1]:
-                    self._settle()
+                if stage.profile and taken == _PROFILED_STEPS[-1]:
+                    jax.block_until_ready(self.state)
                     profile.close()
-                show(progress.step)
-                finished = progress.step == last or self.out_of_patience
-                if finished:  # no later step could carry a late signal to the other hosts
-                    self.stop_signal = max(hosts.gather_json(signals[0] if signals else 0))
-                if finished or self.save_due or self.stop_signal:
+                show(self.progress.step)
+                if self.stop_due or self.out_of_patience or self.progress.step == last:
+                    return
+                if self.save_due:
                     self._save()
-                if self.stop_signal:
-                    raise RunStoppedError(
-                        f"{stage.name} is saved at step {progress.step}. Run the same command to resume.",
-                        128 + self.stop_signal,
-                    )
-                if finished:
-                    break
-        _logger.info("%s: keeping the weights of epoch %d.", stage.name, progress.best_step // self.epoch_steps)
 
     def _step(self, batch: object, seeds: jax.Array, signals: list[int], last: int) -> None:
         # Wishes to stop or save ride on the step, so that all hosts act on them after the same one.
@@ -129,29 +130,37 @@ class _Loop:
         step = self.progress.step
         validates = step % (self.stage.validate_every * self.epoch_steps) == 0 or step == last
         records = step % self.epoch_steps == 0 or step % _STEPS_PER_RECORD == 0
-        if self._settle(0 if records else _STEPS_IN_FLIGHT):
-            self.stop_signal = signals[0] if signals else signal.SIGTERM
+        self._settle(0 if records else _STEPS_IN_FLIGHT)
         if records:
             steps, self.progress.unlogged = self.progress.unlogged, []
             means = {name: float(np.mean([losses[name] for losses in steps])) for name in steps[0]}
-            self.log.add(self.progress.history, {"step": step, "split": "train", **means})
+            self._record("train", means)
         if validates:
             self._validate()
 
-    def _settle(self, leave: int = 0) -> bool:
-        """Reads the outcomes of finished steps, and says whether any host asked to stop."""
-        stop = False
+    def _record(self, split: str, numbers: dict[str, float]) -> None:
+        self.progress.history.append({"step": self.progress.step, "split": split, **numbers})
+        try:
+            self.log.write(self.progress.history)
+        except OSError as error:
+            raise RunStoppedError(f"{self.folder}: cannot write the log ({error}). {self._kept}") from error
+
+    def _settle(self, leave: int = 0) -> None:
+        """Reads the outcomes of finished steps, with what the hosts asked for."""
         while len(self.in_flight) > leave:
             losses, (stops, saves) = jax.device_get(self.in_flight.popleft())
             if not math.isfinite(losses["loss"]):
                 raise self._diverged(f"the loss is {losses['loss']} at step {self.progress.step - len(self.in_flight)}")
             self.progress.unlogged.append({name: float(value) for name, value in losses.items()})
-            stop, self.save_due = stop or bool(stops), self.save_due or bool(saves)
-        return stop
+            self.stop_due, self.save_due = self.stop_due or bool(stops), self.save_due or bool(saves)
+
+    @property
+    def _kept(self) -> str:
+        return f"The checkpoint of step {self.saved_step} is whole." if self.saved_step else "Nothing was saved yet."
 
     def _diverged(self, cause: str) -> RunStoppedError:
-        kept = f"The checkpoint of step {self.saved_step} is whole." if self.saved_step else "Nothing was saved yet."
-        return RunStoppedError(f"{self.stage.name}: {cause}. {kept} Try a lower learning rate, or train.clip_norm.")
+        advice = "Try a lower learning rate, or train.clip_norm."
+        return RunStoppedError(f"{self.stage.name}: {cause}. {self._kept} {advice}")
 
     def _finite_copy(self, tree: object) -> object:
         """On the host. The step reuses its input's memory, so this must be a copy."""
@@ -162,12 +171,14 @@ class _Loop:
 
     def _validate(self) -> None:
         progress, scores = self.progress, self.stage.validate(self.state.variables)
+        if not math.isfinite(scores["selection"]):  # nothing would ever compare as better
+            raise self._diverged(f"the validation score is {scores['selection']} at step {progress.step}")
         improved = progress.best_score is None or scores["selection"] > progress.best_score
         progress.stale += 1
         if improved:
             self.best = self._finite_copy(self.state.variables)  # type: ignore[assignment]
             progress.best_score, progress.best_step, progress.stale = scores["selection"], progress.step, 0
-        self.log.add(progress.history, {"step": progress.step, "split": "validation", **scores})
+        self._record("validation", scores)
         shown = ", ".join(f"{name} {value:.4g}" for name, value in scores.items() if name != "selection")
         _logger.info(
             "%s, epoch %d, validation: %s%s", self.stage.name, progress.step // self.epoch_steps, shown, " *" * improved

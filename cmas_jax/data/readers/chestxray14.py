@@ -7,7 +7,7 @@ from cmas_jax.data.image_files import ImageFinder
 from cmas_jax.data.study import Study
 from cmas_jax.data.tables import read_table
 from cmas_jax.errors import InputError
-from cmas_jax.files import PathLike
+from cmas_jax.files import PathLike, is_remote
 
 logger = logging.getLogger(__name__)
 
@@ -16,6 +16,8 @@ _REQUIRED = ("Image Index", "Finding Labels", "Patient ID")
 
 def read_chestxray14(table: PathLike, images_folder: PathLike) -> list[Study]:
     """One study for each row whose image is present. Its id is the file's stem, and 'No Finding' gives no tags."""
+    for path in filter(is_remote, (table, images_folder)):
+        raise InputError(f"{path}: ChestX-ray14 is not read from a bucket. Copy it to a disk, or mount the bucket.")
     entries = read_table(Path(table).expanduser(), (*_REQUIRED, "View Position"))
     for column in _REQUIRED:
         entries.require(column, advice="Name ChestX-ray14's Data_Entry table.")

@@ -1,0 +1,95 @@
+"""Joining the other processes of a job, and leaving them."""
+
+import contextlib
+import os
+import re
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+
+from cmas_jax.config.training import RuntimeConfig
+from cmas_jax.errors import InputError, RunStoppedError
+
+_SECONDS_TO_LEAVE = 5
+_LOOPBACK = re.compile(r"localhost|127(\.\d+){3}")
+
+
+@contextlib.contextmanager
+def joined(config: RuntimeConfig) -> Iterator[None]:
+    """Starts jax.distributed, if asked to. An error that leaves the block then ends the process within seconds."""
+    if not (config.distributed or config.coordinator):
+        yield
+        return
+    _join(config)
+    try:
+        with _naming_lost_peers():
+            _refuse_uneven_devices()
+            yield
+    except BaseException as error:
+        # At exit JAX waits for every peer, but a peer that had no error is waiting for us in a collective.
+        timer = threading.Timer(_SECONDS_TO_LEAVE, os._exit, [_exit_code(error)])
+        timer.daemon = True
+        timer.start()
+        raise
+
+
+def _join(config: RuntimeConfig) -> None:
+    jax.config.update("jax_enable_preemption_service", False)  # it would take SIGTERM from the training loop
+    options: dict[str, Any] = dict.fromkeys(
+        ("heartbeat_timeout_seconds", "shutdown_timeout_seconds"), config.peer_timeout
+    )
+    if not config.coordinator:
+        try:
+            jax.distributed.initialize(**options)
+        except ValueError as error:
+            raise InputError(
+                f"config.runtime.distributed found no TPU pod, Slurm job or MPI job ({error}) "
+                "Set config.runtime.coordinator, processes and process_id instead."
+            ) from error
+        return
+    host, _, port = config.coordinator.rpartition(":")
+    if not (host and port.isdecimal() and 0 < int(port) < 2**16):
+        raise InputError(f"config.runtime.coordinator is {config.coordinator!r}, but must be host:port.")
+    if _LOOPBACK.fullmatch(host):  # a job on one machine then opens no port to the network
+        options["coordinator_bind_address"] = config.coordinator
+        _bind_cpu_collectives(host)
+    jax.distributed.initialize(
+        config.coordinator, config.processes, config.process_id, cluster_detection_method="deactivate", **options
+    )
+
+
+def _bind_cpu_collectives(host: str) -> None:
+    """Gloo would listen on the address of the machine's name, and JAX has no setting for that."""
+    from jax._src import distributed, xla_bridge
+    from jaxlib import _jax
+
+    def cpu_client() -> Any:
+        return xla_bridge.make_cpu_client(_jax.make_gloo_tcp_collectives(distributed.global_state.client, host))
+
+    xla_bridge.register_backend_factory("cpu", cpu_client, priority=0, fail_quietly=False)
+
+
+def _refuse_uneven_devices() -> None:
+    counts = [len(jax.local_devices(process)) for process in range(jax.process_count())]
+    if len(set(counts)) > 1:
+        raise InputError(f"The processes have {counts} devices. Give each the same number.")
+
+
+@contextlib.contextmanager
+def _naming_lost_peers() -> Iterator[None]:
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if not re.search("gloo|nccl", str(error), re.IGNORECASE):
+            raise
+        raise RunStoppedError(
+            f"lost contact with another process; its log says why. Start them all again to resume. ({error!s:.200})"
+        ) from error
+
+
+def _exit_code(error: BaseException) -> int:
+    if isinstance(error, RunStoppedError):
+        return error.exit_code
+    return 2 if isinstance(error, InputError) else 130 if isinstance(error, KeyboardInterrupt) else 1
