@@ -1,7 +1,7 @@
 """The pixels of the studies to report on. Every file is tried before the model does any work."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -47,10 +47,9 @@ class StudyPixels:
 
 
 def _paths(images: object) -> list[str]:
-    try:
-        paths = [os.fspath(path) for path in ([images] if isinstance(images, str | os.PathLike) else images)]  # type: ignore[attr-defined]
-    except TypeError:
-        raise InputError("Images are given as paths of files or folders. Save an array as a PNG first.") from None
-    if "" in paths:  # it would mean the current folder
+    given = list(images) if isinstance(images, Iterable) and not isinstance(images, str | os.PathLike) else [images]
+    if not all(isinstance(path, str | os.PathLike) for path in given):
+        raise InputError("Images are given as paths of files or folders. Save an array as a PNG first.")
+    if "" in given:  # it would mean the current folder
         raise InputError("An image's path is empty. Name a file or a folder.")
-    return paths
+    return list(map(os.fspath, given))

@@ -83,7 +83,7 @@ class Predictor:
         if (encoded.tokens == PAD).all():
             raise InputError("The typed Findings hold no words.")
         unread = {"past its limit": encoded.cut_words, "not in its vocabulary": (encoded.tokens == UNK).sum()}
-        return [f"Typed words that the model cannot read, as they are {why}: {n}." for why, n in unread.items() if n]
+        return [f"The model cannot read {n} of the typed words, which are {why}." for why, n in unread.items() if n]
 
     def _begin(self, study: StudyFiles, pixels: Sequence[np.ndarray], doubts: list[str], details: bool) -> Report:
         unfamiliar = zip(study.images, map(self._familiarity.warning, pixels), strict=True)

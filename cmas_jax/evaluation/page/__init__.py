@@ -1,0 +1,1 @@
+"""A run's results, or predictions, as one offline HTML file."""

@@ -1,0 +1,86 @@
+"""RUN/report.html: the verdict, the scores beside their controls, the curves, and a gallery."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from cmas_jax.evaluation.evaluator import Evaluation, Evaluator
+from cmas_jax.evaluation.page import gallery
+from cmas_jax.evaluation.page.cards import Card, card
+from cmas_jax.evaluation.page.curves import stage_charts
+from cmas_jax.evaluation.page.render import render
+from cmas_jax.evaluation.page.sentences import Frequent, frequent_sentences
+from cmas_jax.evaluation.verdict import CONTROLS, SYSTEM_NAMES
+from cmas_jax.files import write_text
+from cmas_jax.parallel import hosts
+from cmas_jax.runs.run import Run
+
+_logger = logging.getLogger(__name__)
+
+_SCORES = {
+    "f1": "F1",
+    "tag_f1": "Tag F1",
+    "precision": "Precision",
+    "recall": "Recall",
+    "fpr": "FPR",
+    "bleu1": "BLEU-1",
+    "bleu4": "BLEU-4",
+    "rouge_l": "ROUGE-L",
+    "cider": "CIDEr",
+    "meteor": "METEOR",
+    "meteor_exact_stem": "METEOR (exact, stem)",
+}
+
+
+class ScoredSection(NamedTuple):
+    name: str
+    systems: Mapping[str, Mapping[str, Any]]
+    columns: dict[str, str]
+    reads_image: bool
+    generated: Frequent
+    references: Frequent
+
+
+def write_report(evaluator: Evaluator, evaluation: Evaluation) -> None:
+    """Every host must call it, as all decode. The lead writes the file."""
+    run, indices = evaluator.run, evaluator.split(evaluation.split)
+    groups = gallery.choose(evaluation, run.labeller)
+    reports = gallery.rewrite(evaluator, indices, sorted(set().union(*groups.values())))
+
+    def write() -> None:
+        cards = {
+            row: card(report, list(evaluator.data.pixels(indices[row])), run.labeller, evaluation.studies[row])
+            for row, report in reports.items()
+        }
+        shown = {name: [cards[row] for row in rows] for name, rows in groups.items()}
+        write_text(run.folder / "report.html", report_page(run, evaluation, shown))
+        _logger.info("To see the scores, curves and a gallery, open %s.", run.folder / "report.html")
+
+    hosts.on_lead(write)
+
+
+def report_page(run: Run, evaluation: Evaluation, groups: Mapping[str, Sequence[Card]]) -> str:
+    return render(
+        "report.html",
+        run=run,
+        evaluation=evaluation,
+        patients=len({study.patient for study in evaluation.studies}),
+        sections=[_scored(run, evaluation, section) for section in evaluation.scores],
+        names={system: SYSTEM_NAMES.get(system, system) for scores in evaluation.scores.values() for system in scores},
+        controls=CONTROLS,
+        stages=stage_charts(run.folder / "logs"),
+        groups=groups,
+    )
+
+
+def _scored(run: Run, evaluation: Evaluation, section: str) -> ScoredSection:
+    systems = evaluation.scores[section]
+    rows = [row for row, study in enumerate(evaluation.studies) if study.text(section)]
+    return ScoredSection(
+        section,
+        systems,
+        {key: name for key, name in _SCORES.items() if key in systems["model"]},
+        systems["model"]["minus_shuffled"]["f1"]["ci95"][0] > 0,
+        frequent_sentences([evaluation.texts[section]["model"][row] for row in rows], section, run.labeller),
+        frequent_sentences([evaluation.studies[row].text(section) for row in rows], section, run.labeller),
+    )

@@ -1,0 +1,100 @@
+"""Headless Chromium, driven through its DevTools pipe: no driver package, and no port."""
+
+import base64
+import json
+import os
+import select
+import shutil
+import subprocess
+
+CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+
+_PATIENCE = 300  # seconds, against a hang only
+_FLAGS = [
+    *("--headless", "--remote-debugging-pipe", "--disable-gpu", "--disable-quic", "--no-first-run"),
+    *("--disable-background-networking", "--disable-component-update", "--disable-sync", "--hide-scrollbars"),
+    "--host-resolver-rules=MAP * ~NOTFOUND",
+]
+
+
+class Browser:
+    def __init__(self, profile):
+        as_root = ["--no-sandbox"] * (os.geteuid() == 0)
+        # Chromium reads commands from descriptor 3, and answers on 4.
+        command = ["sh", "-c", 'exec "$@" 3<&0 4>&1 >/dev/null 2>&1', "sh", CHROMIUM, *_FLAGS, *as_root]
+        self._process = subprocess.Popen(
+            [*command, f"--user-data-dir={profile}"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
+        )
+        self._unread, self._count, self._session, self.events = b"", 0, {}, []
+        target = self.call("Target.createTarget", url="about:blank")["targetId"]
+        self._session = self.call("Target.attachToTarget", targetId=target, flatten=True)
+        for domain in ("Page", "Log", "Runtime", "Network"):
+            self.call(f"{domain}.enable")
+
+    def _receive(self):
+        while b"\0" not in self._unread:
+            assert select.select([self._process.stdout], [], [], _PATIENCE)[0], "Chromium does not answer"
+            chunk = self._process.stdout.read(1 << 20)
+            assert chunk, "Chromium has stopped"
+            self._unread += chunk
+        message, self._unread = self._unread.split(b"\0", 1)
+        self.events.append(json.loads(message))
+        return self.events[-1]
+
+    def call(self, method, **params):
+        self._count += 1
+        message = {"id": self._count, "method": method, "params": params, **self._session}
+        self._process.stdin.write(json.dumps(message).encode() + b"\0")
+        while (answer := self._receive()).get("id") != self._count:
+            pass
+        assert "error" not in answer, answer
+        return answer["result"]
+
+    def open(self, path, width=1280, height=900):
+        self.call("Emulation.setDeviceMetricsOverride", width=width, height=height, deviceScaleFactor=1, mobile=False)
+        self.events.clear()
+        self.call("Page.navigate", url=path.as_uri())
+        while not self.heard("Page.loadEventFired"):
+            self._receive()
+
+    def heard(self, method):
+        return [event["params"] for event in self.events if event.get("method") == method]
+
+    def value(self, expression):
+        answer = self.call("Runtime.evaluate", expression=expression, returnByValue=True, awaitPromise=True)
+        assert "exceptionDetails" not in answer, answer
+        return answer["result"].get("value")
+
+    def texts(self, selector):
+        """Of the visible elements."""
+        found = f"[...document.querySelectorAll({json.dumps(selector)})]"
+        return self.value(f"{found}.filter(e => e.checkVisibility()).map(e => e.innerText.trim())")
+
+    def box(self, selector):
+        """Scrolls to the element, and gives its place in the window."""
+        element = f"document.querySelector({json.dumps(selector)})"
+        return self.value(f"{element}.scrollIntoView({{block: 'nearest'}}), {element}.getBoundingClientRect().toJSON()")
+
+    def click(self, selector):
+        box = self.box(selector)
+        place = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2}
+        for kind in ("mousePressed", "mouseReleased"):
+            self.call("Input.dispatchMouseEvent", type=kind, button="left", clickCount=1, **place)
+
+    def press(self, key):
+        code, text = {"Tab": (9, ""), "Enter": (13, "\r")}[key]
+        for kind in ("keyDown", "keyUp"):
+            self.call("Input.dispatchKeyEvent", type=kind, key=key, windowsVirtualKeyCode=code, text=text)
+
+    def screenshot(self):
+        """The window as a PNG, once its images are decoded."""
+        self.value("Promise.allSettled([...document.querySelectorAll('img[src]')].map(image => image.decode()))")
+        return base64.b64decode(self.call("Page.captureScreenshot")["data"])
+
+    def close(self):
+        self._process.stdin.close()  # Chromium exits when its pipe closes
+        try:
+            self._process.wait(30)
+        finally:
+            self._process.kill()
+            self._process.stdout.close()
