@@ -14,6 +14,7 @@ from cmas_jax.data.prepared import PreparedData, prepare
 from cmas_jax.data.study import SECTIONS
 from cmas_jax.errors import InputError
 from cmas_jax.evaluation.evaluator import Evaluation, Evaluator
+from cmas_jax.evaluation.leaks import warn_of_leaks
 from cmas_jax.evaluation.results import write_results
 from cmas_jax.features.cache import FeatureCache
 from cmas_jax.features.encoder import FrozenEncoder
@@ -28,6 +29,7 @@ from cmas_jax.parallel.mesh import DataMesh
 from cmas_jax.pipeline import workdir
 from cmas_jax.pipeline.backbone_stage import freeze_backbone
 from cmas_jax.pipeline.section_stage import train_section
+from cmas_jax.runs.rare_words import record_patient_counts
 from cmas_jax.runs.run import Run
 
 _logger = logging.getLogger(__name__)
@@ -48,6 +50,7 @@ def train_and_evaluate(config: Config, path: PathLike) -> Evaluation:
             raise InputError("The hosts read different data. Give each the same archive and the same pseudonym key.")
         run = workdir.plan_run(config, data, parent, folder)
         hosts.on_lead(lambda: workdir.open_run(run, data))
+        hosts.on_lead(lambda: record_patient_counts(run, data.studies, parent))
         freeze_backbone(run, data, parent, mesh, cache)
         hosts.on_lead(lambda: _learn_what_is_familiar(run, data))
         evaluator = _evaluator(run, data, mesh, cache)
@@ -58,18 +61,26 @@ def train_and_evaluate(config: Config, path: PathLike) -> Evaluation:
             parent = dataclasses.replace(parent, config=dataclasses.replace(parent.config, eval=config.eval))
             before = _evaluator(parent, data, mesh, cache).write_reports(evaluator.split(config.eval.split))
         evaluation = evaluator.evaluate(config.eval.split, before)
+        if parent:
+            warn_of_leaks(evaluation, parent, "the run that this one started from")
         hosts.on_lead(lambda: write_results(evaluation, folder))
         return evaluation
 
 
 def evaluate_on(run: Run, source: DataConfig, split: str) -> Evaluation:
-    """Scores a trained run on one split of another data set."""
+    """Scores a trained run on one split of another data set, or on "all" of it."""
     cache = cache_root()
-    data = prepare(dataclasses.replace(source, stored_size=run.config.data.stored_size), cache, (split,))
+    source = dataclasses.replace(source, stored_size=run.config.data.stored_size)
+    data = prepare(source, cache, () if split == "all" else (split,))
     workdir.describe_data(data)
     if data.language != run.language:
         raise InputError(f"{run.folder} writes {run.language!r}, but these reports are in {data.language!r}.")
-    return _evaluator(run, data, DataMesh(), cache).evaluate(split)
+    split = "all" if all(study.split == split for study in data.studies) else split
+    evaluation = _evaluator(run, data, DataMesh(), cache).evaluate(split)
+    if not any("constant" in systems for systems in evaluation.scores.values()):
+        _logger.info("The controls that copy training reports need a training split apart from the scored studies.")
+    warn_of_leaks(evaluation, run, "this run")
+    return evaluation
 
 
 def _check_before_any_work(config: Config, folder: epath.Path) -> None:
