@@ -15,6 +15,7 @@ from cmas_jax.data.study import SECTIONS
 from cmas_jax.errors import InputError
 from cmas_jax.evaluation.evaluator import Evaluation, Evaluator
 from cmas_jax.evaluation.leaks import warn_of_leaks
+from cmas_jax.evaluation.page.report import write_report
 from cmas_jax.evaluation.results import write_results
 from cmas_jax.features.cache import FeatureCache
 from cmas_jax.features.encoder import FrozenEncoder
@@ -64,6 +65,7 @@ def train_and_evaluate(config: Config, path: PathLike) -> Evaluation:
         if parent:
             warn_of_leaks(evaluation, parent, "the run that this one started from")
         hosts.on_lead(lambda: write_results(evaluation, folder))
+        write_report(evaluator, evaluation)
         return evaluation
 
 
