@@ -1,0 +1,15 @@
+"""AdaAtt: a visual sentinel lets each word attend to no region.
+
+python -m cmas_jax.main --config=configs/adaatt.py [--config.data.path=studies.csv]
+"""
+
+from ml_collections import ConfigDict
+
+from cmas_jax.config import default_config
+
+
+def get_config(preset: str = "") -> ConfigDict:
+    config = default_config(preset)
+    config.model.name = "adaatt"
+    config.model.impression_inputs = "vision"
+    return config

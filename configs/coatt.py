@@ -1,0 +1,15 @@
+"""CoAtt: a sentence LSTM attends to regions and predicted tags, and a word LSTM writes.
+
+python -m cmas_jax.main --config=configs/coatt.py [--config.data.path=studies.csv]
+"""
+
+from ml_collections import ConfigDict
+
+from cmas_jax.config import default_config
+
+
+def get_config(preset: str = "") -> ConfigDict:
+    config = default_config(preset)
+    config.model.name = "coatt"
+    config.model.impression_inputs = "vision"
+    return config

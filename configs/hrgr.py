@@ -1,0 +1,15 @@
+"""HRGR-Agent by imitation: each sentence is a retrieved template, or is generated.
+
+python -m cmas_jax.main --config=configs/hrgr.py [--config.data.path=studies.csv]
+"""
+
+from ml_collections import ConfigDict
+
+from cmas_jax.config import default_config
+
+
+def get_config(preset: str = "") -> ConfigDict:
+    config = default_config(preset)
+    config.model.name = "hrgr"
+    config.model.impression_inputs = "vision"
+    return config
