@@ -11,6 +11,8 @@ from cmas_jax.cli.console import run_command
 COMMANDS = {
     "check": "show what would be read from an archive, and every problem with it",
     "predict": "write reports for images, with a trained run",
+    "evaluate": "score a trained run on another data set, beside the controls",
+    "export": "write a model to share, without the patients' data",
     "score": "score reports against references",
     "compare": "compare runs or prediction files, with paired significance",
     "label": "show the sentences, writers and abnormality terms of reports",

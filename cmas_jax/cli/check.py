@@ -1,56 +1,32 @@
 """`cmas-jax check`: what would be read from an archive, and every problem with it."""
 
 import argparse
-import dataclasses
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
 from cmas_jax import files
+from cmas_jax.cli.config_flags import add_section_flags, section_values
 from cmas_jax.cli.console import print_json
 from cmas_jax.config.data import DataConfig
-from cmas_jax.config.setting import complaint
 from cmas_jax.config.text import TextConfig
 from cmas_jax.data.audit import audit
 from cmas_jax.errors import InputError
 
-_WITHOUT_FLAG = ("path", "download", "phantoms")
 _MOST_SHOWN = 10
-
-
-def _fields(config: Any) -> list[dataclasses.Field[Any]]:
-    return [field for field in dataclasses.fields(config) if field.name not in _WITHOUT_FLAG]
-
-
-def _flag(field: dataclasses.Field[Any]) -> str:
-    return f"--{field.name.replace('_', '-')}"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", help="a manifest, an annotation.json, a folder or a .tgz")
     parser.add_argument("--json", action="store_true", help="write one JSON object, with every list in full")
-    for name, config in (("data", DataConfig), ("text", TextConfig)):
-        group = parser.add_argument_group(f"as --config.{name}.* in training")
-        for field in _fields(config):
-            meaning = field.metadata["meaning"].replace("%", "%%")
-            if isinstance(field.default, bool):
-                group.add_argument(_flag(field), action="store_true", help=meaning)
-            else:
-                meaning += f" (default: {field.default})" if field.default != "" else ""
-                group.add_argument(_flag(field), type=type(field.default), default=field.default, help=meaning)
-
-
-def _values(config: Any, args: argparse.Namespace) -> dict[str, Any]:
-    for field in _fields(config):
-        if fault := complaint(field, getattr(args, field.name)):
-            raise InputError(f"{_flag(field)} {fault}.")
-    return {field.name: getattr(args, field.name) for field in _fields(config)}
+    add_section_flags(parser, "data")
+    add_section_flags(parser, "text")
 
 
 def run(args: argparse.Namespace) -> int:
     if not args.data:
         raise InputError("DATA is empty. Name a manifest, a folder or a .tgz.")
-    data, text = DataConfig(path=args.data, **_values(DataConfig, args)), TextConfig(**_values(TextConfig, args))
+    data, text = DataConfig(path=args.data, **section_values(args, "data")), TextConfig(**section_values(args, "text"))
     report = audit(data, text, files.cache_root())
     if args.json:
         print_json(report)

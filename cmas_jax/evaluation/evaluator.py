@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -10,20 +11,21 @@ import numpy as np
 from cmas_jax.data.prepared import PreparedData
 from cmas_jax.data.study import Study
 from cmas_jax.evaluation import controls
+from cmas_jax.evaluation.training_controls import Reports, TrainingControls
 from cmas_jax.evaluation.verdict import warnings_of
 from cmas_jax.features.cache import FeatureCache
 from cmas_jax.inference.decoder import SectionDecoder, findings_tokens, take_rows, texts_of
-from cmas_jax.metrics.fixed_report import best_fixed_report
+from cmas_jax.metrics.faults import fault_rates
 from cmas_jax.metrics.scorer import Scorer
+from cmas_jax.metrics.seen_text import SeenText
 from cmas_jax.metrics.tag_scorer import TagScorer, WholeReports, tags_to_score
 from cmas_jax.models.interface import Inputs
 from cmas_jax.parallel.mesh import DataMesh
 from cmas_jax.runs.run import Run
+from cmas_jax.text.contradictions import Contradictions
 from cmas_jax.text.tokens import default_protocol
 
 Systems = dict[str, list[str]]  # each system's text for every study
-
-_ORACLE = "model_with_reference_findings"
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ class Evaluator:
         return default_protocol(self.run.language) if named == "auto" else named
 
     def split(self, name: str) -> np.ndarray:
-        return np.flatnonzero([study.split == name for study in self.data.studies])
+        return np.flatnonzero([name in (study.split, "all") for study in self.data.studies])
 
     def references(self, studies: np.ndarray, section: str) -> list[str]:
         return [self.data.studies[index].text(section) for index in studies]
@@ -87,37 +89,33 @@ class Evaluator:
         weights = self.mesh.replicate(self.run.read(section))
         return texts_of(self.decoder(section).reports(weights, load, np.arange(len(studies))), self.run.codec)
 
-    def write_reports(self, studies: np.ndarray) -> dict[str, list[str]]:
+    def write_reports(self, studies: np.ndarray) -> Reports:
         findings = self.write(studies, "findings")
         return {"findings": findings, "impression": self.write(studies, "impression", findings)}
 
-    def evaluate(self, split: str, parent: dict[str, list[str]] | None = None) -> Evaluation:
+    def evaluate(self, split: str, parent: Reports | None = None) -> Evaluation:
         """`parent` is what the run that this one started from wrote for the same studies."""
         indices = self.split(split)
         studies, written = [self.data.studies[index] for index in indices], self.write_reports(indices)
-        donors, tags = controls.shuffled(studies), self.tag_scorer(indices)
-        evaluation = Evaluation(split, self.data.synthetic, studies, {}, {}, {})
+        donors, tags, run = controls.shuffled(studies), self.tag_scorer(indices), self.run
+        trained = TrainingControls(run, self.data.studies, indices, self._describe, self.protocol, self.scored_tags)
         # A report depends on its own images alone, so shuffling the reports is shuffling the images.
         shuffled = {section: [texts[donor] for donor in donors] for section, texts in written.items()}
-        whole = {"model": written, "shuffled_images": shuffled} | ({"parent": parent} if parent else {})
-        for section in self.run.sections:
-            systems = evaluation.texts[section] = {"model": written[section]}
-            if not any(self.references(indices, section)):
-                evaluation.warnings[section] = [f"No {split} study has this section, so it is not scored."]
+        references = {section: self.references(indices, section) for section in written}
+        stages = {"before_cleaning": self._uncleaned(indices) or written, "after_cleaning": written}
+        evaluation, whole = Evaluation(split, self.data.synthetic, studies, {}, {}, {}), dict[str, Reports]()
+        for section in run.sections:
+            if not any(references[section]):
+                evaluation.texts[section] = {"model": written[section]}
+                evaluation.warnings[section] = ["No scored study has this section, so it is not scored."]
                 continue
-            for system, sources in self._training_sources(indices, section).items():
-                systems[system] = self.references(sources, section)
-                whole.setdefault(system, {name: self.references(sources, name) for name in self.run.sections})
-            systems["shuffled_images"] = shuffled[section]
-            if section != self.run.sections[0] and self.run.model(section).spec.sees_findings:
-                pairs = zip(self.references(indices, "findings"), written["findings"], strict=True)
-                given = [own or generated for own, generated in pairs]
-                systems[_ORACLE] = self.write(indices, section, given)
-                whole[_ORACLE] = {"findings": given, section: systems[_ORACLE]}
-            if parent and any(parent[section]):
-                systems["parent"] = parent[section]
-            scorer = self.scorer(indices, section, self.run.config.eval.meteor)
-            scores = {system: scorer.score(texts, intervals=True) for system, texts in systems.items()}
+            reports = {"model": written, **trained.reports(section), "shuffled_images": shuffled}
+            reports |= self._oracle(indices, section, written)
+            reports |= {"parent": parent} if parent and any(parent[section]) else {}
+            whole = reports | whole  # tags score the reports that were chosen for the first section
+            texts = evaluation.texts[section] = {system: own[section] for system, own in reports.items()}
+            scorer = self.scorer(indices, section, run.config.eval.meteor)
+            scores = {system: scorer.score(own, intervals=True) for system, own in texts.items()}
             gains = scorer.compare(written[section], shuffled[section])
             if tags:
                 scores = {system: tags.add_to(own, whole[system]) for system, own in scores.items()}
@@ -125,22 +123,36 @@ class Evaluator:
             scores["model"] |= {
                 "minus_shuffled": gains,
                 "by_term": scorer.by_term(written[section]),
-                "by_kind": scorer.by_kind(written[section]),
+                "by_kind": scorer.by_kind(written[section], intervals=True),
+                "faults": self._faults(stages | {"references": references}, section),
             }
+            if training := trained.texts(section):
+                seen = SeenText(training, run.language)
+                shares = {"references": seen.shares(references[section]), "model": seen.shares(written[section])}
+                scores["model"]["seen_in_training"] = shares
             evaluation.scores[section], evaluation.warnings[section] = scores, warnings_of(scores)
         return evaluation
 
-    def _training_sources(self, studies: np.ndarray, section: str) -> dict[str, np.ndarray]:
-        """For the controls that copy a training report, whose each study gets. Without a training split, none."""
-        training = np.array([index for index in self.split("train") if self.data.studies[index].text(section)])
-        if not len(training):
+    def _oracle(self, studies: np.ndarray, section: str, written: Reports) -> dict[str, Reports]:
+        if section == self.run.sections[0] or not self.run.model(section).spec.sees_findings:
             return {}
-        candidates = self.references(training, section)
-        judges = list(filter(None, self.references(self.split("validation"), section))) or candidates
-        fixed = training[candidates.index(best_fixed_report(candidates, judges, self.protocol))]
+        pairs = zip(self.references(studies, "findings"), written["findings"], strict=True)
+        given = [own or generated for own, generated in pairs]
+        return {"model_with_reference_findings": {"findings": given, section: self.write(studies, section, given)}}
+
+    def _uncleaned(self, studies: np.ndarray) -> Reports | None:
+        """Decoded afresh, as cleaning also changes the votes and what Impression reads. None if nothing is cleaned."""
+        plain = self.run.with_decoding(ban_unknown=False, ban_repeats=False, drop_contradictions=False)
+        if plain.config == self.run.config:
+            return None
+        return Evaluator(plain, self.data, self.features, self.mesh).write_reports(studies)
+
+    def _faults(self, stages: dict[str, Reports], section: str) -> dict[str, dict[str, float]]:
+        """Over the studies that are scored."""
+        finder, kept = Contradictions(self.run.lexicon), stages["references"][section]
         return {
-            "constant": np.full(len(studies), fixed),
-            "nearest_neighbour": controls.nearest(self._describe, studies, training),
+            stage: fault_rates({name: list(compress(texts, kept)) for name, texts in reports.items()}, section, finder)
+            for stage, reports in stages.items()
         }
 
     def _describe(self, studies: np.ndarray) -> np.ndarray:

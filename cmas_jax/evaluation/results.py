@@ -22,6 +22,12 @@ _COLUMNS = {
     "fpr": "FPR",
     "tag_f1": "Tag F1",
 }
+_FAULTS = {
+    "unknown_word": "<unk>",
+    "repeated_sentence": "repeat",
+    "contradiction": "contradiction",
+    "contradicts_findings": "against Findings",
+}
 
 
 def write_results(evaluation: Evaluation, folder: epath.Path) -> None:
@@ -33,6 +39,10 @@ def write_results(evaluation: Evaluation, folder: epath.Path) -> None:
         header.append("tags")
         rows = [[*row, "|".join(study.tags or ())] for row, study in zip(rows, studies, strict=True)]
     write_csv(folder / "predictions.csv", header, rows)
+    write_json(folder / "metrics.json", metrics_of(evaluation))
+
+
+def metrics_of(evaluation: Evaluation) -> dict[str, dict[str, dict[str, Any]]]:
     context = {"split": evaluation.split, "synthetic": evaluation.synthetic}
     metrics = {
         section: {system: scores | context for system, scores in systems.items()}
@@ -40,7 +50,7 @@ def write_results(evaluation: Evaluation, folder: epath.Path) -> None:
     }
     for section, systems in metrics.items():
         systems["model"]["warnings"] = evaluation.warnings[section]
-    write_json(folder / "metrics.json", metrics)
+    return metrics
 
 
 def score_tables(evaluation: Evaluation) -> str:
@@ -56,9 +66,10 @@ def score_tables(evaluation: Evaluation) -> str:
             ]
             widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
             source = "synthetic phantoms" if evaluation.synthetic else "studies"
-            lines.append(f"{section.capitalize()}: {model['studies']} {source} of the {evaluation.split} split")
+            part = "whole data set" if evaluation.split == "all" else f"{evaluation.split} split"
+            lines.append(f"{section.capitalize()}: {model['studies']} {source} of the {part}")
             lines += ["  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) for name, *cells in rows]
-            lines += [*_gains(model), model["signature"]]
+            lines += [*_gains(model), *_faults(model), *_seen(model), model["signature"]]
         lines += [*(f"WARNING ({section.capitalize()}): {warning}" for warning in warnings), ""]
     return "\n".join(lines)
 
@@ -71,3 +82,21 @@ def _gains(model: dict[str, Any]) -> list[str]:
         for key, gain in model["minus_shuffled"].items()
         if key in ("f1", "tag_f1")
     ]
+
+
+def _faults(model: dict[str, Any]) -> list[str]:
+    stages = model["faults"]
+    if stages["before_cleaning"] == stages["after_cleaning"]:
+        stages = {"the model": stages["after_cleaning"], "references": stages["references"]}
+    return [
+        f"Faults, {stage.replace('_', ' ')}: " + ", ".join(f"{_FAULTS[key]} {rate:.1%}" for key, rate in rates.items())
+        for stage, rates in stages.items()
+    ]
+
+
+def _seen(model: dict[str, Any]) -> list[str]:
+    shares = [
+        f"{source} {own['reports']:.0%} ({own['sentences']:.0%} of sentences)"
+        for source, own in model.get("seen_in_training", {}).items()
+    ]
+    return [f"Word for word in training: {', '.join(shares)}"] if shares else []

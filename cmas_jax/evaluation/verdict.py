@@ -7,11 +7,12 @@ SYSTEM_NAMES = {
     "model": "the model",
     "constant": "one fixed report",
     "nearest_neighbour": "the nearest training image's report",
+    "linear_probe": "the fixed report with a linear probe",
     "shuffled_images": "the model on shuffled images",
     "model_with_reference_findings": "oracle: reference Findings",
     "parent": "before: the run it started from",
 }
-CONTROLS = ("constant", "nearest_neighbour", "shuffled_images")
+CONTROLS = ("constant", "nearest_neighbour", "linear_probe", "shuffled_images")
 SCORE_NAMES = {"bleu4": "BLEU-4", "rouge_l": "ROUGE-L", "cider": "CIDEr", "f1": "F1", "tag_f1": "tag F1"}
 
 _HANDFUL = 10

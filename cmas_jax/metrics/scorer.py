@@ -84,7 +84,7 @@ class Scorer:
         }
         return {term: {key: values[i].item() for key, values in columns.items()} for i, term in enumerate(self.terms)}
 
-    def by_kind(self, predictions: Sequence[str]) -> dict[str, dict[str, float]]:
+    def by_kind(self, predictions: Sequence[str], intervals: bool = False) -> dict[str, dict[str, Any]]:
         """Scores of the "normal" studies, whose reference asserts no term at all, and of the "abnormal" ones.
 
         A kind without studies is left out. CIDEr keeps the document frequencies of all references.
@@ -92,7 +92,12 @@ class Scorer:
         measures, tokens = self._measures(tuple(predictions))
         abnormal = np.array([bool(terms) for terms in self._wanted])
         kinds = {"normal": np.flatnonzero(~abnormal), "abnormal": np.flatnonzero(abnormal)}
-        return {kind: _summary(measures, tokens, rows) for kind, rows in kinds.items() if len(rows)}
+        scores: dict[str, Any] = {kind: _summary(measures, tokens, rows) for kind, rows in kinds.items() if len(rows)}
+        for kind in scores if intervals else ():
+            patients = self._patients and [self._patients[row] for row in kinds[kind]]
+            own = [Measure(measure.statistics[kinds[kind]], measure.reduce) for measure in measures]
+            scores[kind]["ci95"] = intervals_of(own, patients)
+        return scores
 
     def compare(self, predictions_a: Sequence[str], predictions_b: Sequence[str]) -> dict[str, dict[str, Any]]:
         """For each score: the `difference` a - b, its `ci95` and `p`, by a paired bootstrap over patients."""

@@ -1,19 +1,20 @@
 """A run folder: all that prediction needs, with no path to anything outside it."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from etils import epath
 
 from cmas_jax.config.schema import Config
-from cmas_jax.config.values import to_config, to_values
+from cmas_jax.config.values import checked, to_config, to_values
 from cmas_jax.errors import InputError
 from cmas_jax.files import PathLike, read_json, write_json, write_text
 from cmas_jax.metrics.cider import DocumentFrequencies
 from cmas_jax.models.backbones.backbone import Backbone, build_backbone
 from cmas_jax.models.interface import ModelSpec, ReportModel, Variables
 from cmas_jax.models.registry import build_model
+from cmas_jax.runs.lexicon_json import lexicon_from_json, lexicon_to_json
 from cmas_jax.runs.tensors import read_tree, write_tree
 from cmas_jax.text.encoding import SectionCodec
 from cmas_jax.text.labeller import Labeller
@@ -49,7 +50,7 @@ class Run:
                 folder,
                 to_config(stored["config"]),
                 Vocabulary.from_json(read_json(folder / "vocabulary.json")),
-                Lexicon.parse((folder / "lexicon.toml").read_bytes().decode(), str(folder / "lexicon.toml")),
+                _read_lexicon(folder),
                 stored["scored_terms"],
                 stored["data_fingerprint"],
                 stored["synthetic"],
@@ -57,9 +58,12 @@ class Run:
         except (KeyError, TypeError, AttributeError, UnicodeError, FileNotFoundError) as error:
             raise InputError(f"{path} is damaged ({error}). Copy the run folder again, whole.") from error
 
-    def save(self) -> None:
+    def save(self, exported: bool = False) -> None:
         write_json(self.folder / "vocabulary.json", self.vocabulary.to_json())
-        write_text(self.folder / "lexicon.toml", self.lexicon.source)
+        if exported:
+            write_json(self.folder / "lexicon.json", lexicon_to_json(self.lexicon))
+        else:
+            write_text(self.folder / "lexicon.toml", self.lexicon.source)
         description = {
             "version": FORMAT_VERSION,
             "scored_terms": self.scored_terms,
@@ -68,6 +72,15 @@ class Run:
             "config": to_values(self.config),
         }
         write_json(self.folder / DESCRIPTION, description)  # last, as it makes the folder a run
+
+    def with_decoding(self, **settings: object) -> "Run":
+        """The same weights, with these `decode` fields in place of the run's own."""
+        decode = replace(self.config.decode, **{k: checked(f"decode.{k}", value) for k, value in settings.items()})
+        if decode.samples > 1 and decode.method != "sample":
+            raise InputError(
+                "config.decode.samples above 1 needs config.decode.method 'sample', or all would be the same."
+            )
+        return replace(self, config=replace(self.config, decode=decode))
 
     @property
     def sections(self) -> tuple[str, ...]:
@@ -99,7 +112,7 @@ class Run:
         return self._file(name).exists()
 
     def read(self, name: str) -> Variables:
-        """The arrays of "backbone", a section, its "SECTION-ngrams", or "familiarity"."""
+        """The arrays of "backbone", a section, its "SECTION-ngrams", "word-patients" or "familiarity"."""
         if not self.has(name):
             raise InputError(f"{self._file(name)} is missing. If training stopped early, run its command again.")
         return read_tree(self._file(name))
@@ -109,3 +122,10 @@ class Run:
 
     def frequencies(self, section: str) -> DocumentFrequencies:
         return DocumentFrequencies.from_arrays(self.read(f"{section}-ngrams"))
+
+
+def _read_lexicon(folder: epath.Path) -> Lexicon:
+    own, exported = folder / "lexicon.toml", folder / "lexicon.json"
+    if exported.exists() and not own.exists():
+        return lexicon_from_json(read_json(exported), str(exported))
+    return Lexicon.parse(own.read_bytes().decode(), str(own))

@@ -1,0 +1,82 @@
+"""`cmas-jax evaluate`: a trained run on another data set, or with other decoding."""
+
+import argparse
+import dataclasses
+import logging
+import os
+from pathlib import Path
+
+from etils import epath
+
+from cmas_jax.cli.config_flags import add_decoding_flags, add_section_flags, decoding_values, section_values
+from cmas_jax.cli.console import print_json
+from cmas_jax.config.data import DataConfig
+from cmas_jax.config.training import RuntimeConfig
+from cmas_jax.data.study import SPLITS
+from cmas_jax.errors import InputError
+from cmas_jax.files import is_remote
+from cmas_jax.metrics.meteor import check_meteor
+from cmas_jax.metrics.voting import voting_weights
+from cmas_jax.text.tokens import PROTOCOLS
+
+_logger = logging.getLogger(__name__)
+
+_SHARES = {"validation_share", "test_share", "split_seed"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("run_folder", metavar="RUN", help="a run folder, or an export")
+    add("data", metavar="DATA", help="a manifest, an annotation.json, a folder or a .tgz")
+    add("--split", choices=(*SPLITS, "all"), help="default: test, or all if the archive has no split of its own")
+    add("--output", metavar="DIR", help="write metrics.json and predictions.csv here")
+    add("--json", action="store_true", help="print metrics.json instead of the tables")
+    add("--protocol", choices=PROTOCOLS, help="how text becomes tokens (default: the run's)")
+    add("--meteor", metavar="stem|JAR", help="stem for meteor_exact_stem, or METEOR 1.5's jar (default: the run's)")
+    add_section_flags(parser, "data", without=("stored_size",))
+    add_decoding_flags(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    if not args.data:
+        raise InputError("DATA is empty. Name a manifest, a folder or a .tgz.")
+    given = section_values(args, "data")
+    # Imported late, so that a mistyped flag is answered at once.
+    from cmas_jax.evaluation.results import metrics_of, score_tables, write_results
+    from cmas_jax.parallel import runtime
+    from cmas_jax.pipeline.stages import evaluate_on
+    from cmas_jax.runs.run import DESCRIPTION, Run
+
+    trained = Run.open(args.run_folder).with_decoding(**decoding_values(args))
+    scoring = {name: value for name in ("protocol", "meteor") if (value := getattr(args, name)) is not None}
+    config = dataclasses.replace(trained.config, eval=dataclasses.replace(trained.config.eval, **scoring))
+    check_meteor(config.eval.meteor)
+    voting_weights(config.decode.vote)
+    if args.output is not None:
+        if (epath.Path(args.output) / DESCRIPTION).exists():
+            raise InputError(f"--output {args.output} is a run folder, whose own results must stay. Name another.")
+        _check_writable(args.output)
+    inherited = {"max_views": config.data.max_views, "pseudonymise": config.data.pseudonymise}
+    # An archive's own split overrides these shares, and any other is then all test data.
+    whole = (
+        {} if args.split not in (None, "all") or given.keys() & _SHARES else {"validation_share": 0, "test_share": 1}
+    )
+    source = DataConfig(path=args.data, **inherited | whole | given)
+    runtime.start(RuntimeConfig())
+    evaluation = evaluate_on(dataclasses.replace(trained, config=config), source, args.split or "test")
+    if args.output is not None:
+        write_results(evaluation, epath.Path(args.output))
+        _logger.info("Wrote metrics.json and predictions.csv in %s.", args.output)
+    if args.json:
+        print_json(metrics_of(evaluation))
+    else:
+        print(score_tables(evaluation))
+    return 0
+
+
+def _check_writable(output: str) -> None:
+    if not is_remote(output):
+        path = Path(output).absolute()
+        folder = next(folder for folder in (path, *path.parents) if folder.exists())
+        if not (folder.is_dir() and os.access(folder, os.W_OK)):
+            raise InputError(f"--output {output}: {folder} is not a folder that can be written to. Name another.")

@@ -1,0 +1,151 @@
+import csv
+import json
+import shutil
+
+import pytest
+
+from cmas_jax.cli import main
+from cmas_jax.evaluation.evaluator import Evaluator
+from cmas_jax.inference.decoder import SectionDecoder
+
+CONTROLS = {"constant", "nearest_neighbour", "linear_probe", "shuffled_images"}
+
+
+def read_rows(path):
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+@pytest.fixture(autouse=True)
+def shared_decoders(monkeypatch, compiled_decoders):
+    """Every evaluation would otherwise trace and compile the same two decoders again."""
+    build = SectionDecoder.of
+
+    def of(run, section, mesh):
+        key = section, run.config.decode
+        return compiled_decoders.get(key) or compiled_decoders.setdefault(key, build(run, section, mesh))
+
+    monkeypatch.setattr(SectionDecoder, "of", of)
+
+
+@pytest.fixture(scope="module")
+def compiled_decoders():
+    return {}
+
+
+@pytest.fixture
+def manifest(phantom_manifest, tmp_path):
+    """Writes the phantoms as another hospital's, with no split, and gives the command's arguments for them."""
+
+    def write(change=lambda row: row):
+        rows = [
+            change(row | {"id": f"other-{row['id']}", "patient": f"other-{row['id']}", "split": ""})
+            for row in read_rows(phantom_manifest)
+        ]
+        with (tmp_path / "other.csv").open("w", newline="") as file:
+            writer = csv.DictWriter(file, list(rows[0]))
+            writer.writeheader()
+            writer.writerows(rows)
+        return [str(tmp_path / "other.csv"), "--images", str(phantom_manifest.parent)]
+
+    return write
+
+
+def evaluate(capsys, run, *flags):
+    assert main(["evaluate", str(run), *map(str, flags), "--json"]) == 0
+    return json.loads(capsys.readouterr().out)
+
+
+def test_a_run_scores_every_control_with_intervals_and_one_tag_f1(trained_run):
+    metrics = json.loads((trained_run / "metrics.json").read_text())
+    for systems in metrics.values():
+        assert systems.keys() >= {"model", *CONTROLS}
+        for scores in systems.values():
+            assert scores["ci95"].keys() >= {"bleu4", "cider", "f1", "tag_f1"}
+        model = systems["model"]
+        gain = model["tag_f1"] - systems["shuffled_images"]["tag_f1"]
+        assert model["minus_shuffled"]["tag_f1"]["difference"] == pytest.approx(gain)
+        assert all(kind["ci95"]["bleu4"][0] <= kind["ci95"]["bleu4"][1] for kind in model["by_kind"].values())
+        assert model["seen_in_training"]["references"]["sentences"] > 0.3
+        assert not any(model["faults"]["references"].values())
+    for system in metrics["findings"]:
+        assert metrics["findings"][system]["tag_f1"] == metrics["impression"][system]["tag_f1"]
+    assert metrics["impression"]["model_with_reference_findings"]["tag_f1"] > 0.5
+
+
+def test_compare_gives_a_runs_own_tag_f1_and_tests_it(trained_run, tmp_path, capsys):
+    perfect = [
+        row | {section: row[f"reference_{section}"] for section in ("findings", "impression")}
+        for row in read_rows(trained_run / "predictions.csv")
+    ]
+    with (tmp_path / "perfect.csv").open("w", newline="") as file:
+        writer = csv.DictWriter(file, list(perfect[0]))
+        writer.writeheader()
+        writer.writerows(perfect[::-1])
+    assert main(["compare", str(trained_run), str(trained_run), str(tmp_path / "perfect.csv"), "--format=csv"]) == 0
+    own, same, best = (row for row in csv.DictReader(capsys.readouterr().out.splitlines()) if row["score"] == "tag_f1")
+    model = json.loads((trained_run / "metrics.json").read_text())["findings"]["model"]
+    assert [float(own[key]) for key in ("value", "low", "high")] == [model["tag_f1"], *model["ci95"]["tag_f1"]]
+    assert (float(same["p"]), float(best["value"])) == (1, 1)
+
+
+def test_an_archive_without_a_split_is_scored_whole_and_the_run_is_untouched(trained_run, manifest, tmp_path, capsys):
+    before = (trained_run / "metrics.json").read_bytes(), (trained_run / "predictions.csv").read_bytes()
+    metrics = evaluate(capsys, trained_run, *manifest(), "--output", tmp_path / "new" / "out")
+    model = metrics["findings"]["model"]
+    assert (model["studies"], model["split"], set(metrics["findings"])) == (30, "all", {"model", "shuffled_images"})
+    assert not any("share an id" in warning for warning in model["warnings"])
+    assert json.loads((tmp_path / "new/out/metrics.json").read_text()) == metrics
+    assert len(read_rows(tmp_path / "new/out/predictions.csv")) == 30
+    assert before == ((trained_run / "metrics.json").read_bytes(), (trained_run / "predictions.csv").read_bytes())
+
+
+@pytest.mark.parametrize(("flags", "studies", "controls"), [([], 5, True), (["--split=all"], 30, False)])
+def test_an_archives_own_split_is_used_and_no_control_copies_a_scored_report(
+    trained_run, manifest, capsys, flags, studies, controls
+):
+    splits = iter(["test"] * 5 + ["validation"] * 7 + ["train"] * 18)
+    data = manifest(lambda row: {k: v for k, v in row.items() if k != "tags"} | {"split": next(splits)})
+    systems = evaluate(capsys, trained_run, *data, *flags)["findings"]
+    assert (systems["model"]["studies"], systems.keys() > CONTROLS) == (studies, controls)
+    assert "tag_f1" not in systems["model"]
+
+
+def test_a_training_patient_among_the_scored_is_warned_of(trained_run, manifest, capsys):
+    trained = iter([row["patient"] for row in read_rows(trained_run / "splits.csv") if row["split"] == "train"][:2])
+    data = manifest(lambda row: row | {"patient": next(trained, row["patient"])})
+    assert main(["evaluate", str(trained_run), *data]) == 0
+    assert "2 of the 30 scored studies share an id or a patient" in capsys.readouterr().out
+
+
+def test_only_cleaning_decodes_twice_and_its_faults_are_scored_before_and_after(
+    trained_run, manifest, capsys, monkeypatch
+):
+    calls, write = [], Evaluator.write_reports
+    monkeypatch.setattr(Evaluator, "write_reports", lambda *args: calls.append(1) or write(*args))
+    sampled = ["--config.decode.method=sample", "--config.decode.temperature=0.6", "--config.decode.abnormal_bias=1"]
+    plain = evaluate(capsys, trained_run, *manifest(), *sampled)["findings"]["model"]["faults"]
+    assert len(calls) == 1
+    cleaning = ["--config.decode.ban_repeats", "--config.decode.drop_contradictions=True"]
+    cleaned = evaluate(capsys, trained_run, *manifest(), *sampled, *cleaning)["findings"]["model"]["faults"]
+    assert cleaned["before_cleaning"] == plain["before_cleaning"] == plain["after_cleaning"]
+    assert cleaned["before_cleaning"]["repeated_sentence"] > cleaned["after_cleaning"]["repeated_sentence"] == 0
+    assert cleaned["before_cleaning"]["contradiction"] > cleaned["after_cleaning"]["contradiction"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--output", "{run}"], "is a run folder"),
+        (["--output", "{run}/run.json/out"], "not a folder that can be written"),
+        (["--config.decode.abnormal_bias=much"], "must be a finite number"),
+        (["--config.decode.samples=3"], "needs config.decode.method 'sample'"),
+        (["--config.decode.vote=loudest"], "cannot use 'loudest'"),
+        (["--max-views=0"], "--max-views must be at least 1"),
+        (["--language=zh"], "writes 'en', but these reports are in 'zh'"),
+    ],
+)
+def test_bad_input_exits_2(trained_run, manifest, tmp_path, capsys, flags, message):
+    run = shutil.copytree(trained_run, tmp_path / "run", ignore=shutil.ignore_patterns("checkpoints"))
+    assert main(["evaluate", str(run), *manifest(), *(flag.format(run=run) for flag in flags)]) == 2
+    assert message in capsys.readouterr().err
