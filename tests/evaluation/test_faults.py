@@ -1,0 +1,139 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from cmas_jax.config.model import DecodeConfig
+from cmas_jax.config.text import TextConfig
+from cmas_jax.data.readers.layouts import read_layout
+from cmas_jax.inference.cleaning import Cleaner
+from cmas_jax.metrics.faults import fault_rates
+from cmas_jax.models.interface import Generation, Reports
+from cmas_jax.text.contradictions import Contradictions
+from cmas_jax.text.encoding import SectionCodec
+from cmas_jax.text.labeller import Labeller
+from cmas_jax.text.language import detect_language
+from cmas_jax.text.lexicon import Lexicon
+from cmas_jax.text.tokens import sentence_words
+from cmas_jax.text.vocabulary import Vocabulary
+
+FINDERS = {language: Contradictions(Lexicon.load("", language)) for language in ("en", "zh")}
+LABELLER = Labeller(Lexicon.load("", "en"))
+
+
+@pytest.mark.parametrize(
+    ("denial", "assertion"),
+    [
+        ("No pleural effusion.", "Small effusion."),
+        ("No left effusion.", "There is a left effusion."),
+        ("No large effusion or pneumothorax.", "A right pneumothorax is present."),
+        ("A pneumothorax is not seen.", "Possible apical pneumothorax."),
+        ("The heart size is normal.", "Mild cardiomegaly."),
+        ("The heart is not enlarged.", "The heart is enlarged."),
+        ("The lungs are clear.", "There is a right lower lobe opacity."),
+        ("Both lungs are clear.", "A nodule lies in the left lung."),
+        ("未见胸腔积液。", "右侧少量胸腔积液。"),
+        ("心影大小正常。", "心影增大。"),
+        ("双肺野清晰。", "左下肺见斑片影。"),
+        ("左侧未见气胸。", "左侧气胸。"),
+    ],
+)
+def test_the_denial_is_dropped_wherever_it_stands(denial, assertion):
+    finder = FINDERS[detect_language([denial])]
+    assert finder.to_drop([denial, assertion], "findings") == [0]
+    assert finder.to_drop([assertion, denial], "findings") == [1]
+
+
+@pytest.mark.parametrize(
+    "sentences",
+    [
+        ("No left effusion.", "There is a right effusion."),
+        ("No left effusion.", "Right effusion with left atelectasis."),
+        ("The lungs are otherwise clear.", "There is a right lower lobe opacity."),
+        ("The left lung is clear.", "There is a right lung mass."),
+        ("The lungs are clear of infiltrate.", "There is a nodule."),
+        ("The lungs are clear.", "There is a calcified nodule."),
+        ("No large effusion or pneumothorax.", "Small effusion."),
+        ("No pericardial effusion.", "Small pleural effusion."),
+        ("No acute fracture.", "There is a healed fracture."),
+        ("The chest tube was removed.", "There is a pacemaker."),
+        ("The heart is at the upper limit of normal.", "Borderline cardiomegaly."),
+        ("左侧未见胸腔积液。", "右侧胸腔积液。"),
+        ("余肺野清晰。", "右上肺见结节。"),
+        ("未见大量胸腔积液。", "少量胸腔积液。"),
+    ],
+)
+def test_sentences_that_agree_are_not_flagged(sentences):
+    finder = FINDERS[detect_language(sentences)]
+    assert fault_rates({"findings": [" ".join(sentences)]}, "findings", finder)["contradiction"] == 0
+    assert finder.to_drop(sentences, "findings") == []
+
+
+def test_each_fault_is_a_share_of_reports():
+    reports = {
+        "findings": ["Small effusion.", "No pneumothorax.", "Cardiomegaly.", "A mass."],
+        "impression": ["No acute disease.", "Pneumothorax. Pneumothorax.", "Stable <unk>.", "A mass. No mass."],
+    }
+    assert fault_rates(reports, "impression", FINDERS["en"]) == {
+        "unknown_word": 0.25,
+        "repeated_sentence": 0.25,
+        "contradiction": 0.25,
+        "contradicts_findings": 0.75,
+    }
+
+
+SENTENCES = ["No effusion.", "Small effusion.", "The lungs are clear.", "A mass, with no effusion.", "Bones intact."]
+CODEC = SectionCodec(
+    Vocabulary.build([sentence_words(sentence, "en") for sentence in SENTENCES], 1),
+    LABELLER,
+    TextConfig(max_sentences=6, max_tokens=48),
+)
+CLEAN = Cleaner(DecodeConfig(ban_repeats=True, drop_contradictions=True), CODEC, "findings")
+
+
+def generation_of(sentences, maps=6):
+    """One study's second candidate. Sentence n has the log-probability -n - 1, and attention of n + 1."""
+    encoded = [CODEC.encode(text, "findings") for text in ("Bones intact.", " ".join(sentences))]
+    numbers = np.where(np.arange(7) <= len(sentences), np.arange(1.0, 8), 0)
+    reports = Reports(np.array([[e.tokens for e in encoded]]), np.array([[e.actions for e in encoded]]))
+    return Generation(reports, np.tile(-numbers, (1, 2, 1)), np.tile(numbers[:maps, None], (1, 2, 1, 4)))
+
+
+@pytest.mark.parametrize(("maps", "attended"), [(6, [2, 3]), (1, [1])])
+def test_a_sentence_leaves_every_array_together(maps, attended):
+    sentences = ["No effusion.", "Bones intact.", "Small effusion.", "Bones intact."]
+    original = generation_of(sentences, maps)
+    cleaned = CLEAN(original)
+    np.testing.assert_equal(tuple(cleaned.reports), tuple(generation_of(sentences[1:3]).reports))
+    assert cleaned.log_probs[0, 1].tolist() == [-2, -3, -5, 0, 0, 0, 0]
+    assert cleaned.attention[0, 1, :2, 0].tolist() == attended
+    np.testing.assert_equal(cleaned.log_probs[0, 0], original.log_probs[0, 0])
+
+
+@pytest.mark.parametrize(
+    ("options", "kept"), [({}, [0, 1, 1]), ({"ban_repeats": True}, [0, 1]), ({"drop_contradictions": True}, [1, 1])]
+)
+def test_each_option_removes_its_own_fault_only(options, kept):
+    cleaned = Cleaner(DecodeConfig(**options), CODEC, "findings")(generation_of([SENTENCES[n] for n in (0, 1, 1)]))
+    assert CODEC.decode(cleaned.reports.tokens[0, 1]) == [SENTENCES[n] for n in kept]
+
+
+@settings(derandomize=True, max_examples=60, deadline=None)
+@given(st.lists(st.sampled_from(SENTENCES), max_size=6))
+def test_cleaning_loses_no_finding_and_a_second_pass_changes_nothing(sentences):
+    cleaned = CLEAN(generation_of(sentences))
+    kept = CODEC.decode(cleaned.reports.tokens[0, 1])
+    assert LABELLER.label(" ".join(kept)).terms == LABELLER.label(" ".join(sentences)).terms
+    assert CODEC.decode(CLEAN(cleaned).reports.tokens[0, 1]) == kept
+
+
+@pytest.mark.skipif("CMAS_JAX_TEST_DATA" not in os.environ, reason="needs IU X-Ray's reports")
+def test_few_real_reports_are_flagged(tmp_path):
+    path = Path(os.environ["CMAS_JAX_TEST_DATA"]) / "iu_xray" / "NLMCXR_reports.tgz"
+    studies = [study for study in read_layout(path, tmp_path, "", tmp_path)[0].studies if study.findings]
+    reports = {section: [study.text(section) for study in studies] for section in ("findings", "impression")}
+    assert 0 < fault_rates(reports, "findings", FINDERS["en"])["contradiction"] < 0.015
+    assert 0 < fault_rates(reports, "impression", FINDERS["en"])["contradicts_findings"] < 0.015

@@ -1,0 +1,131 @@
+import dataclasses
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import cmas_jax
+from cmas_jax.cli import main
+from cmas_jax.data.study import Study
+from cmas_jax.runs import export
+from cmas_jax.runs.lexicon_json import lexicon_from_json, lexicon_to_json
+from cmas_jax.runs.rare_words import blanked, record_patient_counts
+from cmas_jax.runs.run import Run
+from cmas_jax.text.lexicon import Lexicon
+from cmas_jax.text.vocabulary import Vocabulary
+
+PATIENT, NAME, DOCTOR, FOLDER = "mrn90210377", "quillfeather", "zorblatt", "/srv/stmungos"
+
+
+def contents(folder):
+    return b"".join(path.read_bytes() for path in sorted(folder.rglob("*")) if path.is_file()).lower()
+
+
+@pytest.fixture
+def run(trained_run, tmp_path):
+    return Run.open(shutil.copytree(trained_run, tmp_path / "run", ignore=shutil.ignore_patterns("checkpoints")))
+
+
+@pytest.fixture
+def planted(run):
+    """The run as if one patient's many reports held a name and an id, and every report a doctor's name."""
+    words = (*run.vocabulary.words[:-4], NAME, PATIENT, DOCTOR, f"{DOCTOR}'s")
+    config = dataclasses.replace(
+        run.config,
+        init_from=f"{FOLDER}/parent",
+        data=dataclasses.replace(run.config.data, path=f"{FOLDER}/a.csv", images=FOLDER, columns=f"id={NAME}"),
+        text=dataclasses.replace(run.config.text, lexicon=f"{FOLDER}/own.toml"),
+        eval=dataclasses.replace(run.config.eval, meteor=f"{FOLDER}/meteor.jar"),
+        runtime=dataclasses.replace(run.config.runtime, cache=FOLDER),
+    )
+    lexicon = Lexicon.parse(f"# As in the report of {NAME}.\n{run.lexicon.source}", "own.toml")
+    run = dataclasses.replace(run, vocabulary=Vocabulary(words), config=config, lexicon=lexicon)
+    run.save()
+    signed = f"No effusion. Read by {DOCTOR}. {DOCTOR}'s view."
+    studies = [Study(f"a{n}", PATIENT, (), f"Mr {NAME.title()}, {PATIENT}. {signed}", split="train") for n in range(5)]
+    studies += [Study(f"b{n}", f"p{n}", (), signed, split="train") for n in range(2)]
+    studies += [Study(f"c{n}", f"q{n}", (), NAME, split="test") for n in range(5)]
+    (run.folder / "model" / "word-patients.safetensors").unlink()
+    record_patient_counts(run, studies, None)
+    for table in ("splits.csv", "predictions.csv", "skipped.csv"):
+        (run.folder / table).write_text(f"{PATIENT},{NAME}")
+    return run
+
+
+def test_a_planted_name_id_and_path_are_absent(planted, tmp_path):
+    assert main(["export", str(planted.folder), str(tmp_path / "out"), "--blank", f"Dr {DOCTOR.title()}"]) == 0
+    before, after = contents(tmp_path / "run"), contents(tmp_path / "out")
+    for secret in (PATIENT, NAME, DOCTOR, FOLDER, planted.data_fingerprint):
+        assert secret.encode() in before
+        assert secret.encode() not in after
+    assert str(tmp_path).lower().encode() not in after
+    files = {path.name for path in (tmp_path / "out").rglob("*") if path.is_file()}
+    arrays = {f"{name}.safetensors" for name in ("backbone", "familiarity", "findings", "impression")}
+    assert files == {"run.json", "vocabulary.json", "lexicon.json", export.CARD, *arrays}
+    assert "effusion" in Run.open(tmp_path / "out").vocabulary.words
+
+
+def test_a_name_of_many_patients_remains_unless_blanked_and_the_card_lists_it(planted, tmp_path):
+    assert main(["export", str(planted.folder), str(tmp_path / "out")]) == 0
+    card = (tmp_path / "out" / export.CARD).read_text()
+    assert DOCTOR in card.partition("## Vocabulary")[2].split()
+    assert "Weights can memorise" in card
+    assert "N-gram" not in card
+
+
+def test_an_export_alone_predicts_as_its_run_does(run, phantom_manifest, tmp_path, capsys):
+    images = sorted((phantom_manifest.parent / "images").iterdir())[:3]
+    wanted = cmas_jax.load(run.folder).generate(images)
+    (tmp_path / "out").mkdir()
+    assert main(["export", str(run.folder), str(tmp_path / "out"), "--min-patients=0"]) == 0
+    run.folder.rmtree()
+    capsys.readouterr()
+    assert main(["predict", str(tmp_path / "out"), *map(str, images), "--json"]) == 0
+    assert json.loads(capsys.readouterr().out) == wanted
+
+
+def test_the_card_lists_templates_and_the_ngrams_that_a_vote_needs(run, tmp_path):
+    template = run.codec.encode("No pleural effusion.", "findings").tokens[:8]
+    run.write("findings", run.read("findings") | {"constants": {"templates": np.stack([template, 0 * template])}})
+    export.export_run(run.with_decoding(method="sample", samples=3), tmp_path / "out", 0, [])
+    card, shared = (tmp_path / "out" / export.CARD).read_text(), Run.open(tmp_path / "out")
+    assert "## Templates\n\n```text\nNo pleural effusion.\n```" in card
+    assert "N-gram frequencies" in card
+    assert (shared.config.decode.vote, shared.has("impression-ngrams")) == ("cider", True)
+
+
+def test_a_word_of_the_parents_patients_is_not_rare_in_its_child(run, tmp_path):
+    child = dataclasses.replace(run, folder=run.folder / "child", vocabulary=run.vocabulary.extended([[NAME]], 1))
+    record_patient_counts(child, [Study("a", "p", (), NAME, split="train")], run)
+    assert blanked(child, 3, []).words == (*blanked(run, 3, []).words, f"<blank{len(run.vocabulary)}>")
+
+
+@pytest.mark.parametrize("language", ["en", "zh"])
+def test_a_lexicon_keeps_its_digest_in_json(language):
+    lexicon = Lexicon.load("", language)
+    assert lexicon_from_json(json.loads(json.dumps(lexicon_to_json(lexicon))), "x").digest == lexicon.digest
+
+
+@pytest.mark.parametrize("out", ["run", "run/run.json"])
+def test_nothing_is_overwritten(run, tmp_path, capsys, out):
+    before = contents(tmp_path)
+    assert main(["export", str(run.folder), str(tmp_path / out)]) == 2
+    assert "not an empty folder" in capsys.readouterr().err
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize(("missing", "message"), [("impression", "is missing"), ("word-patients", "--min-patients 0")])
+def test_an_unfinished_run_is_refused(run, tmp_path, capsys, missing, message):
+    (run.folder / "model" / f"{missing}.safetensors").unlink()
+    assert main(["export", str(run.folder), str(tmp_path / "out")]) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_a_failed_export_leaves_nothing(run, tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(export, "write_text", full)
+    assert main(["export", str(run.folder), str(tmp_path / "out")]) == 1
+    assert [path.name for path in tmp_path.iterdir()] == ["run"]
