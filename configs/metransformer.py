@@ -16,6 +16,8 @@ def get_config(preset: str = "") -> ConfigDict:
     presets = preset.split(",")
     if "phantoms" in presets:
         config.model.metransformer.update(experts=3, layers=1, heads=2)
+        config.text.max_tokens = 63  # with the end token, four whole chunks of steps
+        config.train.epochs = 4
         return config
     config.backbone.name = "vit_base"
     config.model.update(hidden_size=768, embedding_size=768, dropout=0.1)
@@ -27,5 +29,5 @@ def get_config(preset: str = "") -> ConfigDict:
         config.model.update(hidden_size=128, embedding_size=128)
         config.model.metransformer.update(layers=1, heads=4)
         config.text.max_tokens = 95
-        config.train.update(accumulate=1, learning_rate=1e-3, epochs=6, validate_every=2)
+        config.train.update(accumulate=1, learning_rate=1e-3, epochs=5, select="loss")
     return config

@@ -49,3 +49,9 @@ def test_features_match_transformers(reference, name, frozen_layers):
     expected = outputs[f"{name}_{frozen_layers}"]
     print(f"{name}, {frozen_layers}: largest difference {np.abs(features - expected).max():.1e}")
     np.testing.assert_allclose(features, expected, atol=1e-3, rtol=0)
+
+
+def test_timms_names_give_the_same_weights():
+    """The two repositories hold one checkpoint."""
+    ours, timm = (build_backbone(BackboneConfig(weights=name)) for name in ("imagenet", "timm/resnet50.a1_in1k"))
+    jax.tree.map(np.testing.assert_array_equal, ours.initial_variables(), timm.initial_variables())

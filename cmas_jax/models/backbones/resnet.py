@@ -13,7 +13,7 @@ from cmas_jax.models.backbones.convolution import convolve, max_pool
 
 DEPTHS = (3, 4, 6, 3)
 _LARGE_STAGES = 2  # whose activations for a whole batch would overflow a CPU's cache
-_MEAN, _DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])  # ImageNet's, by colour
+_MEAN, _DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])  # ImageNet's, by colour
 
 
 class Unit(NamedTuple):
