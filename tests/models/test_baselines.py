@@ -232,6 +232,23 @@ def test_hrgr_retrieves_or_generates_and_scores_what_it_did(hrgr):
     assert not changed[actions != NO_WRITER].any()
 
 
+@pytest.mark.parametrize("name", ["softatt", "coatt"])
+def test_beam_search_keeps_each_study_with_its_own_image(name):
+    model, variables = build(name)
+    if name == "coatt":
+        variables["params"]["sentences"]["stop"]["layers_2"]["bias"][0] = 3  # or it might write nothing
+
+    @jax.jit
+    def run(variables):
+        written = model.generate(variables, INPUTS, jax.random.split(jax.random.key(0), 2), DecodeConfig("beam"))
+        return written, model.log_probs(variables, INPUTS, written.reports)
+
+    written, log_probs = jax.device_get(run(variables))
+    assert (written.reports.tokens > EOS).any(-1).all()
+    assert not same(*log_probs)
+    np.testing.assert_allclose(written.log_probs, log_probs, atol=1e-5)
+
+
 def test_skipping_padding_changes_neither_scores_nor_gradients():
     targets = np.array([section([5] * 11, length=27), section([6] * 3, length=27)])
     fed = normal(2, 27, 10)

@@ -29,6 +29,7 @@ class SoftAttNetwork(FlatNetwork):
     def start(self, inputs: Inputs) -> tuple[Memory, LstmState]:
         sources = [self.regions(inputs)] if self.spec.sees_image else []
         if self.spec.sees_findings:
+            assert inputs.findings is not None
             sources.append(self.findings(inputs.findings))
         values, mask = (jnp.concatenate(parts, 1) for parts in zip(*sources, strict=True))
         first = jnp.tanh(self.first_state(masked_mean(values, mask)).astype(jnp.float32))
