@@ -52,4 +52,4 @@ def _paths(images: object) -> list[str]:
         raise InputError("Images are given as paths of files or folders. Save an array as a PNG first.")
     if "" in given:  # it would mean the current folder
         raise InputError("An image's path is empty. Name a file or a folder.")
-    return list(map(os.fspath, given))
+    return list(map(os.fspath, given))  # type: ignore[arg-type]

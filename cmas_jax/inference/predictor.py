@@ -1,6 +1,5 @@
 """A trained run and images give reports."""
 
-import dataclasses
 import logging
 import zlib
 from collections.abc import Sequence
@@ -8,7 +7,6 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
-from cmas_jax.config.values import checked
 from cmas_jax.data.novelty import Familiarity
 from cmas_jax.data.progress import progress
 from cmas_jax.errors import InputError
@@ -34,7 +32,7 @@ class Predictor:
     """Writes reports. For research, not for patient care. Keywords replace the run's `decode` settings."""
 
     def __init__(self, run: Run, /, **decode: object) -> None:
-        self.run = run = _with_decoding(run, decode)
+        self.run = run = run.with_decoding(**decode)
         mesh = DataMesh(jax.local_devices()[:1])
         self._encoder = FrozenEncoder(run.backbone, run.read("backbone"), mesh)
         self._weights = {section: mesh.replicate(run.read(section)) for section in run.sections}
@@ -119,11 +117,3 @@ class Predictor:
         features = np.zeros((*views.shape, *self._encoder.backbone.feature_shape), np.float16)
         features[views] = self._encoder.encode(range(len(flat)), flat.__getitem__, len(flat[0]))
         return Inputs(features, views)  # type: ignore[arg-type]
-
-
-def _with_decoding(run: Run, settings: dict[str, object]) -> Run:
-    changes = {name: checked(f"decode.{name}", value) for name, value in settings.items()}
-    decode = dataclasses.replace(run.config.decode, **changes)
-    if decode.samples > 1 and decode.method != "sample":
-        raise InputError("config.decode.samples above 1 needs config.decode.method 'sample', or all would be the same.")
-    return dataclasses.replace(run, config=dataclasses.replace(run.config, decode=decode))

@@ -34,6 +34,7 @@ SENTENCES = {
     "zh": ("骨质未见异常。", "心影增大。", "右侧胸腔积液。", "左肺见结节。"),
 }
 HOSTILE = '</span></style><script>window["ran"]=1</script><img src=x onerror=ran=1>"{{7*7}}'
+FAULT_RATES = {"before_cleaning": 0.3, "after_cleaning": 0.02, "references": 0.01}
 BLACK = np.zeros((64, 64), np.uint8)
 
 
@@ -65,6 +66,11 @@ def make_evaluation(run, generated, references, synthetic=False):
         "minus_shuffled": scorer.compare(generated, texts["shuffled_images"]),
         "by_term": scorer.by_term(generated),
         "by_kind": scorer.by_kind(generated),
+        "faults": {stage: {"contradiction": rate} for stage, rate in FAULT_RATES.items()},
+        "seen_in_training": {
+            "model": {"reports": 0.61, "sentences": 1},
+            "references": {"reports": 0.07, "sentences": 0},
+        },
     }
     parts = ({"findings": part} for part in (texts, scores, warnings_of(scores)))
     return Evaluation("test", synthetic, studies, *parts)
@@ -142,6 +148,15 @@ def test_markup_stays_text_and_the_page_fits_a_phone(browser, tmp_path, language
     assert browser.value("[window.ran, document.scripts.length, document.images.length]") == [None, 1, 2]
     assert browser.value("document.title").startswith("<b>run")
     assert browser.value("document.documentElement.scrollWidth") == 360
+
+
+def test_faults_and_seen_text_stand_under_their_headings(browser, tmp_path):
+    show(browser, tmp_path, one_study_page(make_run(tmp_path), ["Clear."], ["Clear."]))
+    assert [row.split("\t")[1:] for row in browser.texts("#faults tr")][:3] == [
+        ["Before cleaning", "After cleaning", "References"],
+        ["30.0%", "2.0%", "1.0%"],
+        ["–", "61.0%", "7.0%"],
+    ]
 
 
 def test_the_policy_stops_a_script_that_escaping_missed(browser, tmp_path):

@@ -26,7 +26,7 @@ def picture(pixels: np.ndarray) -> str:
 
 def overlay(attention: list[list[list[float]]] | None) -> Overlay | None:
     """From [views, side, side]. A map has one pixel a region, and the browser stretches it over the image."""
-    weights = np.nan_to_num(np.array(attention or [0.0]))
+    weights = np.nan_to_num(np.array(attention or [[[0.0]]]))
     if weights.max() <= 0:
         return None
     colours = np.empty((*weights.shape, 4), np.uint8)
