@@ -9,16 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from cmas_jax import load
+from cmas_jax.cli.config_flags import add_decoding_flags, decoding_values
 from cmas_jax.cli.console import print_json, printable
 from cmas_jax.config.training import RuntimeConfig
-from cmas_jax.config.values import FIELDS, under
 from cmas_jax.data.study import SECTIONS
 from cmas_jax.errors import InputError
 from cmas_jax.files import cache_root, write_text
 
 _logger = logging.getLogger(__name__)
 
-_DECODING = {name.removeprefix("decode."): field for name, field in under(FIELDS, "decode").items()}
 _SHADES = " .:-=+*#%@"
 
 
@@ -32,11 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.add_argument("--html", metavar="FILE", help="also write a page of the images, reports and attention")
-    decoding = parser.add_argument_group("decoding, in place of the run's own settings")
-    for name, field in _DECODING.items():
-        choices = f" ({', '.join(map(str, field.metadata['choices']))})" if field.metadata["choices"] else ""
-        meaning = (field.metadata["meaning"] + choices).replace("%", "%%")
-        decoding.add_argument(f"--config.decode.{name}", metavar="VALUE", nargs="?", const="True", help=meaning)
+    add_decoding_flags(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -48,8 +43,7 @@ def run(args: argparse.Namespace) -> int:
 
     _logger.info(NOTICE)
     _keep_compiled_steps()
-    flags = {name: getattr(args, f"config.decode.{name}") for name in _DECODING}
-    predictor = load(args.run_folder, **{name: value for name, value in flags.items() if value is not None})
+    predictor = load(args.run_folder, **decoding_values(args))
     source = StudyPixels(args.images, predictor.run.config.data, args.one_study)
     reports = predictor.write(source, args.findings, details=args.details or bool(args.html))
     if args.html:
