@@ -5,6 +5,7 @@ import dataclasses
 import logging
 import os
 from pathlib import Path
+from typing import Any
 
 from etils import epath
 
@@ -56,12 +57,11 @@ def run(args: argparse.Namespace) -> int:
         if (epath.Path(args.output) / DESCRIPTION).exists():
             raise InputError(f"--output {args.output} is a run folder, whose own results must stay. Name another.")
         _check_writable(args.output)
-    inherited = {"max_views": config.data.max_views, "pseudonymise": config.data.pseudonymise}
-    # An archive's own split overrides these shares, and any other is then all test data.
-    whole = (
-        {} if args.split not in (None, "all") or given.keys() & _SHARES else {"validation_share": 0, "test_share": 1}
-    )
-    source = DataConfig(path=args.data, **inherited | whole | given)
+    settings: dict[str, Any] = {"max_views": config.data.max_views, "pseudonymise": config.data.pseudonymise}
+    if args.split in (None, "all") and not given.keys() & _SHARES:
+        # An archive's own split overrides these shares, and any other archive is then all test data.
+        settings |= {"validation_share": 0.0, "test_share": 1.0}
+    source = DataConfig(path=args.data, **settings | given)
     runtime.start(RuntimeConfig())
     evaluation = evaluate_on(dataclasses.replace(trained, config=config), source, args.split or "test")
     if args.output is not None:

@@ -45,7 +45,7 @@ class TrainingControls:
 
     def reports(self, section: str) -> dict[str, Reports]:
         """Each control's whole reports, chosen for `section`. The other section is the same training study's."""
-        training = np.array([index for index in self._training if self._studies[index].text(section)])
+        training = np.array([index for index in self._training.tolist() if self._studies[index].text(section)])
         if not len(training):
             return {}
         candidates = self.texts(section)

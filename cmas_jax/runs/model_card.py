@@ -76,9 +76,10 @@ def _templates(run: Run) -> list[str]:
 
 
 def _remains(run: Run, words: int, min_patients: int, templates: int) -> Iterator[str]:
-    rule = f"Each comes in the reports of at least {min_patients} training patients" if min_patients > 1 else ""
+    rule = f"Each comes from at least {min_patients} training patients (or studies, where none is named)"
     yield (
-        f"**{words:,} vocabulary words**, commonest first, all listed below. {rule or 'Rare words were kept'}. "
+        f"**{words:,} vocabulary words**, commonest first, all listed below. "
+        f"{rule if min_patients > 1 else 'Rare words were kept'}. "
         f"{sum(map(is_blank, run.vocabulary.words)):,} others were blanked, and are written as `<blankN>`."
     )
     if templates:
