@@ -19,9 +19,11 @@ REPORTS = [
 ]
 
 
-def tiny_spec(name="cmas", section="findings", dtype="float32", limits=(12, 4, 4), **config):
+def tiny_spec(name="cmas", section="findings", dtype="float32", limits=(12, 4, 4), vocabulary=12, **config):
     config = {"hidden_size": 16, "embedding_size": 16, "metransformer": MetransformerConfig(2, 2.0, 1, 2)} | config
-    return ModelSpec(ModelConfig(name, **config), BackboneConfig("tiny", "random", 32), section, 12, 3, *limits, dtype)
+    return ModelSpec(
+        ModelConfig(name, **config), BackboneConfig("tiny", "random", 32), section, vocabulary, 3, *limits, dtype
+    )
 
 
 def encode(reports, spec):

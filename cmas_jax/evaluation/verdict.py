@@ -33,6 +33,7 @@ def warnings_of(scores: Mapping[str, Mapping[str, Any]]) -> list[str]:
         )
     if model["distinct_reports"] <= min(_HANDFUL, model["studies"] // 2):
         warnings.append(
-            f"The model writes only {model['distinct_reports']} distinct reports for {model['studies']} studies."
+            f"The model writes only {model['distinct_reports']} distinct "
+            f"report{'s' * (model['distinct_reports'] > 1)} for {model['studies']} studies."
         )
     return warnings

@@ -109,6 +109,10 @@ def plan_run(config: Config, data: PreparedData, parent: Run | None, folder: epa
                     f"{len(training)} training studies have {section.capitalize()}, but no validation study has. "
                     "Weights are selected on that split: add some to it, or remove the section."
                 )
+    for section in set(parent.sections if parent else ()) - set(texts):
+        _logger.warning(
+            "No training study has %s, so unlike its parent this run will not write it.", section.capitalize()
+        )
     sentences = (s for section in texts.values() for text in section for s in split_sentences(text, data.language))
     words = (sentence_words(sentence, data.language) for sentence in sentences)
     vocabulary = (parent.vocabulary if parent else Vocabulary()).extended(words, config.text.min_count)

@@ -80,7 +80,7 @@ def write(
         choice, planned = agents.decide(state.hidden, uniforms[:, spec.max_tokens + n], options)
         choice, planned = jnp.where(live, choice, 0), jnp.where(live, planned, 0)
         draws = jnp.take_along_axis(uniforms, place[:, None] + jnp.arange(spec.max_words + 1), 1, mode="clip")
-        words = jnp.full(draws.shape, PAD)
+        words, log_prob = jnp.full(draws.shape, PAD), planned
         for writer in agents.writers:
 
             def step(state: LstmState, previous: Array, word: Array, writer: int = writer) -> tuple[LstmState, Array]:
@@ -90,11 +90,12 @@ def write(
 
             found = search(step, agents.prime(writer, state.hidden), draws, options, EOS, choice != 1 + writer)
             words = jnp.where(choice[:, None] == 1 + writer, found.tokens, words)
-        local, log_prob = _read_sentence(agents, state.hidden, choice, words, place)
+            log_prob += found.log_probs.sum(-1)
+        local, _ = _read_sentence(agents, state.hidden, choice, words, place)
         return (state, local, place + (words != PAD).sum(-1), choice > 0), (
             words,
             choice,
-            planned + log_prob,
+            log_prob,
             attention,
         )
 
