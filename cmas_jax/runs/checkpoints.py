@@ -30,6 +30,8 @@ _MARKER = "progress.json"  # written last, so a folder without it is a save that
 def _checkpointer() -> Any:
     import orbax.checkpoint as ocp  # slow, and prediction does without it
 
+    # Orbax logs several tracebacks for each error that it also raises, and those are reported here in one line.
+    logging.getLogger("absl").addFilter(lambda record: "orbax" not in record.pathname)
     alone = ocp.options.MultiprocessingOptions(primary_host=0, active_processes={0})
     return ocp.Checkpointer(ocp.PyTreeCheckpointHandler(multiprocessing_options=alone), multiprocessing_options=alone)
 

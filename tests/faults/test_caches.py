@@ -1,0 +1,84 @@
+import os
+import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from jax._src.lru_cache import LRUCache
+
+from cmas_jax.config.data import DataConfig
+from cmas_jax.config.training import RuntimeConfig
+from cmas_jax.data.phantoms import write_phantoms
+from cmas_jax.data.prepared import prepare
+from cmas_jax.features import cache as feature_cache
+from cmas_jax.features.cache import FeatureCache
+from cmas_jax.parallel import runtime
+
+
+class RowsAsFeatures:
+    """An encoder whose features are the pixels."""
+
+    backbone, fingerprint = SimpleNamespace(feature_shape=(32, 32)), "pixels"
+
+    def __init__(self, before_each_shard=lambda: None):
+        self.encoded, self._before_each_shard = [], before_each_shard
+
+    def encode(self, images, load, side):
+        self._before_each_shard()
+        self.encoded += images
+        return np.array([load(image) for image in images], np.float16)
+
+
+@pytest.fixture
+def build(tmp_path, monkeypatch):
+    monkeypatch.setattr(feature_cache, "IMAGES_PER_SHARD", 5)
+    config = DataConfig(str(write_phantoms(tmp_path / "data", 12, 0, "en", 32)), stored_size=32)
+
+    def build_and_check(encoder):
+        data = prepare(config, tmp_path)
+        features = FeatureCache.build(data, encoder, tmp_path).read(np.arange(12)).features
+        np.testing.assert_array_equal(features, [data.pixels(index) for index in range(12)])
+        return features
+
+    return build_and_check
+
+
+def test_two_jobs_build_one_cache_at_once(build, tmp_path):
+    together = threading.Barrier(2, timeout=600)
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(build, [RowsAsFeatures(together.wait) for _ in range(2)]))
+    assert len(list(tmp_path.glob("features/*/*"))) == 3
+
+
+def test_only_a_damaged_shard_is_rebuilt_and_old_leftovers_go(build, tmp_path):
+    build(RowsAsFeatures())
+    (shard,) = tmp_path.glob("features/*/000001.f16")
+    shard.write_bytes(shard.read_bytes()[:-1])
+    old, young = (shard.with_name(f".{shard.name}.{digit * 32}.partial") for digit in "01")
+    old.touch(), young.touch(), os.utime(old, (0, 0))
+    build(encoder := RowsAsFeatures())
+    assert encoder.encoded == [5, 6, 7, 8, 9]
+    assert young.exists() and not old.exists()
+
+
+def test_a_replaced_image_is_noticed(build, tmp_path):
+    before, images = build(RowsAsFeatures()), tmp_path / "data" / "images"
+    shutil.copy2(images / "phantom00001.png", images / "phantom00000.png")
+    after = build(RowsAsFeatures())
+    assert (after[0] == before[1]).all() and (after[0] != before[0]).any()
+
+
+def test_a_compiled_step_is_stored_whole_or_not_at_all(tmp_path, monkeypatch):
+    def cut_off(_):
+        raise KeyboardInterrupt
+
+    runtime.start(RuntimeConfig())
+    cache = LRUCache(str(tmp_path), max_size=-1)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(os, "fsync", cut_off)
+        cache.put("step", b"code")
+    assert cache.get("step") is None
+    cache.put("step", b"code")
+    assert cache.get("step") == b"code"

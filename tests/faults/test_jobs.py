@@ -1,0 +1,103 @@
+"""One small, real job: alone, in two processes, and killed."""
+
+import json
+import os
+import signal
+from unittest import mock
+
+import filelock
+import numpy as np
+import orbax.checkpoint as ocp
+import pytest
+
+from cmas_jax.data.phantoms import write_phantoms
+from cmas_jax.data.tables import read_table
+from experiments.kill_and_resume import Job, saving
+from tests.faults.processes import peer_flags, running
+from tests.faults.toy import assert_close
+from tests.jobs import flags
+
+# No batch size divides by the four devices, or divides its split.
+SETTINGS = {
+    "data.columns": "impression=",
+    "data.stored_size": 32,
+    "data.validation_share": 0.16,
+    "data.test_share": 0.23,
+    "backbone.image_size": 32,
+    "text.min_count": 1,
+    "tuning.stages": 1,
+    "tuning.epochs": 1,
+    "tuning.batch_size": 7,
+    "model.hidden_size": 8,
+    "model.embedding_size": 8,
+    "model.dropout": 0.1,
+    "reinforce.imitation_epochs": 15,
+    "reinforce.imitation_learning_rate": 0.03,
+    "reinforce.rollouts": 2,
+    "train.epochs": 1,
+    "train.batch_size": 7,
+    "train.validate_every": 5,
+    "eval.batch_size": 3,
+}
+
+
+@pytest.fixture(scope="module")
+def alone(shared_folder):
+    """The finished job. Processes that the tests start share its compiled steps."""
+    folder = shared_folder / "faults"
+    job = Job(folder / "alone", ["--config=rl:phantoms", *flags(SETTINGS | {"data.path": folder / "data"})])
+    compiled = os.environ.get("JAX_COMPILATION_CACHE_DIR", str(folder / "compiled"))
+    with mock.patch.dict(os.environ, JAX_COMPILATION_CACHE_DIR=compiled):
+        with filelock.FileLock(f"{folder}.lock"):
+            if not (job.run / "metrics.json").exists():
+                write_phantoms(folder / "data", 31, 0, "en", 32)
+                job.finish()
+        yield job
+
+
+def last_state(run, stage):
+    return ocp.PyTreeCheckpointer().restore(max(run.glob(f"checkpoints/{stage}/*")) / "state")
+
+
+def history(run, stage):
+    return [json.loads(line) for line in (run / "logs" / f"{stage}.jsonl").read_text().splitlines()]
+
+
+def test_two_processes_match_one(alone, tmp_path):
+    common = [*alone.arguments, f"--workdir={tmp_path / 'run'}"]
+    arguments = [
+        [*common, *flags(peer | {"runtime.cache": tmp_path / f"cache{number}"})]
+        for number, peer in enumerate(peer_flags(2))
+    ]
+    with running("cmas_jax.main", arguments, tmp_path, devices=2) as (lead, other):
+        assert (lead.exit_code(), other.exit_code()) == (0, 0), lead.output + other.output
+    assert "19 train, 5 validation, 7 test" in lead.output and "validation" not in other.output
+    run = tmp_path / "run"
+    for stage in ("tuning", "findings-imitation", "findings-reinforce"):
+        assert_close(history(run, stage), history(alone.run, stage), 1e-3)
+    ours, wanted = last_state(run, "findings-imitation"), last_state(alone.run, "findings-imitation")
+    assert ours.keys() == wanted.keys()
+    for name in wanted:
+        np.testing.assert_allclose(ours[name], wanted[name], rtol=1e-3, atol=1e-4, err_msg=name)
+    assert len(read_table(run / "predictions.csv").rows) == 7
+    for name in ("predictions.csv", "metrics.json"):
+        assert (run / name).read_text() == (alone.run / name).read_text()
+
+
+def test_a_killed_run_ends_bit_for_bit_as_an_unbroken_one(alone, tmp_path):
+    job = Job(tmp_path, alone.arguments)
+    Job(tmp_path, [*job.arguments, "--config.train.checkpoint_seconds=0"]).kill(saving("findings-imitation"), 0)
+    job.finish()
+    assert "findings-imitation: resuming at step" in job.log.read_text()
+    assert job.outcome() == alone.outcome()
+    assert not list(job.run.rglob("*.partial"))
+    assert not [line for line in job.log.read_text().splitlines() if "Warning" in line or ".cc:" in line]
+
+
+def test_sigterm_outside_the_loop_gives_a_message(alone, tmp_path):
+    arguments = [*alone.arguments, f"--workdir={tmp_path / 'run'}", f"--config.runtime.cache={tmp_path / 'cache'}"]
+    with running("cmas_jax.main", [arguments], tmp_path) as (process,):
+        process.wait_for("Using the packaged config")
+        process.popen.send_signal(signal.SIGTERM)
+        assert process.exit_code() == 143
+    assert process.output.endswith("Run the same command to resume.\n")

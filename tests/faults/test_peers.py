@@ -1,0 +1,74 @@
+"""Faults among two processes, on the toy objective."""
+
+import json
+import signal
+
+import jax
+import numpy as np
+import pytest
+
+from cmas_jax.config.schema import Config
+from cmas_jax.config.training import RuntimeConfig
+from cmas_jax.config.values import to_values
+from cmas_jax.errors import InputError
+from cmas_jax.parallel import hosts, peers
+from cmas_jax.pipeline import workdir
+from tests.faults.processes import peer_flags, running
+from tests.faults.toy import EPOCH, assert_close, fit, saved_steps
+
+
+def pair(folder, *faults_of_each, **options):
+    jobs = zip(peer_flags(2, **options), faults_of_each, strict=True)
+    return running("tests.faults.toy", [[json.dumps([str(folder), *job])] for job in jobs], folder, devices=2)
+
+
+def test_a_run_moves_from_one_process_to_two_and_back_and_one_signal_stops_both(tmp_path):
+    fit(tmp_path, epochs=1)
+    with pair(tmp_path, [], [(6, signal.SIGTERM)]) as processes:
+        assert [process.exit_code() for process in processes] == [143, 143], processes[0].output
+    step = saved_steps(tmp_path)[-1]
+    assert EPOCH + 6 <= step < 4 * EPOCH
+    for process in processes:
+        assert f"resuming at step {EPOCH}," in process.output and f"is saved at step {step}." in process.output
+    (weights, progress), (wanted, unbroken) = fit(tmp_path), fit(tmp_path / "unbroken")
+    np.testing.assert_allclose(weights, wanted, atol=1e-5)
+    assert_close(progress.history, unbroken.history)
+
+
+def test_the_other_process_exits_when_the_lead_is_killed(tmp_path):
+    with pair(tmp_path, [(3, signal.SIGKILL)], [], timeout=10) as (lead, other):
+        assert lead.exit_code() == -signal.SIGKILL
+        assert other.exit_code() != 0
+
+
+def test_an_error_in_one_process_ends_both(tmp_path):
+    with pair(tmp_path, [], [(3, "error")], timeout=10) as (lead, other):
+        assert other.exit_code() == 2 and "this host alone has a bad file" in other.output
+        assert lead.exit_code() != 0
+    assert "Traceback" not in lead.output + other.output
+
+
+def test_processes_with_different_configs_are_refused(monkeypatch):
+    other = to_values(Config()) | {"train.batch_size": 7, "runtime.process_id": 1}
+    monkeypatch.setattr(hosts, "gather_json", lambda own: [own, other])
+    with pytest.raises(InputError, match=r"configs:\n  config.train.batch_size is 32 in process 0 and 7 in .*\nGive"):
+        workdir.refuse_unlike_hosts(Config())
+
+
+def test_a_run_folder_that_a_host_cannot_see_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(hosts, "gather_json", lambda own: [own, False])
+    with pytest.raises(InputError, match="Not every host sees"), workdir.claimed(tmp_path):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [(RuntimeConfig(distributed=True), "found no TPU pod"), (RuntimeConfig(coordinator="127.0.0.1"), "host:port")],
+)
+def test_the_distributed_runtime_starts_only_when_asked_and_explains_a_failure(monkeypatch, config, message):
+    def no_cluster(*_, **__):
+        raise ValueError("coordinator_address should be defined.")
+
+    monkeypatch.setattr(jax.distributed, "initialize", no_cluster)
+    with peers.joined(RuntimeConfig()), pytest.raises(InputError, match=message), peers.joined(config):
+        pass
