@@ -126,9 +126,8 @@ def benchmark(args: argparse.Namespace) -> int:
             result |= {"peer": medians(theirs), "ratios": medians([{p: a[p] / b[p] for p in PHASES} for a, b in pairs])}
             for phase in PHASES:
                 each = ", ".join(f"{a[phase] / b[phase]:.2f}" for a, b in pairs)
-                print(
-                    f"{phase:9}{result[phase]:7.1f} against {result['peer'][phase]:6.1f}: {result['ratios'][phase]:.2f}x ({each})"
-                )
+                rates = f"{result[phase]:7.1f} against {result['peer'][phase]:6.1f} studies a second"
+                print(f"{phase:9}{rates}: {result['ratios'][phase]:.2f}x ({each})")
             for key in ("rl_words_per_report", "generate_words_per_report"):
                 if abs(result[key] / result["peer"][key] - 1) > 0.1:
                     print(f"Not a fair timing: {key} is {result[key]:.1f}, against {result['peer'][key]:.1f}.")

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Key
 
 from cmas_jax.models.interface import Inputs
+from cmas_jax.models.products import dense_product
 from cmas_jax.models.search import IMPOSSIBLE
 
 
@@ -61,7 +62,7 @@ class Attention(nn.Module):
     dtype: Any = jnp.float32
 
     def setup(self) -> None:
-        self.key = nn.Dense(self.size, dtype=self.dtype)
+        self.key = nn.Dense(self.size, dtype=self.dtype, dot_general=dense_product)
         self.query = nn.Dense(self.size, use_bias=False, dtype=self.dtype)
         self.score = self.param("score", nn.initializers.normal(self.size**-0.5), (self.size,))
 

@@ -11,6 +11,7 @@ from cmas_jax.config.model import DecodeConfig
 from cmas_jax.text.vocabulary import BOS, PAD, UNK
 
 IMPOSSIBLE = -1e9  # finite, so that masked rows and gradients never hold NaN
+_BLOCK = 32
 
 # (state, previous tokens, position) -> (state, logits). Every leaf of the state has the rows as its first axis.
 Step = Callable[[Any, Int[Array, " rows"], Int[Array, ""]], tuple[Any, Float[Array, "rows vocabulary"]]]
@@ -42,14 +43,32 @@ def choose(
     """A choice for each row, and its log-probability at temperature 1."""
     log_probs = jax.nn.log_softmax(logits.astype(jnp.float32))
     if options.method == "sample":
-        # Inverting the distribution needs one random number a row, where Gumbel noise needs one a word.
-        mass = jnp.exp((log_probs - log_probs.max(-1, keepdims=True)) / options.temperature)
-        below = jnp.cumsum(mass, -1)
-        reached = (below > uniform[:, None] * below[:, -1:]) & (mass > 0)
-        choice = jnp.argmax(jnp.where(reached, 2.0, mass), -1)  # the likeliest, should rounding reach none
+        choice = _invert(
+            jnp.exp(log_probs) if options.temperature == 1 else jax.nn.softmax(log_probs / options.temperature), uniform
+        )
     else:
         choice = jnp.argmax(log_probs, -1)
     return choice.astype(jnp.int32), jnp.take_along_axis(log_probs, choice[:, None], -1)[:, 0]
+
+
+def _invert(mass: Float[Array, "rows choices"], uniform: Float[Array, " rows"]) -> Int[Array, " rows"]:
+    """Samples with one random number a row, where Gumbel noise needs one a word.
+
+    It finds a block and then a place in it, as a cumulative sum over a whole vocabulary is slow.
+    """
+
+    def locate(mass: Array, uniform: Array) -> tuple[Array, Array]:
+        """The index that holds `uniform`, and how far into it that lies."""
+        below = jnp.cumsum(mass, -1)
+        target = jnp.clip(uniform, 0, 1 - 1e-6)[:, None] * below[:, -1:]
+        passed = below <= target
+        index = passed.sum(-1, keepdims=True)
+        start = jnp.where(passed, mass, 0).sum(-1, keepdims=True)
+        return index[:, 0], ((target - start) / jnp.maximum(jnp.take_along_axis(mass, index, -1), 1e-30))[:, 0]
+
+    blocks = jnp.pad(mass, ((0, 0), (0, -mass.shape[1] % _BLOCK))).reshape(len(mass), -1, _BLOCK)
+    block, within = locate(blocks.sum(-1), uniform)
+    return block * _BLOCK + locate(blocks[jnp.arange(len(mass)), block], within)[0]
 
 
 def search(

@@ -60,23 +60,27 @@ def test_a_shard_of_pure_padding_has_no_loss_and_no_gradient():
     assert not any(np.any(leaf) for leaf in jax.tree.leaves(gradients))
 
 
-def test_beam_search_finds_likelier_sentences_and_options_steer_decoding():
+def test_beam_search_keeps_each_hypothesis_with_its_own_state():
     model = build_model(tiny_spec())
-    batch = tiny_batch(model.spec, AWKWARD)
+    batch = tiny_batch(model.spec)
     variables = initialise(model, batch)
-    variables["params"]["writers_1"]["output"]["bias"][UNK] = 1
-    steered = {"abnormal_bias": 50.0, "ban_unknown": True}
-    greedy, beam = (
-        generate(model, variables, batch.inputs, method=m, beam_size=8, **steered) for m in ("greedy", "beam")
+    variables["params"]["planner"]["choice"]["bias"][STOP] = -5
+    beam = generate(model, variables, batch.inputs, method="beam", beam_size=4)
+    assert (beam.reports.actions[..., :2] != STOP).all()
+    np.testing.assert_allclose(
+        jax.jit(model.log_probs)(variables, batch.inputs, beam.reports), beam.log_probs, atol=1e-4
     )
-    for generation in (greedy, beam):
-        assert (generation.reports.actions[..., 0] == ABNORMAL).all()
-        assert UNK not in generation.reports.tokens
 
-    def first_sentence_score(generation):
-        return generation.log_probs[:, 0, 0] / ((generation.reports.tokens[:, 0] == EOS).argmax(-1) + 1)
 
-    assert first_sentence_score(beam).mean() > first_sentence_score(greedy).mean()
+def test_options_steer_the_planner_and_ban_unknown_words():
+    model = build_model(tiny_spec())
+    batch = tiny_batch(model.spec)
+    variables = initialise(model, batch)
+    variables["params"]["planner"]["choice"]["bias"][ABNORMAL] = -20
+    variables["params"]["writers_1"]["output"]["bias"][UNK] = 20
+    tokens, actions = generate(model, variables, batch.inputs, abnormal_bias=50.0, ban_unknown=True).reports
+    assert (actions[..., 0] == ABNORMAL).all()
+    assert UNK not in tokens
 
 
 def test_cmas_w_has_one_writer_and_a_planner_that_only_stops_it():

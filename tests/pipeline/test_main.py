@@ -159,6 +159,7 @@ def test_tuning_on_own_labels_sees_training_patients_only(trained_run, tmp_path,
     assert (chosen.tolist(), found) == ([1], [["cardiomegaly" if labels == "terms" else "big"]])
 
 
-def test_help_imports_no_jax():
-    script = "import sys, cmas_jax.cli, cmas_jax.main\ntry: cmas_jax.cli.main(['--help'])\nfinally: print('jax' in sys.modules)"
+@pytest.mark.parametrize("entry", ["cmas_jax.main", "cmas_jax.cli"])
+def test_help_imports_no_jax(entry):
+    script = f"import sys, {entry} as m\ntry: m.main(['--help'])\nfinally: print('jax' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).endswith("False\n")

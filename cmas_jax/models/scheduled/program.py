@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
+
+from cmas_jax.models.products import product
 
 Layer = dict[str, Array]  # a Dense layer's kernel, and its bias if it has one
 Dense = Callable[[str, Array], Array]  # applies the stage's layer of that name, at most once in a step
@@ -35,7 +36,7 @@ class Stage:
 
 @dataclass(frozen=True)
 class Program:
-    memories: dict[str, Float[Array, "rows ..."]]
+    memories: dict[str, Float[Array, "rows ..."]]  # rows that a node will write start as zeros
     results: tuple[str, ...]
     constants: dict[str, Array] = field(default_factory=dict)  # memories that get no gradient
     before: tuple[Stage, ...] = ()
@@ -56,11 +57,6 @@ def widths(rows: int) -> Widths:
     if jax.default_backend() == "cpu":
         return Widths(8 if rows <= 64 else 16, 16 if rows <= 64 else 32, 128)
     return Widths(rows, rows, 16 * rows)
-
-
-def product(x: Array, kernel: Array) -> Array:
-    # The barrier keeps XLA's CPU backend from fusing its neighbours into the product, which halves its rate.
-    return jax.lax.optimization_barrier(jnp.dot(x.astype(kernel.dtype), kernel, preferred_element_type=jnp.float32))
 
 
 def apply_layer(layer: Layer, x: Array) -> Array:

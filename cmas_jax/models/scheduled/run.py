@@ -13,7 +13,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from cmas_jax.models.scheduled.program import Dense, Layer, Program, apply_layer, cast_kernels, dense_of, product
+from cmas_jax.models.products import product, weight_gradient
+from cmas_jax.models.scheduled.program import Dense, Layer, Program, apply_layer, cast_kernels, dense_of
 from cmas_jax.models.scheduled.queue import Lanes, Queue, each_chunk, each_step, enqueue
 
 T = TypeVar("T")
@@ -172,7 +173,7 @@ def _backward(plan: _Plan, saved: tuple[Any, ...], d_results: Arrays) -> tuple[A
     for i, code in enumerate(plan.stages):
         if code.tape:
             add = functools.partial(_add_weight_gradients, code.tape, inputs, d_outputs, plan.dtype)
-            d_layers[i] = each_chunk(queues[i], min(2 * plan.bulk, code.nodes), add, d_layers[i])
+            d_layers[i] = each_chunk(queues[i], min(plan.bulk, code.nodes), add, d_layers[i])
     return d_layers, d_memories, None, None
 
 
@@ -182,8 +183,8 @@ def _add_weight_gradients(
     added = {}
     for name, layer in sums.items():
         dy = jnp.where(lanes.live[:, None], _take(d_outputs[f"{tape}/{name}"], lanes.node), 0)
-        x = jax.lax.optimization_barrier(_take(inputs[f"{tape}/{name}"], lanes.node).T)
-        gradients = {"kernel": product(x, dy.astype(dtype)), "bias": dy.sum(0)}
+        x = _take(inputs[f"{tape}/{name}"], lanes.node)
+        gradients = {"kernel": weight_gradient(x.astype(dtype), dy), "bias": dy.sum(0)}
         added[name] = {part: total + gradients[part] for part, total in layer.items()}
     return added
 

@@ -1,0 +1,43 @@
+"""Matrix products in the forms that XLA's CPU backend runs at its full rate.
+
+It halves that rate when it fuses a neighbour into a product, or when the left operand is transposed. The barriers
+here prevent both. Results are float32, whatever the kernel's type.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.lax import optimization_barrier
+from jaxtyping import Array, Float
+
+
+def _dot(left: Array, right: Array) -> Array:
+    return optimization_barrier(jnp.dot(left, right, preferred_element_type=jnp.float32))
+
+
+def weight_gradient(x: Float[Array, "rows inputs"], dy: Float[Array, "rows outputs"]) -> Float[Array, "inputs outputs"]:
+    """`x.T @ dy`, by whichever way transposes the fewer numbers."""
+    (rows, inputs), outputs, dy = x.shape, dy.shape[1], dy.astype(x.dtype)
+    if rows * inputs <= (rows + inputs) * outputs:
+        return _dot(optimization_barrier(x.T), dy)
+    return _dot(optimization_barrier(dy.T), x).T
+
+
+@jax.custom_vjp
+def product(x: Float[Array, "rows inputs"], kernel: Float[Array, "inputs outputs"]) -> Float[Array, "rows outputs"]:
+    return _dot(x.astype(kernel.dtype), kernel)
+
+
+def _product_backward(saved: tuple[Array, Array], dy: Array) -> tuple[Array, Array]:
+    x, kernel = saved
+    dx, d_kernel = _dot(dy.astype(kernel.dtype), kernel.T), weight_gradient(x.astype(kernel.dtype), dy)
+    return dx.astype(x.dtype), d_kernel.astype(kernel.dtype)
+
+
+product.defvjp(lambda x, kernel: (product(x, kernel), (x, kernel)), _product_backward)
+
+
+def dense_product(x: Array, kernel: Array, *_: Any, **__: Any) -> Array:
+    """`product` as the `dot_general` of a Flax Dense layer."""
+    return product(x.reshape(-1, x.shape[-1]), kernel).reshape(*x.shape[:-1], -1)
