@@ -112,8 +112,8 @@ def medians(rounds: list[dict[str, Any]]) -> dict[str, Any]:
 
 def benchmark(args: argparse.Namespace) -> int:
     result: dict[str, Any] = {"threads": os.cpu_count(), "load_at_start": round(os.getloadavg()[0], 2)}
-    # An empty cache, so that the first round's compiling is real.
-    with tempfile.TemporaryDirectory() as scratch, runtime.started(RuntimeConfig(cache=scratch)):
+    with tempfile.TemporaryDirectory() as scratch:
+        runtime.start(RuntimeConfig(cache=scratch))  # an empty cache, so that the first round's compiling is real
         ours, theirs = [], []
         for _ in range(args.rounds):
             ours.append(time_ours(args, Path(scratch)))

@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import time
 from collections.abc import Sequence
 from pathlib import PurePath
 
@@ -77,12 +78,14 @@ def run(argv: Sequence[str] | None) -> int:
 
 
 def _train(config: Config, workdir: str) -> None:
+    start = time.monotonic()
     # Imported late, so that a mistyped flag is answered at once.
     from cmas_jax.evaluation.results import score_tables
     from cmas_jax.parallel import hosts, peers, runtime
+    from cmas_jax.parallel.compile_clock import compile_clock
     from cmas_jax.pipeline.stages import train_and_evaluate
 
-    with peers.joined(config.runtime):
+    with peers.joined(config.runtime), compile_clock() as compiling:
         runtime.start(config.runtime)
         if not hosts.is_lead():
             logging.getLogger("cmas_jax").setLevel(logging.ERROR)
@@ -90,5 +93,6 @@ def _train(config: Config, workdir: str) -> None:
             _logger.info("No data is named, so this trains on the built-in phantoms: synthetic images and reports.")
         _logger.info("Run folder: %s", workdir)
         evaluation = train_and_evaluate(config, workdir)
+        _logger.info("That took %.0f s, with %.0f s of tracing and compiling.", time.monotonic() - start, compiling())
         if hosts.is_lead():
             print(f"\n{score_tables(evaluation)}\nTo write a report: cmas-jax predict {workdir} IMAGE")

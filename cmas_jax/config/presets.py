@@ -22,7 +22,6 @@ PRESETS: dict[str, dict[str, Any]] = {
         "backbone.image_size": 64,
         "tuning.labels": "terms",
         "tuning.stages": 5,
-        "tuning.augment": False,
         "tuning.epochs": 30,
         "tuning.learning_rate": 3e-3,
         "model.hidden_size": 64,

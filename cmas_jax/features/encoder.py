@@ -14,7 +14,7 @@ from cmas_jax.models.interface import Variables
 from cmas_jax.parallel.mesh import DataMesh
 
 IMAGES_PER_SHARD = 128  # of the cache
-_IMAGES_PER_DEVICE = {"cpu": 4}
+_IMAGES_PER_DEVICE = {"cpu": 16}
 _IMAGES_PER_ACCELERATOR = 32
 
 

@@ -1,0 +1,5 @@
+from cmas_jax.parallel.compile_clock import covered
+
+
+def test_nested_and_overlapping_spans_count_once():
+    assert covered([(1, 2), (0, 4), (3, 5), (7, 8)]) == 6
