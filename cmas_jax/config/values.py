@@ -51,7 +51,8 @@ def _field(name: str) -> dataclasses.Field[Any]:
 def checked(name: str, value: Any) -> Any:
     """The value in its field's type. Text is parsed, as a flag's value is."""
     field = _field(name)
-    kind, parsed = type(field.default), value
+    kind: type = type(field.default)
+    parsed = value
     try:
         if isinstance(value, str):
             parsed = _TRUTH[value.lower()] if kind is bool else kind(value)

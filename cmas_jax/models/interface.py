@@ -45,7 +45,7 @@ class Term(NamedTuple):
     """The loss is the sum over terms of `weight * total / count`, with both summed over the global batch."""
 
     total: Float[Array, ""]
-    count: Float[Array, ""]  # must not depend on the weights
+    count: Float[Array, ""]  # type: ignore[assignment]  # must not depend on the weights
     weight: float = 1.0
 
 

@@ -12,7 +12,7 @@ _put_in_place = LRUCache.put
 
 def keep_compiled_steps(default_folder: Path) -> None:
     """A folder that the user gave JAX comes first."""
-    if not jax.config.jax_compilation_cache_dir:
+    if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(default_folder))
         remove_partial_files(default_folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)

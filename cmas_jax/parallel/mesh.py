@@ -38,7 +38,7 @@ class DataMesh:
         """This host's share of a global batch."""
         return np.split(rows, jax.process_count())[jax.process_index()]
 
-    def shard(self, own_rows: T) -> T:
+    def shard(self, own_rows: Any) -> Any:
         return jax.tree.map(lambda leaf: jax.make_array_from_process_local_data(self.by_row, leaf), own_rows)
 
     def replicate(self, tree: T) -> T:

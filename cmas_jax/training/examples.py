@@ -31,7 +31,7 @@ class SectionText:
             np.zeros((len(chosen), size), np.int32) for size in (limits.max_tokens, limits.max_sentences)
         )
         terms, split_sentences, cut_studies = np.zeros((len(chosen), len(names)), bool), 0, 0
-        for row, index in enumerate(chosen):
+        for row, index in enumerate(chosen.tolist()):
             text = studies[index].text(section)
             tokens[row], actions[row], splits, cut = codec.encode(text, section)
             asserted = codec.labeller.label(text, section).terms

@@ -63,7 +63,7 @@ class Reinforce(Objective):
     def prepare(self, variables: Variables, batch: Batch, seeds: Array) -> Rollouts:
         sampled, rewarded = self.roll_out(variables, (batch.inputs, seeds))
         weights, rewards = self._mesh.shard(self.reward(*self._mesh.fetch_own((rewarded, batch.targets))))
-        return Rollouts(batch.inputs, sampled, weights, rewards, batch.present)  # type: ignore[arg-type]
+        return Rollouts(batch.inputs, sampled, weights, rewards, batch.present)
 
     def loss(self, variables: Variables, batch: Rollouts, keys: Array) -> dict[str, Term]:
         """Eq. 19, with no dropout, as the sampler had none."""

@@ -77,7 +77,7 @@ class SeparateWriters(ReportModel):
         return {"params": {name: system.init(own, inputs, corpus)["params"] for (name, system), own in systems}}
 
     def loss(self, variables: Variables, batch: Batch, keys: Key[Array, " batch"] | None) -> dict[str, Term]:
-        terms = {}
+        terms: dict[str, Term] = {}
         for name, system in self._systems().items():
             own = batch._replace(targets=self._share(batch.targets, system))
             loss = system.loss({"params": variables["params"][name]}, own, keys)

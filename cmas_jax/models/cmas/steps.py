@@ -25,7 +25,7 @@ def prime_layers(writer: dict[str, Any]) -> dict[str, Layer]:
 
 def study_rows(params: dict[str, Any], scene: Scene) -> dict[str, Array]:
     """What `gse_step` reads of a study, with one row for each."""
-    rows = {}
+    rows: dict[str, Array] = {}
     for source, memory in scene.memories.items():
         score = params["gse"][f"attention_{source}"]["score"]
         rows |= {f"{source}/{part}": value for part, value in memory._asdict().items()}
