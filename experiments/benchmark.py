@@ -22,6 +22,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from profile_split import profile_split
 from workload import Workload
 
 from cmas_jax.cli.console import run_command
@@ -43,6 +44,9 @@ def time_ours(args: argparse.Namespace, scratch: Path) -> dict[str, Any]:
     work = Workload(args.reports, to_config(settings), scratch)
     il, rl = work.imitate(args.il_steps), work.reinforce(args.steps)
     generate = work.generate(args.steps, DecodeConfig("sample"))
+    if args.profile:
+        print("Imitation:", profile_split(lambda: work.imitate(4), scratch), flush=True)
+        print("Generation:", profile_split(lambda: work.generate(4, DecodeConfig("sample")), scratch), flush=True)
     return {
         "il": il.rate,
         "rl": rl.rate,
@@ -153,6 +157,7 @@ def main() -> int:
     parser.add_argument("--il-steps", type=int, default=60)
     parser.add_argument("--steps", type=int, default=30, help="timed steps of rl and of generate")
     parser.add_argument("--bf16", action="store_true")
+    parser.add_argument("--profile", action="store_true", help="also print where a CPU's time goes")
     parser.add_argument("--models", nargs="*", metavar="CONFIG", help="also time these configs, or every model")
     parser.add_argument("--model-steps", type=int, default=12)
     args = parser.parse_args()

@@ -43,6 +43,10 @@ def train_and_evaluate(config: Config, path: PathLike) -> Evaluation:
     workdir.refuse_unlike_hosts(config)
     _check_before_any_work(config, folder)
     parent = Run.open(config.init_from) if config.init_from else None
+    if parent and (unfinished := [section for section in parent.sections if not parent.has(section)]):
+        raise InputError(
+            f"{parent.folder} has not finished training {unfinished[0].capitalize()}. Run its command again."
+        )
     with workdir.claimed(folder):
         hosts.on_lead(lambda: workdir.refuse_changed_config(config, folder))
         data = prepare(config.data, cache, ("train", "validation", config.eval.split))

@@ -96,6 +96,13 @@ def test_a_missing_section_is_masked_from_its_stage(trained_run):
     assert findings.actions[:, 0].tolist() == [NORMAL, ABNORMAL]
 
 
+def test_an_unfinished_parent_is_refused_before_training(trained_run, tmp_path, capsys):
+    parent = shutil.copytree(trained_run, tmp_path / "parent")
+    (parent / "model/impression.safetensors").unlink()
+    assert train(tmp_path / "run", config="rl", base={"init_from": parent}) == 2
+    assert "has not finished training Impression" in capsys.readouterr().err
+
+
 def test_growing_keeps_every_old_weight():
     old = {"params": {"output": np.ones((2, 3)), "same": np.full(2, 5.0)}}
     new = grown(old, {"params": {"output": np.zeros((2, 4)), "same": np.zeros(2)}})
