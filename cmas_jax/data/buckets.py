@@ -93,7 +93,8 @@ class _BucketImages(ImageFinder):
         return str(copy) if copy else None
 
     def find_all(self, names: Iterable[str]) -> dict[str, str | None]:
-        distinct, found = list(dict.fromkeys(names)), {}
+        distinct = list(dict.fromkeys(names))
+        found: dict[str, str | None] = {}
         with ThreadPoolExecutor(_THREADS) as pool, progress("Copying images", len(distinct), "images") as report:
             for start in range(0, len(distinct), _NAMES_AT_ONCE):
                 part = distinct[start : start + _NAMES_AT_ONCE]
