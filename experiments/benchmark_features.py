@@ -64,7 +64,7 @@ def compare(options: argparse.Namespace) -> dict[str, Any]:
 
     from cmas_jax.config.backbone import BackboneConfig
     from cmas_jax.models.backbones.backbone import build_backbone
-    from cmas_jax.parallel.runtime import reuse_freed_memory
+    from cmas_jax.parallel.memory import reuse_freed_memory
 
     reuse_freed_memory()
     jax.config.update("jax_platforms", "cpu")
@@ -77,7 +77,7 @@ def compare(options: argparse.Namespace) -> dict[str, Any]:
     command = [options.peer_python, __file__, "--serve", f"--images={options.images}"]
     # What reuse_freed_memory does for our side.
     environment = os.environ | {
-        "MALLOC_MMAP_MAX_": "0",
+        "MALLOC_MMAP_THRESHOLD_": str(2**29),
         "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1),
         "MALLOC_ARENA_MAX": "1",
     }

@@ -85,8 +85,8 @@ def _train(config: Config, workdir: str) -> None:
     from cmas_jax.parallel.compile_clock import compile_clock
     from cmas_jax.pipeline.stages import train_and_evaluate
 
+    runtime.start(config.runtime)
     with peers.joined(config.runtime), compile_clock() as compiling:
-        runtime.start(config.runtime)
         if not hosts.is_lead():
             logging.getLogger("cmas_jax").setLevel(logging.ERROR)
         if not (config.data.path or config.data.download):

@@ -9,6 +9,7 @@ import optax
 
 from cmas_jax.data.batches import prefetched, training_rows
 from cmas_jax.models.interface import Variables
+from cmas_jax.parallel.memory import HeapWatch
 from cmas_jax.parallel.mesh import DataMesh, row_seeds
 from cmas_jax.training.objective import Objective
 from cmas_jax.training.step import Outcome, StepRows, TrainState, make_step
@@ -29,6 +30,7 @@ class Trainer:
         self.objective, self.mesh, self.batch_size = objective, mesh, batch_size
         self._optimiser, self._seed, self._accumulate = optimiser, seed, accumulate
         self._step = make_step(objective.loss, optimiser, mesh, accumulate)
+        self._heap = HeapWatch()
 
     def initial_state(self, variables: Variables) -> TrainState:
         """On the host. Adam's state starts as zeros, which need no compiling."""
@@ -50,6 +52,7 @@ class Trainer:
         self, state: TrainState, batch: Any, seeds: jax.Array, requests: tuple[int, int] = (0, 0)
     ) -> tuple[TrainState, Outcome]:
         """Uses up `state`."""
+        self._heap.between_steps()
         asked = np.tile(np.array(requests, np.int32), (self.mesh.size // jax.process_count(), 1))
         return self._step(
             state, StepRows(self.objective.prepare(state.variables, batch, seeds), seeds, self.mesh.shard(asked))
