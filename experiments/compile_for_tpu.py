@@ -32,7 +32,10 @@ from cmas_jax.models.interface import Batch, Corpus, Inputs, ModelSpec, Reports
 from cmas_jax.models.registry import build_model
 from cmas_jax.parallel.mesh import DataMesh
 from cmas_jax.runs.run import Run
+from cmas_jax.text.encoding import SectionCodec
+from cmas_jax.text.labeller import Labeller
 from cmas_jax.text.lexicon import Lexicon
+from cmas_jax.text.vocabulary import Vocabulary
 from cmas_jax.training.reinforce import Reinforce, Rollouts
 from cmas_jax.training.reward import Reward
 from cmas_jax.training.step import StepRows, TrainState, adam, make_step
@@ -75,9 +78,9 @@ def lowered(name: str, config: Config, spec: ModelSpec, mesh: DataMesh) -> jax.s
     variables = jax.eval_shape(lambda inputs: model.init(jax.random.key(0), inputs, corpus), batch.inputs)
     loss, given = model.loss, batch
     if settings.objective == "reinforce":
-        objective = Reinforce(
-            model, NoExamples(), Reward(config.reinforce, DocumentFrequencies.build(corpus.tokens)), mesh
-        )
+        codec = SectionCodec(Vocabulary(), Labeller(Lexicon.load("", "en")), config.text)
+        reward = Reward(config.reinforce, DocumentFrequencies.build(corpus.tokens), codec)
+        objective = Reinforce(model, NoExamples(), reward, mesh)
         rollout = objective.roll_out.trace(placed(variables, mesh.whole), placed((batch.inputs, seeds), mesh.by_row))
         if name == "rollout":
             return rollout.lower()

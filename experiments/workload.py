@@ -19,7 +19,7 @@ from cmas_jax.inference.decoder import SectionDecoder
 from cmas_jax.metrics.cider import DocumentFrequencies
 from cmas_jax.metrics.voting import Voter
 from cmas_jax.models.backbones.backbone import build_backbone
-from cmas_jax.models.interface import Corpus, Inputs, ModelSpec, Reports
+from cmas_jax.models.interface import Corpus, Inputs, ModelSpec
 from cmas_jax.models.registry import build_model
 from cmas_jax.parallel.mesh import DataMesh
 from cmas_jax.text.encoding import SectionCodec
@@ -29,7 +29,7 @@ from cmas_jax.text.vocabulary import EOS, Vocabulary
 from cmas_jax.training.examples import Examples, SectionText
 from cmas_jax.training.imitation import Imitation
 from cmas_jax.training.objective import Objective
-from cmas_jax.training.reinforce import Reinforce
+from cmas_jax.training.reinforce import Reinforce, Sampled
 from cmas_jax.training.reward import Reward
 from cmas_jax.training.step import adam
 from cmas_jax.training.trainer import Trainer
@@ -51,11 +51,13 @@ class _Stopwatch:
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function, self.seconds, self.words = function, 0.0, list[float]()
 
-    def __call__(self, reports: Reports | np.ndarray, *rest: Any) -> Any:
+    def __call__(self, reports: Sampled | np.ndarray, *rest: Any) -> Any:
         start = time.perf_counter()
         result = self._function(reports, *rest)
         self.seconds += time.perf_counter() - start
-        self.words.append(float((getattr(reports, "tokens", reports) > EOS).sum(-1).mean()))
+        self.words.append(
+            float(((reports.reports.tokens if isinstance(reports, Sampled) else reports) > EOS).sum(-1).mean())
+        )
         return result
 
 
@@ -71,7 +73,8 @@ class Workload:
             text = " ".join(f"{' '.join(words).capitalize()}." for words in own)
             studies.append(dataclasses.replace(study, findings=text, split="train"))
         self.vocabulary, labeller = Vocabulary.build(sentences, 3), Labeller(Lexicon.load("", "en"))
-        text = SectionText.encode(studies, "train", "findings", SectionCodec(self.vocabulary, labeller, config.text))
+        self.codec = SectionCodec(self.vocabulary, labeller, config.text)
+        text = SectionText.encode(studies, "train", "findings", self.codec)
         self.frequencies = DocumentFrequencies.build(text.tokens)
         self.examples = Examples(text, _random_features(build_backbone(config.backbone).feature_shape, scratch))
         self.model = build_model(ModelSpec.of(config, "findings", len(self.vocabulary), len(labeller.lexicon.terms)))
@@ -84,9 +87,7 @@ class Workload:
     def reinforce(self, steps: int) -> Timing:
         """One rollout a study, as the paper and the baseline have it."""
         settings = ReinforceConfig(smooth=False, baseline="none", rollouts=1)
-        objective = Reinforce(
-            self.model, self.examples, Reward.of(settings, self.frequencies, self.vocabulary), self.mesh
-        )
+        objective = Reinforce(self.model, self.examples, Reward(settings, self.frequencies, self.codec), self.mesh)
         objective.reward = watch = _Stopwatch(objective.reward)  # type: ignore[method-assign]
         return self._watched(self._train(objective, 1e-6, steps), watch)
 

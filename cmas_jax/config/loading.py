@@ -22,6 +22,7 @@ _ARCHITECTURE = (
     "model.name",
     "model.hidden_size",
     "model.embedding_size",
+    "model.region_size",
     "model.impression_inputs",
     "model.baselines",
     "model.metransformer",
@@ -102,6 +103,10 @@ def _contradictions(config: Config) -> list[str]:
         "reinforce.baseline 'leave_one_out' needs reinforce.rollouts of at least 2": reinforces
         and config.reinforce.baseline == "leave_one_out"
         and config.reinforce.rollouts < 2,
+        "reinforce.entropy needs a reinforce.fault_penalty, or nonsense would earn the most": bool(
+            config.reinforce.entropy
+        )
+        and not config.reinforce.fault_penalty,
         "decode.samples above 1 needs decode.method 'sample', or all would be the same": config.decode.samples > 1
         and config.decode.method != "sample",
         "tuning.labels 'chestxray14' and tuning.table need each other": bool(config.tuning.table)

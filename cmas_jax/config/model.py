@@ -10,9 +10,14 @@ from cmas_jax.config.setting import setting
 @dataclass(frozen=True)
 class ModelConfig:
     name: str = setting("cmas", "a registered model")
+    sections: str = setting("both", "which sections are trained and written", choices=("both", "findings"))
     hidden_size: int = setting(512, "of every hidden state", low=1)
     embedding_size: int = setting(512, "of a word", low=1)
     dropout: float = setting(0.0, "the rate, in imitation only", low=0, high=0.95)
+    region_size: int = setting(0, "CMAS: if above 0, image features are normalised and projected to this size", low=0)
+    classifier_labels: str = setting(
+        "terms", "what cmas_guided's classifier learns: the reports' terms, or their tags", choices=("terms", "tags")
+    )
     impression_inputs: str = setting("both", "what Impression is written from", choices=("both", "vision", "text"))
     planner_weight: float = setting(1.0, "lambda_PL of CMAS eq. 20", low=0)
     normal_weight: float = setting(1.0, "lambda_NW of CMAS eq. 20", low=0)
@@ -32,4 +37,4 @@ class DecodeConfig:
     ban_unknown: bool = setting(False, "never write <unk>")
     ban_repeats: bool = setting(False, "remove a sentence that repeats an earlier one")
     drop_contradictions: bool = setting(False, "remove a sentence that denies what another of its section asserts")
-    abnormal_bias: float = setting(0.0, "added to the planner's logit for the abnormality writer: more recall")
+    abnormal_bias: float = setting(0.0, "on the log-odds of calling the abnormality writer: more recall")

@@ -28,7 +28,12 @@ class TrainConfig:
 
 @dataclass(frozen=True)
 class ReinforceConfig:
-    reward: str = setting("bleu4", "CMAS's two-stream BLEU-4 gains, or CIDEr gains", choices=("bleu4", "cider"))
+    reward: str = setting(
+        "bleu4", "CMAS's two-stream bleu4, corpus_bleu4, cider, clinical_f1, agenda, or a mix: 'cider=1,bleu4=0.5'"
+    )
+    fault_penalty: float = setting(0.0, "if above 0, what a garbled, redundant or contradicting sentence costs", low=0)
+    entropy: float = setting(0.0, "what a faultless sentence earns for each nat of surprise: exploration", low=0)
+    sections: str = setting("both", "which are reinforced; the other keeps to imitation", choices=("both", "findings"))
     smooth: bool = setting(True, "smooth the reward's BLEU-4")
     discount: float = setting(0.9, "gamma of CMAS eq. 15", low=0, high=1)
     baseline: str = setting("leave_one_out", "subtracted from returns", choices=("none", "leave_one_out", "greedy"))

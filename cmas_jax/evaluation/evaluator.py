@@ -14,7 +14,7 @@ from cmas_jax.evaluation import controls
 from cmas_jax.evaluation.training_controls import Reports, TrainingControls
 from cmas_jax.evaluation.verdict import warnings_of
 from cmas_jax.features.cache import FeatureCache
-from cmas_jax.inference.decoder import SectionDecoder, findings_tokens, take_rows, texts_of
+from cmas_jax.inference.decoder import GivenFindings, SectionDecoder, texts_of
 from cmas_jax.metrics.faults import fault_rates
 from cmas_jax.metrics.scorer import Scorer
 from cmas_jax.metrics.seen_text import SeenText
@@ -80,11 +80,11 @@ class Evaluator:
         """The run's text for these studies. Impression reads `findings`."""
         if section not in self.run.sections or not len(studies):
             return [""] * len(studies)
-        tokens = None if findings is None else findings_tokens(findings, self.run.codec)
+        given = None if findings is None else GivenFindings.of(findings, self.run.codec)
 
         def load(rows: np.ndarray) -> Inputs:
             inputs = self.features.read(np.where(rows >= 0, studies[rows], rows))
-            return inputs if tokens is None else inputs._replace(findings=take_rows(tokens, rows))  # type: ignore[arg-type]
+            return inputs if given is None else given.added_to(inputs, rows)
 
         weights = self.mesh.replicate(self.run.read(section))
         return texts_of(self.decoder(section).reports(weights, load, np.arange(len(studies))), self.run.codec)
@@ -98,7 +98,7 @@ class Evaluator:
         indices = self.split(split)
         studies, written = [self.data.studies[index] for index in indices], self.write_reports(indices)
         donors, tags, run = controls.shuffled(studies), self.tag_scorer(indices), self.run
-        trained = TrainingControls(run, self.data.studies, indices, self._describe, self.protocol, self.scored_tags)
+        trained = TrainingControls(run, self.data.studies, indices, self.describe, self.protocol, self.scored_tags)
         # A report depends on its own images alone, so shuffling the reports is shuffling the images.
         shuffled = {section: [texts[donor] for donor in donors] for section, texts in written.items()}
         references = {section: self.references(indices, section) for section in written}
@@ -155,7 +155,8 @@ class Evaluator:
             for stage, reports in stages.items()
         }
 
-    def _describe(self, studies: np.ndarray) -> np.ndarray:
+    def describe(self, studies: np.ndarray) -> np.ndarray:
+        """One vector for each study's images."""
         features, views, _ = self.features.read(studies)
         vectors = self.run.backbone.describe(np.asarray(features).reshape(-1, *features.shape[2:]))
         return vectors.reshape(*views.shape, -1).sum(1) / np.asarray(views).sum(1, keepdims=True)

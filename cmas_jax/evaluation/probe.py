@@ -8,38 +8,42 @@ import numpy as np
 
 from cmas_jax.text.labeller import LabelledReport
 
-_PENALTIES = np.logspace(-2, 2, 9)  # times the number of features
+_PENALTIES = np.logspace(-2, 2, 9)  # times a scaled vector's mean squared length
 
 
 @dataclass(frozen=True)
 class Probe:
     weights: np.ndarray  # [features, terms]
-    thresholds: np.ndarray  # [terms]
+    offsets: np.ndarray  # [terms]
+    cut: float  # a term is predicted where its estimated chance is higher
 
     @classmethod
     def fit(cls, vectors: np.ndarray, targets: np.ndarray, held_out: np.ndarray, wanted: np.ndarray) -> "Probe":
-        """The penalty is that of the least squared error on `held_out`, and the threshold that of its best micro-F1."""
-        mean, scale, rates = vectors.mean(0), vectors.std(0) + 1e-6, targets.mean(0)
+        """The penalty is that of the least squared error on `held_out`, which also sets the threshold."""
+        mean, spread, rates = vectors.mean(0), vectors.std(0), targets.mean(0)
+        scale = spread + spread.mean() + 1e-6  # a channel that is nearly always 0 must not be blown up
         inputs, centred = (vectors - mean) / scale, (targets - rates).astype(np.float32)
+        size = max(((spread / scale) ** 2).sum(), 1e-6)
         wide = len(inputs) < inputs.shape[1]  # then the dual problem is the smaller
         values, basis = np.linalg.eigh(inputs @ inputs.T if wide else inputs.T @ inputs)
         projected = basis.T @ (centred if wide else inputs.T @ centred)
-        solutions = [basis @ (projected / (values + np.float32(p * len(mean)))[:, None]) for p in _PENALTIES]
+        solutions = [basis @ (projected / (values + np.float32(p * size))[:, None]) for p in _PENALTIES]
         choices = [(inputs.T @ solution if wide else solution) / scale[:, None] for solution in solutions]
         weights = min(choices, key=lambda own: np.mean(((held_out - mean) @ own + rates - wanted) ** 2))
         offsets = rates - mean @ weights
-        return cls(weights, _best_threshold((held_out @ weights + offsets).ravel(), wanted.ravel()) - offsets)
+        return cls(weights, offsets, _best_threshold((held_out @ weights + offsets).ravel(), wanted.ravel()))
 
     def predict(self, vectors: np.ndarray) -> np.ndarray:
-        return vectors @ self.weights > self.thresholds
+        return vectors @ self.weights + self.offsets > self.cut
 
 
 def _best_threshold(scores: np.ndarray, wanted: np.ndarray) -> float:
+    """Half the best micro-F1. For calibrated scores that is the best threshold, and it varies far less with the
+    sample than the threshold at which the best was seen."""
     if not wanted.any():
         return np.inf
-    order = np.argsort(-scores)
-    cut = int((np.cumsum(wanted[order]) / (np.arange(1, len(order) + 1) + wanted.sum())).argmax())
-    return float(np.append(scores[order], scores.min() - 1)[cut : cut + 2].mean())
+    found = np.cumsum(wanted[np.argsort(-scores)])
+    return float((found / (np.arange(1, len(found) + 1) + wanted.sum())).max())
 
 
 def stock_sentences(reports: Iterable[LabelledReport]) -> dict[str, str]:

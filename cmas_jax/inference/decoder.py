@@ -92,9 +92,19 @@ def texts_of(reports: Reports, codec: SectionCodec) -> list[str]:
     return [join_sentences(filter(None, codec.decode(tokens)), codec.language) for tokens in reports.tokens]
 
 
-def findings_tokens(texts: Sequence[str], codec: SectionCodec) -> np.ndarray:
+class GivenFindings(NamedTuple):
     """What Impression reads. It goes through text, so typed and generated Findings are treated alike."""
-    return np.stack([codec.encode(text, "findings").tokens for text in texts])
+
+    tokens: np.ndarray
+    terms: np.ndarray
+
+    @classmethod
+    def of(cls, texts: Sequence[str], codec: SectionCodec) -> "GivenFindings":
+        encoded = (codec.encode(text, "findings") for text in texts)
+        return cls(*map(np.stack, zip(*((own.tokens, own.terms.any(0)) for own in encoded), strict=True)))
+
+    def added_to(self, inputs: Inputs, rows: np.ndarray) -> Inputs:
+        return inputs._replace(findings=take_rows(self.tokens, rows), stated=take_rows(self.terms, rows))  # type: ignore[arg-type]
 
 
 def take_rows(array: np.ndarray, rows: np.ndarray) -> np.ndarray:

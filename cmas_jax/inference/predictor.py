@@ -12,7 +12,7 @@ from cmas_jax.data.progress import progress
 from cmas_jax.errors import InputError
 from cmas_jax.features.encoder import FrozenEncoder
 from cmas_jax.files import PathLike
-from cmas_jax.inference.decoder import Candidates, SectionDecoder, findings_tokens, take_rows
+from cmas_jax.inference.decoder import Candidates, GivenFindings, SectionDecoder, take_rows
 from cmas_jax.inference.pixels import StudyPixels
 from cmas_jax.inference.reports import Report, add_section, add_typed_findings, blank_report
 from cmas_jax.inference.studies import StudyFiles
@@ -98,8 +98,8 @@ class Predictor:
             add_typed_findings(reports[0], typed, self.run.language)
         for section in self.run.sections if typed is None else ("impression",):
             if section == "impression":
-                tokens = findings_tokens([report["findings"] for report in reports], self.run.codec)
-                inputs = inputs._replace(findings=tokens)  # type: ignore[arg-type]
+                given = GivenFindings.of([report["findings"] for report in reports], self.run.codec)
+                inputs = given.added_to(inputs, np.arange(len(reports)))
             written = self._decode(section, inputs, salts)
             for row, report in enumerate(reports):
                 add_section(report, self.run, section, written, row, len(pixels[row]))

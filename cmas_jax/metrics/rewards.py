@@ -1,16 +1,23 @@
 """REINFORCE's rewards, on ids in the layout of `text.encoding`. Row i is rewarded against reference row i."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 import numpy as np
 
 from cmas_jax.metrics.bleu import bleu, guess_counts
 from cmas_jax.metrics.cider import DocumentFrequencies, cider, is_scored, norm_parts, product_parts
+from cmas_jax.metrics.mixes import mix_weights
 from cmas_jax.metrics.ngrams import ORDERS, NGrams
 from cmas_jax.text.encoding import ABNORMAL, NORMAL
 from cmas_jax.text.vocabulary import EOS, PAD, UNK
 
+REWARDS = ("bleu4", "corpus_bleu4", "cider", "clinical_f1", "agenda")
+
 _WRITERS = np.array([NORMAL, ABNORMAL])
+
+
+def reward_weights(mix: str) -> dict[str, float]:
+    return mix_weights(mix, REWARDS, "config.reinforce.reward")
 
 
 def two_stream_gains(
@@ -34,6 +41,49 @@ def two_stream_gains(
     scores = np.where(wanted_lengths > 0, bleu(matches, guess_counts(lengths), wanted_lengths, smooth)[..., -1], 0)
     # A sentence leaves the other writer's stream as it was, so the sum holds its own stream's gain alone.
     return np.diff(scores, prepend=0).reshape(reports, len(_WRITERS), sentences).sum(axis=1)
+
+
+def corpus_bleu_gains(
+    tokens: np.ndarray, reference_tokens: np.ndarray, max_sentences: int, ignored: Sequence[int] = ()
+) -> np.ndarray:
+    """What each sentence adds to the BLEU-4 of all these reports together, times their number. EOS counts as ".".
+
+    This is the score that is published. A mean of single reports' scores instead favours short, stock reports.
+    """
+    sentence_ids = _sentence_ids(tokens)
+    kept = is_scored(tokens) & ~np.isin(tokens, ignored) & (sentence_ids < max_sentences)
+    written = NGrams.of_padded(_with_unmatchable_unk(tokens), kept)
+    wanted = NGrams.of_padded(reference_tokens, is_scored(reference_tokens) & ~np.isin(reference_tokens, ignored))
+    with_others = []
+    for values in (written.repeats < written.counts_in(wanted), None):
+        own = np.pad(_prefix_sums(written, sentence_ids[kept], max_sentences, values), ((0, 0), (1, 0), (0, 0)))
+        with_others.append(own + own[:, -1].sum(0) - own[:, -1:])
+    matches, guesses = with_others
+    return len(tokens) * np.diff(bleu(matches, guesses, wanted.lengths.sum(), smooth=True)[..., -1])
+
+
+def f1_gains(asserted: Sequence[Sequence[Set[str]]], wanted: Sequence[Set[str]], max_sentences: int) -> np.ndarray:
+    """What each sentence's terms add to the report's F1. Saying nothing of a normal study scores 1."""
+    gains = np.zeros((len(asserted), max_sentences))
+    for row, (sentences, true) in enumerate(zip(asserted, wanted, strict=True)):
+        said, score = set[str](), float(not true)
+        for n, terms in enumerate(sentences[:max_sentences]):
+            if terms:
+                said |= terms
+                gains[row, n] = 2 * len(said & true) / (len(said) + len(true)) - score
+                score += gains[row, n]
+    return gains
+
+
+def agenda_gains(asserted: Sequence[Sequence[Set[str]]], due: Sequence[Set[str]], max_sentences: int) -> np.ndarray:
+    """1 for the first statement of each term that is due, and -1 for every other statement of a term."""
+    gains = np.zeros((len(asserted), max_sentences))
+    for row, sentences in enumerate(asserted):
+        left = set(due[row])
+        for n, terms in enumerate(sentences[:max_sentences]):
+            gains[row, n] = len(terms & left) - len(terms - left)
+            left -= terms
+    return gains
 
 
 def cider_gains(

@@ -11,21 +11,21 @@ WholeReports = Mapping[str, Sequence[str]]  # for each section, every study's te
 Tags = Collection[str] | None
 
 
-def _headings(tags: Tags) -> list[str]:
+def headings(tags: Tags) -> list[str]:
     """Open-i qualifies its MeSH headings: "Pulmonary Atelectasis/base/left"."""
     return [tag.partition("/")[0].casefold().removeprefix("pulmonary ") for tag in tags or ()]
 
 
 def tags_to_score(archive: Iterable[Tags], labeller: Labeller) -> list[str]:
     """Empty when the archive has no tags, or none that the lexicon can name."""
-    return scored_tags(map(_headings, archive), labeller.lexicon.terms)
+    return scored_tags(map(headings, archive), labeller.lexicon.terms)
 
 
 class TagScorer:
     def __init__(
         self, tags: Sequence[Tags], scored: Sequence[str], labeller: Labeller, patients: Sequence[str] | None = None
     ) -> None:
-        self._tags, self._labeller, self._patients = list(map(_headings, tags)), labeller, patients
+        self._tags, self._labeller, self._patients = list(map(headings, tags)), labeller, patients
         self.scored = list(scored)
 
     def score(self, reports: WholeReports, intervals: bool = False) -> dict[str, Any]:

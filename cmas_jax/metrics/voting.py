@@ -1,7 +1,6 @@
 """Expert voting (METransformer's supplement, section 1): the report most like the others wins."""
 
 import itertools
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,6 +9,7 @@ from cmas_jax.errors import InputError
 from cmas_jax.metrics.bleu import bleu, guess_counts
 from cmas_jax.metrics.cider import DocumentFrequencies, cider, is_scored, norm_parts, product_parts
 from cmas_jax.metrics.meteor_stem import StemmedReport, meteor_exact_stem, stemmer
+from cmas_jax.metrics.mixes import mix_weights
 from cmas_jax.metrics.ngrams import ORDERS, NGrams, run_starts
 from cmas_jax.metrics.rouge import SubsequenceMatcher, rouge_l
 from cmas_jax.text.vocabulary import EOS
@@ -21,22 +21,7 @@ def voting_weights(metric: str) -> dict[str, float]:
     """Reads "cider", "cider=1,bleu4=0.5" or "off". Metrics of weight 0 are left out."""
     if metric.strip().lower() == "off":
         return {}
-    weights: dict[str, float] = {}
-    for part in metric.lower().split(","):
-        name, equals, number = (piece.strip() for piece in part.partition("="))
-        try:
-            weight = float(number) if equals else 1.0
-        except ValueError:
-            weight = math.nan
-        if name not in VOTING_METRICS or name in weights or not 0 <= weight < math.inf:
-            raise InputError(
-                f"Voting metric {metric!r}: cannot use {part.strip()!r}. Give one of {', '.join(VOTING_METRICS)}; "
-                'or each at most once with a weight of 0 or more, as in "cider=1,bleu4=0.5"; or "off".'
-            )
-        weights[name] = weight
-    if not any(weights.values()):
-        raise InputError(f'Voting metric {metric!r}: every weight is 0. Raise one, or give "off".')
-    return {name: weight for name, weight in weights.items() if weight}
+    return mix_weights(metric, VOTING_METRICS, "Voting metric", '; or "off"')
 
 
 class Voter:

@@ -27,6 +27,7 @@ class Inputs(NamedTuple):
     features: Float[Array, "batch views positions channels"]  # float16, zero where a view is absent
     views: Bool[Array, "batch views"]  # a padding row has none
     findings: Int[Array, "batch length"] | None = None  # when the section is Impression
+    stated: Bool[Array, "batch terms"] | None = None  # and the terms that those Findings assert
 
 
 class Reports(NamedTuple):
@@ -39,6 +40,7 @@ class Batch(NamedTuple):
     targets: Reports
     terms: Float[Array, "batch terms"]  # 1 for each abnormality term that the reference asserts
     present: Bool[Array, " batch"]  # False for a padding row
+    sentence_terms: Bool[Array, "batch sentences terms"] | None = None
 
 
 class Term(NamedTuple):
@@ -100,6 +102,21 @@ class ReportModel(abc.ABC):
     """Writes one section. `keys` holds a random key for each row."""
 
     spec: ModelSpec
+
+    @property
+    def classifies(self) -> bool:
+        """Whether training starts by fitting a linear probe, to keep under the constants as "classifier"."""
+        return False
+
+    def classifier_input(self, inputs: Inputs) -> Float[Array, "batch values"]:
+        """What that probe reads. It involves no trained weight."""
+        raise NotImplementedError
+
+    def agenda(
+        self, variables: Variables, inputs: Inputs, bias: float = 0.0
+    ) -> Bool[Array, "batch items terms"] | None:
+        """The terms that a model means to assert, if it settles them before it writes."""
+        return None
 
     @abc.abstractmethod
     def init(self, key: Key[Array, ""], inputs: Inputs, corpus: Corpus) -> Variables:

@@ -43,6 +43,15 @@ def from_grid(grid: Int[Array, "batch sentences words+1"], length: int) -> Int[A
     return tokens.at[jnp.arange(len(grid))[:, None], place].set(flat, mode="drop")
 
 
+def keep(values: Array, kept: Bool[Array, "... places"], size: int) -> Array:
+    """The kept places, in order, then zeros. Places lie along the last axis of `kept`."""
+    axis, extra = kept.ndim - 1, (1,) * (values.ndim - kept.ndim)
+    order = jnp.argsort(~kept, -1, stable=True)[..., :size]
+    return jnp.take_along_axis(
+        jnp.where(kept.reshape(*kept.shape, *extra), values, 0), order.reshape(*order.shape, *extra), axis
+    )
+
+
 def must_end_sentence(word: Int[Array, "..."], place: Int[Array, "..."], spec: ModelSpec) -> Bool[Array, "..."]:
     """Where a length limit forces EOS. A forced choice is certain, so it is never scored."""
     return (word >= spec.max_words) | (place >= spec.max_tokens - 1)

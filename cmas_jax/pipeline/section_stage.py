@@ -10,10 +10,11 @@ from flax import traverse_util
 from cmas_jax.config.training import TrainConfig
 from cmas_jax.evaluation.evaluator import Evaluator
 from cmas_jax.files import read_json, write_json
-from cmas_jax.inference.decoder import findings_tokens
+from cmas_jax.inference.decoder import GivenFindings
 from cmas_jax.metrics.cider import DocumentFrequencies
 from cmas_jax.models.interface import Corpus, Variables
 from cmas_jax.parallel import hosts
+from cmas_jax.pipeline.classifier_stage import fit_classifier
 from cmas_jax.runs.run import Run
 from cmas_jax.training.examples import Examples, SectionText
 from cmas_jax.training.imitation import Imitation
@@ -37,12 +38,14 @@ def train_section(evaluator: Evaluator, section: str, parent: Run | None) -> Non
     _describe(training.text, section)
     frequencies = DocumentFrequencies.build(training.text.tokens)
     hosts.on_lead(lambda: run.write(f"{section}-ngrams", frequencies.to_arrays()))
-    reward, model = Reward.of(config.reinforce, frequencies, run.vocabulary), run.model(section)
+    reward, model = Reward(config.reinforce, frequencies, run.codec, section), run.model(section)
     scorer = evaluator.scorer(held_out.text.studies, section)
     validation = Validation(run, section, held_out, evaluator.decoder(section), scorer, reward, mesh)
     inherits = parent is not None and section in parent.sections
     variables = _initial_variables(run, section, training, parent if inherits else None)
-    for index, settings in enumerate(_objectives(run, inherits)):
+    if model.classifies:
+        variables = variables | {"constants": {"classifier": fit_classifier(evaluator, model)}}
+    for index, settings in enumerate(_objectives(run, section, inherits)):
         reinforces = settings.objective == "reinforce"
         objective = Reinforce(model, training, reward, mesh) if reinforces else Imitation(model, training)
         optimiser = adam(settings.learning_rate, settings.clip_norm)
@@ -68,13 +71,16 @@ def train_section(evaluator: Evaluator, section: str, parent: Run | None) -> Non
     hosts.on_lead(lambda: write_json(finished, summary))
 
 
-def _objectives(run: Run, inherits: bool) -> list[TrainConfig]:
+def _objectives(run: Run, section: str, inherits: bool) -> list[TrainConfig]:
     """REINFORCE cannot start from random weights."""
     settings, reinforce = run.config.train, run.config.reinforce
-    if settings.objective == "imitation" or inherits:
+    if settings.objective == "imitation":
         return [settings]
     first = {"epochs": reinforce.imitation_epochs, "learning_rate": reinforce.imitation_learning_rate}
-    return [dataclasses.replace(settings, objective="imitation", **first), settings]  # type: ignore[arg-type]
+    imitation = dataclasses.replace(settings, objective="imitation", **first)  # type: ignore[arg-type]
+    if reinforce.sections not in ("both", section):
+        return [imitation]
+    return [settings] if inherits else [imitation, settings]
 
 
 def _examples(evaluator: Evaluator, section: str, split: str) -> Examples:
@@ -88,7 +94,7 @@ def _examples(evaluator: Evaluator, section: str, split: str) -> Examples:
         lacking = np.flatnonzero([not own for own in findings])
         for row, generated in zip(lacking, evaluator.write(text.studies[lacking], "findings"), strict=True):
             findings[row] = generated
-    return Examples(text, evaluator.features.read, findings_tokens(findings, run.codec))
+    return Examples(text, evaluator.features.read, GivenFindings.of(findings, run.codec))
 
 
 def _initial_variables(run: Run, section: str, training: Examples, parent: Run | None) -> Variables:

@@ -21,6 +21,7 @@ from cmas_jax.features.cache import FeatureCache
 from cmas_jax.features.encoder import FrozenEncoder
 from cmas_jax.files import PathLike, cache_root
 from cmas_jax.metrics.meteor import check_meteor
+from cmas_jax.metrics.rewards import reward_weights
 from cmas_jax.metrics.voting import voting_weights
 from cmas_jax.models.backbones.backbone import build_backbone
 from cmas_jax.models.interface import ModelSpec
@@ -94,6 +95,7 @@ def _check_before_any_work(config: Config, folder: epath.Path) -> None:
         raise InputError("--workdir and config.init_from name the same run. Name a new --workdir.")
     check_meteor(config.eval.meteor)
     voting_weights(config.decode.vote)
+    reward_weights(config.reinforce.reward)
     build_backbone(config.backbone)
     for section in SECTIONS:
         build_model(ModelSpec.of(config, section, vocabulary=1, terms=1))

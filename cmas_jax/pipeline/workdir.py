@@ -117,6 +117,9 @@ def plan_run(config: Config, data: PreparedData, parent: Run | None, folder: epa
     words = (sentence_words(sentence, data.language) for sentence in sentences)
     vocabulary = (parent.vocabulary if parent else Vocabulary()).extended(words, config.text.min_count)
     terms = {section: frequent_terms(labeller.label(text, section) for text in own) for section, own in texts.items()}
+    terms = {section: own for section, own in terms.items() if config.model.sections in ("both", section)}
+    if not terms:
+        raise InputError("config.model.sections is 'findings', but no training study has Findings. Set it to 'both'.")
     return Run(folder, config, vocabulary, lexicon, terms, data.fingerprint, data.synthetic)
 
 

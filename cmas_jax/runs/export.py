@@ -66,8 +66,10 @@ def _shared_config(config: Config) -> Config:
 def _candidates(run: Run, section: str, variables: Variables) -> int:
     """How many reports the model writes for a study. Only shapes are computed."""
     model = run.model(section)
-    findings = np.zeros((1, run.config.text.max_tokens), np.int32) if section == "impression" else None
-    inputs = Inputs(np.zeros((1, 1, *run.backbone.feature_shape), np.float16), np.ones((1, 1), bool), findings)  # type: ignore[arg-type]
+    inputs = Inputs(np.zeros((1, 1, *run.backbone.feature_shape), np.float16), np.ones((1, 1), bool))  # type: ignore[arg-type]
+    if section == "impression":
+        blank = run.codec.encode("", "findings")
+        inputs = inputs._replace(findings=blank.tokens[None], stated=blank.terms[:1])  # type: ignore[arg-type]
 
     def generate(variables: Variables, inputs: Inputs) -> jax.Array:
         keys = jax.random.split(jax.random.key(0), 1)

@@ -22,6 +22,7 @@ class EncodedSection(NamedTuple):
     actions: NDArray[np.int32]  # [max_sentences]: each sentence's writer. STOP after the last
     split_sentences: int  # sentences longer than max_words
     cut_words: int  # words beyond max_sentences or max_tokens
+    terms: NDArray[np.bool_]  # [max_sentences, the lexicon's terms]: what each sentence asserts
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ class SectionCodec:
         longest = min(limits.max_words, limits.max_tokens - 1)
         tokens = np.full(limits.max_tokens, PAD, np.int32)
         actions = np.full(limits.max_sentences, STOP, np.int32)
+        names = self.labeller.lexicon.terms
+        terms = np.zeros((limits.max_sentences, len(names)), bool)
         used = written = split = cut = 0
         for sentence in self.labeller.label(text, section).sentences:
             words = sentence_words(sentence.text, self.language)
@@ -51,8 +54,9 @@ class SectionCodec:
                     continue
                 tokens[used:end] = [*self.vocabulary.encode(part), EOS]
                 actions[written] = ABNORMAL if sentence.abnormal else NORMAL
+                terms[written, [names.index(term) for term in sentence.terms]] = True
                 used, written = end, written + 1
-        return EncodedSection(tokens, actions, split, cut)
+        return EncodedSection(tokens, actions, split, cut, terms)
 
     def decode(self, tokens: ArrayLike) -> list[str]:
         """One readable sentence for each EOS; "" for an empty one. Words after the last EOS are no sentence."""

@@ -24,6 +24,14 @@ class Rollouts(NamedTuple):
     present: Bool[Array, " batch"]
 
 
+class Sampled(NamedTuple):
+    """What the host needs to reward a study's reports."""
+
+    reports: Reports  # for the greedy baseline, the last is the greedy one
+    log_probs: Float[Array, "batch rollouts sentences+1"] | None = None
+    planned: Bool[Array, "batch terms"] | None = None  # the terms on the model's agenda
+
+
 def advantages(returns: np.ndarray, baseline: str) -> np.ndarray:
     """`returns` is [studies, rollouts, sentences + 1]. For the greedy baseline, the last rollout is the greedy one."""
     if baseline == "greedy":
@@ -40,23 +48,25 @@ class Reinforce(Objective):
     def load(self, rows: np.ndarray) -> Batch:
         return self._batch(rows)
 
-    def _roll_out(self, variables: Variables, rows: tuple[Inputs, Array]) -> tuple[Reports, Reports]:
-        """The sampled reports, and all reports to reward."""
+    def _roll_out(self, variables: Variables, rows: tuple[Inputs, Array]) -> tuple[Reports, Sampled]:
+        """The reports to learn from, and all that is rewarded."""
         config, variables, keys = self._reward.config, self._model.for_decoding(variables), as_keys(rows[1])
-        sampled = self._model.generate(
+        every = sampled = self._model.generate(
             variables, rows[0], keys, DecodeConfig("sample", samples=config.rollouts)
-        ).reports
-        if config.baseline != "greedy":
-            return sampled, sampled
-        greedy = self._model.generate(variables, rows[0], keys, DecodeConfig("greedy")).reports
-        return sampled, jax.tree.map(lambda ours, base: jnp.concatenate([ours, base[:, :1]], 1), sampled, greedy)
+        )
+        if config.baseline == "greedy":
+            greedy = self._model.generate(variables, rows[0], keys, DecodeConfig("greedy"))
+            every = jax.tree.map(lambda ours, base: jnp.concatenate([ours, base[:, :1]], 1), sampled, greedy)
+        agenda = self._model.agenda(variables, rows[0])
+        return sampled.reports, Sampled(every.reports, every.log_probs, None if agenda is None else agenda.any(1))
 
-    def reward(self, written: Reports, references: Reports) -> tuple[np.ndarray, np.ndarray]:
+    def reward(self, sampled: Sampled, references: Reports) -> tuple[np.ndarray, np.ndarray]:
         """The sampled reports' advantages, and their undiscounted rewards."""
-        config, (studies, rollouts) = self._reward.config, written.tokens.shape[:2]
-        rows = Reports(*(part.reshape(studies * rollouts, -1) for part in written))
-        gains = self._reward.gains(rows, Reports(*(part.repeat(rollouts, 0) for part in references)))
-        gains = gains.reshape(studies, rollouts, -1)
+        config, (studies, rollouts) = self._reward.config, sampled.reports.tokens.shape[:2]
+        rows = Reports(*(part.reshape(studies * rollouts, -1) for part in sampled.reports))
+        wanted = jax.tree.map(lambda leaf: leaf.repeat(rollouts, 0), (references, sampled.planned))
+        surprise = None if sampled.log_probs is None else -np.asarray(sampled.log_probs).reshape(len(rows.tokens), -1)
+        gains = self._reward.gains(rows, *wanted, surprise).reshape(studies, rollouts, -1)
         weights = advantages(discounted_returns(gains, config.discount), config.baseline)
         return weights.astype(np.float32), gains[:, : weights.shape[1]].sum(-1, dtype=np.float32)
 

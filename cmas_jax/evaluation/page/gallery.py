@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 
 from cmas_jax.evaluation.evaluator import Evaluation, Evaluator
-from cmas_jax.inference.decoder import findings_tokens, take_rows
+from cmas_jax.inference.decoder import GivenFindings
 from cmas_jax.inference.reports import Report, add_section, blank_report
 from cmas_jax.models.interface import Inputs
 from cmas_jax.text.labeller import Labeller
@@ -39,11 +39,11 @@ def rewrite(evaluator: Evaluator, indices: np.ndarray, rows: list[int]) -> dict[
     run, studies = evaluator.run, [evaluator.data.studies[index] for index in indices[rows]]
     reports = [blank_report(study.id, details=True) for study in studies]
     for section in run.sections:
-        findings = findings_tokens([report["findings"] for report in reports], run.codec)
+        findings = GivenFindings.of([report["findings"] for report in reports], run.codec)
 
-        def load(places: np.ndarray, section: str = section, findings: np.ndarray = findings) -> Inputs:
+        def load(places: np.ndarray, section: str = section, findings: GivenFindings = findings) -> Inputs:
             inputs = evaluator.features.read(np.where(places >= 0, indices[rows][places], places))
-            return inputs if section == "findings" else inputs._replace(findings=take_rows(findings, places))  # type: ignore[arg-type]
+            return inputs if section == "findings" else findings.added_to(inputs, places)
 
         weights = evaluator.mesh.replicate(run.read(section))
         batches = evaluator.decoder(section).candidates(weights, load, np.arange(len(rows)), rows)

@@ -1,11 +1,14 @@
 """Convolution and pooling, in the forms that XLA runs fastest on a CPU."""
 
+import functools
 from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
+
+from cmas_jax.models.products import product
 
 # Winograd's F(4, 3), from Lavin and Gray (2016): four outputs of a three-tap filter for six products, not twelve.
 _FROM_INPUTS = np.array(
@@ -26,13 +29,31 @@ def convolve(
     x: Float[Array, "n side side inputs"], kernel: Float[Array, "size size inputs outputs"], stride: int = 1
 ) -> Float[Array, "n side/stride side/stride outputs"]:
     """Padded with `size // 2` zeros on every edge, as PyTorch's models are."""
-    size, outputs = len(kernel), kernel.shape[-1]
-    if size == 1:
+    return (_on_cpu if jax.default_backend() == "cpu" else _direct)(x, kernel, stride)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _on_cpu(x: Array, kernel: Array, stride: int) -> Array:
+    if len(kernel) == 1:
         x = x[:, ::stride, ::stride]
-        return (x.reshape(-1, x.shape[-1]) @ kernel[0, 0]).reshape(*x.shape[:3], outputs)
-    if (size, stride) == (3, 1) and x.dtype == jnp.float32 and jax.default_backend() == "cpu":
+        return (x.reshape(-1, x.shape[-1]) @ kernel[0, 0]).reshape(*x.shape[:3], -1)
+    if (len(kernel), stride) == (3, 1) and x.dtype == jnp.float32:
         return _winograd(x, kernel)
     return _direct(x, kernel, stride)
+
+
+def _on_cpu_backward(stride: int, saved: tuple[Array, Array], dy: Array) -> tuple[Array, Array]:
+    """As matrix products: XLA's own gradient of a convolution is many times slower on a CPU."""
+
+    def as_product(x: Array, kernel: Array) -> Array:
+        squares = neighbourhoods(x, len(kernel), stride)
+        flat = product(squares.reshape(-1, squares.shape[-1]), kernel.reshape(-1, kernel.shape[-1]))
+        return flat.reshape(dy.shape).astype(dy.dtype)
+
+    return jax.vjp(as_product, *saved)[1](dy)
+
+
+_on_cpu.defvjp(lambda x, kernel, stride: (_on_cpu(x, kernel, stride), (x, kernel)), _on_cpu_backward)
 
 
 def _direct(x: Array, kernel: Array, stride: int = 1) -> Array:
@@ -75,8 +96,14 @@ def patches(images: Float[Array, "n side side channels"], size: int) -> Float[Ar
     return squares.reshape(n, grid, grid, -1)
 
 
-def neighbourhoods(x: Float[Array, "n side side channels"]) -> Float[Array, "n side side 9*channels"]:
-    """Each position's 3 x 3 surroundings."""
-    side = x.shape[1]
-    x = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
-    return jnp.concatenate([x[:, i : i + side, j : j + side] for i in range(3) for j in range(3)], -1)
+def neighbourhoods(
+    x: Float[Array, "n side side channels"], size: int = 3, stride: int = 1
+) -> Float[Array, "n side/stride side/stride size*size*channels"]:
+    """The square around each position."""
+    (n, side, _, channels), edge = x.shape, (size // 2, size // 2)
+    x = jnp.pad(x, ((0, 0), edge, edge, (0, 0)))
+    corners = [(i, j) for i in range(size) for j in range(size)]
+    parts = [
+        jax.lax.slice(x, (0, i, j, 0), (n, i + side, j + side, channels), (1, stride, stride, 1)) for i, j in corners
+    ]
+    return jnp.concatenate(parts, -1)

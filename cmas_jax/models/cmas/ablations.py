@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Key
+from jaxtyping import Array, Key
 
 from cmas_jax.config.model import DecodeConfig
 from cmas_jax.models import layout
@@ -33,15 +33,6 @@ class OneWriter(Cmas):
     writers: tuple[int, ...] = (NO_WRITER,)
 
 
-def _keep(values: Array, kept: Bool[Array, "... places"], size: int) -> Array:
-    """The kept places, in order, then zeros. Places lie along the last axis of `kept`."""
-    axis, extra = kept.ndim - 1, (1,) * (values.ndim - kept.ndim)
-    order = jnp.argsort(~kept, -1, stable=True)[..., :size]
-    return jnp.take_along_axis(
-        jnp.where(kept.reshape(*kept.shape, *extra), values, 0), order.reshape(*order.shape, *extra), axis
-    )
-
-
 def _join_log_probs(parts: list[Array], actions: Array) -> Array:
     """The sentences of both systems in the order written, then their two decisions to stop as one."""
     values = jnp.concatenate(parts, -1)
@@ -49,7 +40,7 @@ def _join_log_probs(parts: list[Array], actions: Array) -> Array:
     spoken = jnp.concatenate([slot < (actions == kind).sum(-1, keepdims=True) for kind in (NORMAL, ABNORMAL)], -1)
     slots = actions.shape[-1] + 1
     is_stop = jnp.arange(slots) == spoken.sum(-1, keepdims=True)
-    return _keep(values, spoken, slots) + is_stop * jnp.where(spoken, 0, values).sum(-1, keepdims=True)
+    return layout.keep(values, spoken, slots) + is_stop * jnp.where(spoken, 0, values).sum(-1, keepdims=True)
 
 
 @register("cmas_nw_aw")
@@ -69,7 +60,8 @@ class SeparateWriters(ReportModel):
             reports.tokens != PAD
         )
         return Reports(
-            _keep(reports.tokens, in_own, self.spec.max_tokens), _keep(reports.actions, own, self.spec.max_sentences)
+            layout.keep(reports.tokens, in_own, self.spec.max_tokens),
+            layout.keep(reports.actions, own, self.spec.max_sentences),
         )
 
     def init(self, key: Key[Array, ""], inputs: Inputs, corpus: Corpus) -> Variables:
@@ -102,7 +94,7 @@ class SeparateWriters(ReportModel):
         (tokens, actions), _, attention = jax.tree.map(lambda *both: jnp.concatenate(both, 2), *parts)
         spoken, slots = actions != STOP, actions.shape[-1]
         return Generation(
-            Reports(_keep(tokens, tokens != PAD, tokens.shape[-1]), _keep(actions, spoken, slots)),
+            Reports(layout.keep(tokens, tokens != PAD, tokens.shape[-1]), layout.keep(actions, spoken, slots)),
             _join_log_probs([part.log_probs for part in parts], actions),
-            None if attention is None else _keep(attention, spoken, slots),
+            None if attention is None else layout.keep(attention, spoken, slots),
         )

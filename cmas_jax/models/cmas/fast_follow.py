@@ -20,6 +20,7 @@ def follow(
     tokens: Int[Array, "rows length"],
     choices: Int[Array, "rows sentences"],
     dropout: Array | None,
+    cues: Float[Array, "rows sentences hidden"] | None,
 ) -> tuple[Float[Array, "rows sentences hidden"], Float[Array, "rows sentences"]]:
     spec, sources, width = agents.spec, agents.network.sources, widths(len(tokens))
     (rows, length), sentences, size = tokens.shape, spec.max_sentences, spec.config.hidden_size
@@ -40,15 +41,17 @@ def follow(
     last_node = jnp.zeros_like(slots).at[jnp.where(targets == EOS, node_slot, len(slots))].set(nodes, mode="drop")
     study, first = slot_row // candidates, slot_round == 0
     of_study = steps.study_rows(agents.params, scene)
-    memories = {
-        name: value for name, value in of_study.items() if name != "image/values" and not name.endswith("/mask")
-    }
+    frozen = ("/mask",) if spec.config.region_size else ("/mask", "image/values")
+    memories = {name: value for name, value in of_study.items() if not name.endswith(frozen)}
     constants = {name: value for name, value in of_study.items() if name not in memories} | {"targets": targets}
     memories |= {
         "global": jnp.concatenate([jnp.zeros((len(slots), 2 * size)), jnp.concatenate(scene.state, -1)]),
         "local": jnp.zeros((zeros + 1, 2 * size)),
         "log_probs": jnp.zeros((len(nodes), 1)),
     }
+    prime_reads = {"global": ("global", slots)}
+    if cues is not None:
+        memories["cues"], prime_reads["cue"] = cues.reshape(-1, size), ("cues", slots)
     output_reads = {"state": ("local", nodes), "target": ("targets", nodes)}
     if dropout is not None:
         constants["dropout"], output_reads["dropout"] = dropout, ("dropout", nodes // length)
@@ -75,7 +78,7 @@ def follow(
         priming = Stage(
             functools.partial(steps.prime_step, "resize" in writer),
             steps.prime_layers(writer),
-            {"global": ("global", slots)},
+            prime_reads,
             ("local", primed),
             choices.ravel() == 1 + index,
             width.step,

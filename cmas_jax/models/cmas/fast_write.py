@@ -9,12 +9,14 @@ from jaxtyping import Array, Bool, Float, Int
 from cmas_jax.config.model import DecodeConfig
 from cmas_jax.models import layout
 from cmas_jax.models.cmas import steps
+from cmas_jax.models.cmas.agenda import Cues
 from cmas_jax.models.cmas.network import Agents, Scene, Written
 from cmas_jax.models.cmas.writer import writable
 from cmas_jax.models.scheduled.lstm import hidden_of, word_step
 from cmas_jax.models.scheduled.program import apply_layer, cast_kernels, dense_of, widths
 from cmas_jax.models.scheduled.queue import while_pending
 from cmas_jax.models.search import ban_unknown, choose
+from cmas_jax.text.encoding import ABNORMAL
 from cmas_jax.text.vocabulary import BOS, EOS, PAD
 
 
@@ -54,7 +56,7 @@ def _write_sentences(
     dense = dense_of(cast_kernels(layers, spec.compute_dtype))
 
     def prime(rows: Array, written: Array, local: Array) -> tuple[Array, Array]:
-        state = steps.prime_step("resize" in writer, dense, {"global": global_states[rows]})
+        state = steps.prime("resize" in writer, dense, global_states[rows])
         return jnp.zeros(len(rows), bool), _put(local, written, state)
 
     def next_word(rows: Array, written: Array, page: _Page) -> tuple[Array, _Page]:
@@ -77,6 +79,7 @@ def _write_sentences(
 def write(
     agents: Agents,
     scene: Scene,
+    cues: Cues | None,
     uniforms: Float[Array, "rows draws"],
     live: Bool[Array, " rows"],
     options: DecodeConfig,
@@ -101,12 +104,11 @@ def write(
             )
 
         global_states, attention = while_pending(live, widths(count).heavy, advance, (global_states, attention))
-        choice, log_prob = agents.decide(hidden_of(global_states), uniforms[:, spec.max_tokens + n], options)
+        said, uniform = (choices == ABNORMAL).sum(-1), uniforms[:, spec.max_tokens + n]
+        choice, log_prob, cued = agents.decide(hidden_of(global_states), cues, said, uniform, options)
         choice, log_prob = jnp.where(live, choice, 0), jnp.where(live, log_prob, 0)
         for index in agents.writers:
-            page = _write_sentences(
-                agents, index, tables[index], page, global_states, choice == 1 + index, uniforms, options
-            )
+            page = _write_sentences(agents, index, tables[index], page, cued, choice == 1 + index, uniforms, options)
         live = (choice > 0) & ~layout.must_stop(n + 1, page.cursor[:, 2], spec)
         return n + 1, live, global_states, page, choices.at[:, n].set(choice), planned.at[:, n].set(log_prob), attention
 

@@ -6,15 +6,17 @@ from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from cmas_jax.config.model import DecodeConfig
+from cmas_jax.models.cmas.agenda import AgendaEncoder, Cues, keep_to_agenda
 from cmas_jax.models.cmas.gse import GlobalStateEncoder
 from cmas_jax.models.cmas.planner import Planner
 from cmas_jax.models.cmas.writer import Writer
 from cmas_jax.models.findings_encoder import FindingsEncoder
 from cmas_jax.models.interface import Inputs, ModelSpec
 from cmas_jax.models.layers import LstmState, Memory, regions
+from cmas_jax.models.products import dense_product
 from cmas_jax.models.search import choose
 from cmas_jax.text.encoding import ABNORMAL
 
@@ -50,18 +52,26 @@ class Network(nn.Module):
         self.planner = Planner(config.hidden_size, self.writer_count, dtype)
         self.writers = [Writer(*sizes, dtype) for _ in range(self.writer_count)]
         self.findings_encoder = FindingsEncoder(*sizes, spec.max_sentences, dtype, config.fast)
+        self.agenda = AgendaEncoder(config.hidden_size, dtype)
+        self.region_norm = nn.LayerNorm(use_bias=False, use_scale=False)
+        self.region = nn.Dense(config.region_size, dtype=dtype, dot_general=dense_product)
 
     def begin(self, inputs: Inputs) -> Scene:
         sources = {}
         if self.spec.sees_image:
-            sources["image"] = regions(inputs)
+            values, mask = regions(inputs)
+            if self.spec.config.region_size:
+                values = self.region(self.region_norm(values.astype(jnp.float32))).astype(jnp.float32)
+            sources["image"] = values, mask
         if self.spec.sees_findings:
             assert inputs.findings is not None
             sources["findings"] = self.findings_encoder(inputs.findings)
         return Scene(*self.gse.begin(sources))
 
-    def __call__(self, inputs: Inputs) -> None:
+    def __call__(self, inputs: Inputs, has_agenda: bool) -> None:
         """Touches every layer, so that `init` makes them all."""
+        if has_agenda:
+            self.agenda(jnp.zeros((1, 1, self.spec.terms), bool))
         memories, state = self.begin(inputs)
         state, _ = self.gse(memories, state, state.hidden)
         self.planner(state.hidden)
@@ -93,13 +103,25 @@ class Agents:
     def advance(self, memories: dict[str, Memory], state: LstmState, local: Array) -> tuple[LstmState, Array]:
         return self._call(lambda network: network.gse(memories, state, local))
 
-    def plan(self, global_state: Array) -> Array:
-        return self._call(lambda network: network.planner(global_state))
+    def cues(self, agenda: Bool[Array, "batch items terms"] | None) -> Cues | None:
+        return None if agenda is None else self._call(lambda network: network.agenda(agenda))
 
-    def decide(self, global_state: Array, uniform: Array, options: DecodeConfig) -> tuple[Array, Array]:
-        """The planner's choice while decoding, and its log-probability."""
-        logits = self.plan(global_state)
-        return choose(logits + options.abnormal_bias * (jnp.arange(logits.shape[-1]) == ABNORMAL), uniform, options)
+    def plan(self, global_state: Array, due: Array | None = None) -> Array:
+        """`due` says where an agenda has items left."""
+        logits = self._call(lambda network: network.planner(global_state))
+        return logits if due is None else keep_to_agenda(logits, due)
+
+    def decide(
+        self, global_state: Array, cues: Cues | None, said: Array, uniform: Array, options: DecodeConfig
+    ) -> tuple[Array, Array, Array]:
+        """While decoding, after `said` abnormal sentences: the planner's choice, its log-probability, and the state
+        that primes the writer."""
+        if cues is None:
+            logits = self.plan(global_state)
+            logits += options.abnormal_bias * (jnp.arange(logits.shape[-1]) == ABNORMAL)
+            return *choose(logits, uniform, options), global_state
+        cue, due = cues.after(said)  # the bias has made this agenda longer or shorter
+        return *choose(self.plan(global_state + cue, due), uniform, options), global_state + cue
 
     def prime(self, writer: int, global_state: Array) -> LstmState:
         return self._call(lambda network: network.writers[writer].prime(global_state))

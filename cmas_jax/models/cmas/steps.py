@@ -47,10 +47,13 @@ def gse_step(sources: tuple[str, ...], dense: Dense, read: dict[str, Array]) -> 
     return next_state(dense("input", context) + dense("recurrent", hidden_of(previous)), cell_of(previous)), weights[0]
 
 
-def prime_step(resizes: bool, dense: Dense, read: dict[str, Array]) -> Array:
+def prime(resizes: bool, dense: Dense, global_state: Array) -> Array:
     """`Writer.prime`. The state before it is zero, so there is no recurrent product."""
-    global_state = hidden_of(read["global"])
     return next_state(dense("input", dense("resize", global_state) if resizes else global_state), 0.0)
+
+
+def prime_step(resizes: bool, dense: Dense, read: dict[str, Array]) -> Array:
+    return prime(resizes, dense, hidden_of(read["global"]) + read.get("cue", 0.0))
 
 
 def target_log_prob(dense: Dense, read: dict[str, Array]) -> Array:
