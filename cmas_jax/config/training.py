@@ -31,6 +31,7 @@ class ReinforceConfig:
     reward: str = setting(
         "bleu4", "CMAS's two-stream bleu4, corpus_bleu4, cider, clinical_f1, agenda, or a mix: 'cider=1,bleu4=0.5'"
     )
+    length: float = setting(1.0, "the length that corpus_bleu4 asks for, as a multiple of the references'", low=0.1)
     fault_penalty: float = setting(0.0, "if above 0, what a garbled, redundant or contradicting sentence costs", low=0)
     entropy: float = setting(0.0, "what a faultless sentence earns for each nat of surprise: exploration", low=0)
     sections: str = setting("both", "which are reinforced; the other keeps to imitation", choices=("both", "findings"))

@@ -157,6 +157,6 @@ class Evaluator:
 
     def describe(self, studies: np.ndarray) -> np.ndarray:
         """One vector for each study's images."""
-        features, views, _ = self.features.read(studies)
+        features, views = self.features.read(studies)[:2]
         vectors = self.run.backbone.describe(np.asarray(features).reshape(-1, *features.shape[2:]))
         return vectors.reshape(*views.shape, -1).sum(1) / np.asarray(views).sum(1, keepdims=True)

@@ -44,11 +44,16 @@ def two_stream_gains(
 
 
 def corpus_bleu_gains(
-    tokens: np.ndarray, reference_tokens: np.ndarray, max_sentences: int, ignored: Sequence[int] = ()
+    tokens: np.ndarray,
+    reference_tokens: np.ndarray,
+    max_sentences: int,
+    ignored: Sequence[int] = (),
+    length: float = 1.0,
 ) -> np.ndarray:
     """What each sentence adds to the BLEU-4 of all these reports together, times their number. EOS counts as ".".
 
     This is the score that is published. A mean of single reports' scores instead favours short, stock reports.
+    The brevity penalty starts below `length` times the references' length.
     """
     sentence_ids = _sentence_ids(tokens)
     kept = is_scored(tokens) & ~np.isin(tokens, ignored) & (sentence_ids < max_sentences)
@@ -59,7 +64,7 @@ def corpus_bleu_gains(
         own = np.pad(_prefix_sums(written, sentence_ids[kept], max_sentences, values), ((0, 0), (1, 0), (0, 0)))
         with_others.append(own + own[:, -1].sum(0) - own[:, -1:])
     matches, guesses = with_others
-    return len(tokens) * np.diff(bleu(matches, guesses, wanted.lengths.sum(), smooth=True)[..., -1])
+    return len(tokens) * np.diff(bleu(matches, guesses, length * wanted.lengths.sum(), smooth=True)[..., -1])
 
 
 def f1_gains(asserted: Sequence[Sequence[Set[str]]], wanted: Sequence[Set[str]], max_sentences: int) -> np.ndarray:

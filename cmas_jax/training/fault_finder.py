@@ -1,5 +1,7 @@
 """Finds the sentences with which a policy could raise its word-overlap scores while writing a worse report."""
 
+import re
+
 import numpy as np
 
 from cmas_jax.config.model import DecodeConfig
@@ -15,28 +17,31 @@ class FaultFinder:
     def __init__(self, frequencies: DocumentFrequencies, codec: SectionCodec, section: str) -> None:
         self._frequencies, self._codec, self._section = frequencies, codec, section
         self._cleaner = Cleaner(DecodeConfig(ban_repeats=True, drop_contradictions=True), codec, section)
+        blanks = (n for n, word in enumerate(codec.vocabulary.words) if re.search("xxx|___", word))  # de-identified
+        self._no_words = [UNK, *blanks]
         self._claims = Contradictions(codec.labeller.lexicon).claims
 
     def __call__(self, tokens: np.ndarray, max_sentences: int) -> np.ndarray:
-        """[reports, sentences]: those that are garbled, that cleaning would remove, or that deny nothing new."""
+        """[reports, sentences]: those that are garbled, that cleaning would remove, or that deny only what others do."""
         faulty = self._garbled(tokens, max_sentences)
         for row, report in enumerate(tokens):
             sentences = ["" if faulty[row, n] else text for n, text in enumerate(self._codec.decode(report))]
             faulty[row, self._cleaner.dropped(sentences)] = True
-            denied = set[str]()
-            for n in np.flatnonzero(~faulty[row, : len(sentences)]):
-                claims = self._claims(sentences[n], self._section)
-                faulty[row, n] = bool(claims.denied) and not claims.asserted and claims.denied <= denied
-                denied |= claims.denied
+            kept = {n: self._claims(text, self._section) for n, text in enumerate(sentences) if not faulty[row, n]}
+            for n, own in reversed(list(kept.items())):
+                others = (claims.denied for place, claims in kept.items() if place != n)
+                if own.denied and not own.asserted and own.denied <= frozenset().union(*others):
+                    faulty[row, n] = True
+                    del kept[n]
         return faulty
 
     def _garbled(self, tokens: np.ndarray, max_sentences: int) -> np.ndarray:
-        """Holding <unk>, or up to four words in a row that fewer than two training reports have. The stops around it count."""
+        """Holding a blank, or up to four tokens in a row, its stops included, that no two training reports share."""
         ends = tokens == EOS
         owners = (np.arange(len(tokens))[:, None] * max_sentences + np.cumsum(ends, 1) - ends)[tokens != PAD]
         words, count = tokens[tokens != PAD], len(tokens) * max_sentences
         lengths = np.bincount(owners, minlength=count)
         grams = NGrams.of_flat(np.insert(words, np.cumsum(lengths) - lengths, EOS), lengths + 1)
         unseen = ~np.isin(grams.keys, self._frequencies.keys)[grams.grams]
-        faults = np.bincount(grams.rows, unseen, count) + np.bincount(owners, words == UNK, count)
+        faults = np.bincount(grams.rows, unseen, count) + np.bincount(owners, np.isin(words, self._no_words), count)
         return ((faults > 0) & (lengths > 0)).reshape(-1, max_sentences)

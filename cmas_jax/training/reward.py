@@ -61,7 +61,7 @@ class Reward:
         if name == "cider":
             return cider_gains(tokens, wanted, self._frequencies, sentences)
         if name == "corpus_bleu4":
-            return corpus_bleu_gains(tokens, wanted, sentences, self._punctuation)
+            return corpus_bleu_gains(tokens, wanted, sentences, self._punctuation, self.config.length)
         if name == "clinical_f1":
             true = [frozenset().union(*self._terms(reference)) for reference in wanted]
             return f1_gains([self._terms(report) for report in tokens], true, sentences)
