@@ -19,6 +19,7 @@ from cmas_jax.files import cache_root, locked, write_bytes, write_text
 _logger = logging.getLogger("cmas_jax.experiments")
 
 LAMBDAS = (0.25, 0.5, 1, 2, 4)
+_CORPORA = {"open_i": "iu_xray", "kaggle_indiana": "iu_xray", "r2gen": "iu_xray", "mimic_cxr": "mimic"}
 _FINDINGS = {"model.sections": "findings"}
 _FROM_PARENT = ("data.", "backbone.", "tuning.", "model.", "text.")
 
@@ -65,6 +66,7 @@ class Lab:
     seeds: int
     flags: dict[str, str]  # for every system
     own: dict[str, dict[str, object]]  # for those that match a pattern. "preset" follows the config's name
+    named_corpus: str = ""
 
     def runs(self, key: str) -> list[Path]:
         return [self.run(key, seed) for seed in range(self.seeds if SYSTEMS[key].repeated else 1)]
@@ -99,6 +101,11 @@ class Lab:
         for patterns, values in self.own.items():
             settings |= values if any(fnmatch.fnmatch(key, pattern) for pattern in patterns.split()) else {}
         return settings
+
+    @property
+    def corpus(self) -> str:
+        """The public data set that this is, if any."""
+        return self.named_corpus or _CORPORA.get(self.archive.layout, "")
 
     @functools.cached_property
     def archive(self) -> Archive:

@@ -40,8 +40,11 @@ def tiny_batch(spec, reports=REPORTS):
     targets = encode(reports, spec)
     views = np.stack([np.ones(rows, bool), np.arange(rows) % 2 == 0], 1)
     features = (rng.normal(size=(rows, 2, 4, 8)) * views[..., None, None]).astype(np.float16)
-    inputs = Inputs(features, views, np.roll(targets.tokens, 1, 0) if spec.section == "impression" else None)
-    return Batch(inputs, targets, rng.integers(0, 2, (rows, spec.terms)).astype(np.float32), np.ones(rows, bool))
+    abnormal = (targets.actions == A)[..., None]
+    by_sentence = abnormal & (np.cumsum(abnormal, 1) - 1 == np.arange(spec.terms))  # the n-th asserts term n
+    findings = (np.roll(targets.tokens, 1, 0), by_sentence.any(1)) if spec.section == "impression" else ()
+    terms = rng.integers(0, 2, (rows, spec.terms)).astype(np.float32)
+    return Batch(Inputs(features, views, *findings), targets, terms, np.ones(rows, bool), by_sentence)
 
 
 def initialise(model, batch):
@@ -57,6 +60,10 @@ def initialise(model, batch):
 
     rng, shapes = np.random.default_rng(1), jax.eval_shape(init)
     constants = {"constants": jax.jit(lambda: init()["constants"])()} if "constants" in shapes else {}
+    if model.classifies:  # it predicts each row's own terms, in order
+        wanted = batch.sentence_terms.any(1) * (0.9 - 0.1 * np.arange(model.spec.terms))
+        weights = np.linalg.lstsq(jax.jit(model.classifier_input)(batch.inputs), wanted)[0]
+        constants["constants"]["classifier"]["weights"] = weights.astype(np.float32)
     return {"params": jax.tree.map_with_path(draw, shapes["params"])} | constants
 
 

@@ -12,6 +12,7 @@ class TrainConfig:
     batch_size: int = setting(32, "studies in a step, over all devices", low=1)
     accumulate: int = setting(1, "each device takes its share of a batch in this many parts, to save memory", low=1)
     learning_rate: float = setting(5e-4, "Adam's rate", low=0)
+    decay: bool = setting(False, "let the rate fall in a line to 0 over the epochs")
     clip_norm: float = setting(0.0, "the largest gradient norm; 0 means no clipping", low=0)
     select: str = setting(
         "bleu4+f1",
@@ -33,7 +34,7 @@ class ReinforceConfig:
     )
     length: float = setting(1.0, "the length that corpus_bleu4 asks for, as a multiple of the references'", low=0.1)
     fault_penalty: float = setting(0.0, "if above 0, what a garbled, redundant or contradicting sentence costs", low=0)
-    entropy: float = setting(0.0, "what a faultless sentence earns for each nat of surprise: exploration", low=0)
+    entropy: float = setting(0.0, "what a faultless sentence earns for a nat of surprise; it falls to 0", low=0)
     sections: str = setting("both", "which are reinforced; the other keeps to imitation", choices=("both", "findings"))
     smooth: bool = setting(True, "smooth the reward's BLEU-4")
     discount: float = setting(0.9, "gamma of CMAS eq. 15", low=0, high=1)

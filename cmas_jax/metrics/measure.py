@@ -23,6 +23,16 @@ class Measure:
         statistics = np.column_stack([values, np.ones(len(values))])
         return cls(statistics, lambda totals: {key: ratio(totals[..., 0], totals[..., 1])})
 
+    @classmethod
+    def averaged(cls, seeds: Sequence["Measure"]) -> "Measure":
+        """The mean of one measure over several runs on the same studies. A resample takes the same patients of all."""
+
+        def reduce(totals: np.ndarray) -> dict[str, np.ndarray]:
+            each = [one.reduce(own) for one, own in zip(seeds, np.split(totals, len(seeds), -1), strict=True)]
+            return {key: np.mean([scores[key] for scores in each], 0) for key in each[0]}
+
+        return cls(np.concatenate([one.statistics for one in seeds], -1), reduce)
+
 
 def ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
     """0 where `below` is 0."""

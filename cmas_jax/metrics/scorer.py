@@ -101,8 +101,10 @@ class Scorer:
 
     def compare(self, predictions_a: Sequence[str], predictions_b: Sequence[str]) -> dict[str, dict[str, Any]]:
         """For each score: the `difference` a - b, its `ci95` and `p`, by a paired bootstrap over patients."""
-        first, second = (self._measures(tuple(predictions))[0] for predictions in (predictions_a, predictions_b))
-        return paired_differences(first, second, self._patients)
+        return paired_differences(self.measures(predictions_a), self.measures(predictions_b), self._patients)
+
+    def measures(self, predictions: Sequence[str]) -> list[Measure]:
+        return self._measures(tuple(predictions))[0]
 
     def _measure(self, predictions: Sequence[str]) -> tuple[list[Measure], list[tuple[str, ...]]]:
         texts = self._kept(predictions, "predictions")

@@ -29,18 +29,18 @@ class TagScorer:
         self.scored = list(scored)
 
     def score(self, reports: WholeReports, intervals: bool = False) -> dict[str, Any]:
-        measures = [self._measure(reports)]
+        measures = [self.measure(reports)]
         return scores_of(measures) | ({"ci95": intervals_of(measures, self._patients)} if intervals else {})
 
     def compare(self, first: WholeReports, second: WholeReports) -> dict[str, dict[str, Any]]:
-        return paired_differences([self._measure(first)], [self._measure(second)], self._patients)
+        return paired_differences([self.measure(first)], [self.measure(second)], self._patients)
 
     def add_to(self, scores: Mapping[str, Any], reports: WholeReports) -> dict[str, Any]:
         """A section's scores and intervals, with those of the whole reports."""
         own = self.score(reports, intervals=True)
         return {**scores, **own, "ci95": scores["ci95"] | own["ci95"], "scored_tags": self.scored}
 
-    def _measure(self, reports: WholeReports) -> Measure:
+    def measure(self, reports: WholeReports) -> Measure:
         asserted: list[set[str]] = [set() for _ in self._tags]
         for section, texts in reports.items():
             terms = {text: self._labeller.label(text, section).terms for text in set(texts)}

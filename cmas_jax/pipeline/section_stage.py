@@ -5,9 +5,11 @@ import logging
 
 import jax
 import numpy as np
+import optax
 from flax import traverse_util
 
 from cmas_jax.config.training import TrainConfig
+from cmas_jax.data.batches import steps_per_epoch
 from cmas_jax.evaluation.evaluator import Evaluator
 from cmas_jax.files import read_json, write_json
 from cmas_jax.inference.decoder import GivenFindings
@@ -48,7 +50,9 @@ def train_section(evaluator: Evaluator, section: str, parent: Run | None) -> Non
     for index, settings in enumerate(_objectives(run, section, inherits)):
         reinforces = settings.objective == "reinforce"
         objective = Reinforce(model, training, reward, mesh) if reinforces else Imitation(model, training)
-        optimiser = adam(settings.learning_rate, settings.clip_norm)
+        steps = settings.epochs * steps_per_epoch(len(training), settings.batch_size)
+        rate = optax.linear_schedule(settings.learning_rate, 0, steps) if settings.decay else settings.learning_rate
+        optimiser = adam(rate, settings.clip_norm)
         stage = Stage(
             f"{section}-{settings.objective}",
             settings.epochs,

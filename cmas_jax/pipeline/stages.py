@@ -59,13 +59,13 @@ def train_and_evaluate(config: Config, path: PathLike) -> Evaluation:
         hosts.on_lead(lambda: record_patient_counts(run, data.studies, parent))
         freeze_backbone(run, data, parent, mesh, cache)
         hosts.on_lead(lambda: _learn_what_is_familiar(run, data))
-        evaluator = _evaluator(run, data, mesh, cache)
+        evaluator = evaluator_of(run, data, mesh, cache)
         for section in run.sections:
             train_section(evaluator, section, parent)
         before = None
         if parent:
             parent = dataclasses.replace(parent, config=dataclasses.replace(parent.config, eval=config.eval))
-            before = _evaluator(parent, data, mesh, cache).write_reports(evaluator.split(config.eval.split))
+            before = evaluator_of(parent, data, mesh, cache).write_reports(evaluator.split(config.eval.split))
         evaluation = evaluator.evaluate(config.eval.split, before)
         if parent:
             warn_of_leaks(evaluation, parent, "the run that this one started from")
@@ -83,7 +83,7 @@ def evaluate_on(run: Run, source: DataConfig, split: str) -> Evaluation:
     if data.language != run.language:
         raise InputError(f"{run.folder} writes {run.language!r}, but these reports are in {data.language!r}.")
     split = "all" if all(study.split == split for study in data.studies) else split
-    evaluation = _evaluator(run, data, DataMesh(), cache).evaluate(split)
+    evaluation = evaluator_of(run, data, DataMesh(), cache).evaluate(split)
     if not any("constant" in systems for systems in evaluation.scores.values()):
         _logger.info("The controls that copy training reports need a training split apart from the scored studies.")
     warn_of_leaks(evaluation, run, "this run")
@@ -101,7 +101,7 @@ def _check_before_any_work(config: Config, folder: epath.Path) -> None:
         build_model(ModelSpec.of(config, section, vocabulary=1, terms=1))
 
 
-def _evaluator(run: Run, data: PreparedData, mesh: DataMesh, cache: Path) -> Evaluator:
+def evaluator_of(run: Run, data: PreparedData, mesh: DataMesh, cache: Path) -> Evaluator:
     encoder = FrozenEncoder(run.backbone, run.read("backbone"), mesh)
     return Evaluator(run, data, FeatureCache.build(data, encoder, cache), mesh)
 

@@ -22,7 +22,7 @@ class FaultFinder:
         self._claims = Contradictions(codec.labeller.lexicon).claims
 
     def __call__(self, tokens: np.ndarray, max_sentences: int) -> np.ndarray:
-        """[reports, sentences]: those that are garbled, that cleaning would remove, or that deny only what others do."""
+        """[reports, sentences]: those that are garbled, that cleaning removes, or that deny only what others do."""
         faulty = self._garbled(tokens, max_sentences)
         for row, report in enumerate(tokens):
             sentences = ["" if faulty[row, n] else text for n, text in enumerate(self._codec.decode(report))]

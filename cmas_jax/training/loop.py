@@ -124,7 +124,9 @@ class _Loop:
     def _step(self, batch: object, seeds: jax.Array, signals: list[int], last: int) -> None:
         # Wishes to stop or save ride on the step, so that all hosts act on them after the same one.
         overdue = hosts.is_lead() and time.monotonic() - self.saved_at >= self.stage.checkpoint_seconds
-        self.state, outcome = self.trainer.step(self.state, batch, seeds, (bool(signals), overdue))
+        self.state, outcome = self.trainer.step(
+            self.state, batch, seeds, (bool(signals), overdue), self.progress.step / last
+        )
         self.in_flight.append(outcome)
         self.progress.step += 1
         step = self.progress.step

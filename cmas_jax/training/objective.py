@@ -20,8 +20,8 @@ class Objective(abc.ABC):
     def load(self, rows: np.ndarray) -> Any:
         """These training examples as NumPy arrays, ahead of their step. A negative row is padding."""
 
-    def prepare(self, variables: Variables, batch: Any, seeds: Array) -> Any:
-        """Host work that needs the current weights. It returns what `loss` is given."""
+    def prepare(self, variables: Variables, batch: Any, seeds: Array, done: float = 0.0) -> Any:
+        """Host work that needs the current weights, with this share of training `done`. `loss` is given the result."""
         return batch
 
     @abc.abstractmethod

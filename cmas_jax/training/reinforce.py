@@ -60,19 +60,23 @@ class Reinforce(Objective):
         agenda = self._model.agenda(variables, rows[0])
         return sampled.reports, Sampled(every.reports, every.log_probs, None if agenda is None else agenda.any(1))
 
-    def reward(self, sampled: Sampled, references: Reports) -> tuple[np.ndarray, np.ndarray]:
+    def reward(self, sampled: Sampled, references: Reports, done: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
         """The sampled reports' advantages, and their undiscounted rewards."""
         config, (studies, rollouts) = self._reward.config, sampled.reports.tokens.shape[:2]
         rows = Reports(*(part.reshape(studies * rollouts, -1) for part in sampled.reports))
         wanted = jax.tree.map(lambda leaf: leaf.repeat(rollouts, 0), (references, sampled.planned))
-        surprise = None if sampled.log_probs is None else -np.asarray(sampled.log_probs).reshape(len(rows.tokens), -1)
+        surprise = (
+            None
+            if sampled.log_probs is None
+            else (done - 1) * np.asarray(sampled.log_probs).reshape(len(rows.tokens), -1)
+        )
         gains = self._reward.gains(rows, *wanted, surprise).reshape(studies, rollouts, -1)
         weights = advantages(discounted_returns(gains, config.discount), config.baseline)
         return weights.astype(np.float32), gains[:, : weights.shape[1]].sum(-1, dtype=np.float32)
 
-    def prepare(self, variables: Variables, batch: Batch, seeds: Array) -> Rollouts:
+    def prepare(self, variables: Variables, batch: Batch, seeds: Array, done: float = 0.0) -> Rollouts:
         sampled, rewarded = self.roll_out(variables, (batch.inputs, seeds))
-        weights, rewards = self._mesh.shard(self.reward(*self._mesh.fetch_own((rewarded, batch.targets))))
+        weights, rewards = self._mesh.shard(self.reward(*self._mesh.fetch_own((rewarded, batch.targets)), done))
         return Rollouts(batch.inputs, sampled, weights, rewards, batch.present)
 
     def loss(self, variables: Variables, batch: Rollouts, keys: Array) -> dict[str, Term]:

@@ -49,11 +49,11 @@ class Trainer:
         return prefetched(load, start, stop)
 
     def step(
-        self, state: TrainState, batch: Any, seeds: jax.Array, requests: tuple[int, int] = (0, 0)
+        self, state: TrainState, batch: Any, seeds: jax.Array, requests: tuple[int, int] = (0, 0), done: float = 0.0
     ) -> tuple[TrainState, Outcome]:
         """Uses up `state`."""
         self._heap.between_steps()
         asked = np.tile(np.array(requests, np.int32), (self.mesh.size // jax.process_count(), 1))
         return self._step(
-            state, StepRows(self.objective.prepare(state.variables, batch, seeds), seeds, self.mesh.shard(asked))
+            state, StepRows(self.objective.prepare(state.variables, batch, seeds, done), seeds, self.mesh.shard(asked))
         )

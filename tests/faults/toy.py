@@ -36,7 +36,7 @@ class Regression(Objective):
     def load(self, rows):
         return X[rows], X[rows] @ TRUTH, rows >= 0
 
-    def prepare(self, variables, batch, seeds):
+    def prepare(self, variables, batch, seeds, done=0.0):
         self.steps += 1
         return self.events.get(self.steps, lambda _: None)(batch) or batch
 

@@ -19,13 +19,19 @@ TINY = build_backbone(BackboneConfig("tiny", "random", 32))
 PIXELS = np.random.default_rng(0).integers(0, 256, (2, 32, 32), np.uint8)
 
 
-@pytest.mark.parametrize(("side", "size", "stride"), [(7, 3, 1), (8, 3, 1), (1, 3, 1), (7, 1, 2)])
-def test_fast_convolutions_equal_the_plain_one(side, size, stride):
+@pytest.mark.parametrize(("side", "size", "stride"), [(7, 3, 1), (8, 3, 1), (1, 3, 1), (7, 1, 2), (7, 3, 2), (8, 7, 2)])
+def test_fast_convolutions_and_their_gradients_equal_the_plain_one(side, size, stride):
     random = np.random.default_rng(1)
     x, kernel = random.normal(size=(2, side, side, 3)), random.normal(size=(size, size, 3, 4))
     plain = nn.Conv(4, (size, size), stride, padding=size // 2, use_bias=False)
-    found = jax.jit(functools.partial(convolve, stride=stride))(x, kernel)
-    np.testing.assert_allclose(found, plain.apply({"params": {"kernel": kernel}}, x), atol=1e-4)
+
+    def with_gradients(function):
+        result, pull_back = jax.vjp(function, x.astype(np.float32), kernel.astype(np.float32))
+        return result, pull_back(jax.numpy.sin(np.arange(result.size, dtype=np.float32)).reshape(result.shape))
+
+    functions = functools.partial(convolve, stride=stride), lambda x, k: plain.apply({"params": {"kernel": k}}, x)
+    ours, theirs = (jax.jit(with_gradients, static_argnums=0)(function) for function in functions)
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), ours, theirs)
 
 
 @pytest.mark.parametrize("side", [6, 7])

@@ -26,7 +26,10 @@ def generate(model, variables, inputs, **options):
     return jax.device_get(run(variables, inputs, row_keys(len(inputs.views)), DecodeConfig(**options)))
 
 
-@pytest.mark.parametrize("settings", [{}, {"section": "impression", "embedding_size": 8, "dropout": 0.3}])
+GUIDED = {"name": "cmas_guided", "region_size": 6}
+
+
+@pytest.mark.parametrize("settings", [{}, {"section": "impression", "embedding_size": 8, "dropout": 0.3}, GUIDED])
 def test_fast_loss_and_gradients_match_the_plain_modules(settings):
     fast, plain = both_paths(**settings)
     batch, keys = tiny_batch(fast.spec, AWKWARD), row_keys(len(AWKWARD))
@@ -39,8 +42,9 @@ def test_fast_loss_and_gradients_match_the_plain_modules(settings):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-6), ours, theirs)
 
 
-def test_fast_sampler_writes_what_the_plain_one_does():
-    fast, plain = both_paths()
+@pytest.mark.parametrize("settings", [{}, GUIDED])
+def test_fast_sampler_writes_what_the_plain_one_does(settings):
+    fast, plain = both_paths(**settings)
     batch = tiny_batch(fast.spec, AWKWARD)
     variables = initialise(fast, batch)
     ours, theirs = (generate(model, variables, batch.inputs, method="sample", samples=4) for model in (fast, plain))

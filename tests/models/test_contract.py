@@ -122,8 +122,9 @@ def test_every_shipped_config_traces_from_shapes_in_bfloat16(spec):
     model, shape = build_model(dataclasses.replace(spec, dtype="bfloat16")), jax.ShapeDtypeStruct
     tokens, actions = shape((2, spec.max_tokens), np.int32), shape((2, spec.max_sentences), np.int32)
     features = shape((2, 2, *build_backbone(spec.backbone).feature_shape), np.float16)
-    inputs = Inputs(features, shape((2, 2), bool), tokens if spec.section == "impression" else None)
-    batch = Batch(inputs, Reports(tokens, actions), shape((2, spec.terms), np.float32), shape((2,), bool))
+    findings = (tokens, shape((2, spec.terms), bool)) if spec.section == "impression" else ()
+    inputs, by_sentence = Inputs(features, shape((2, 2), bool), *findings), shape((*actions.shape, spec.terms), bool)
+    batch = Batch(inputs, Reports(tokens, actions), shape((2, spec.terms), np.float32), shape((2,), bool), by_sentence)
     corpus = Corpus(np.zeros(tokens.shape, np.int32), np.zeros(actions.shape, np.int32))
     variables = jax.eval_shape(lambda inputs: model.init(jax.random.key(0), inputs, corpus), inputs)
     assert {leaf.dtype for leaf in jax.tree.leaves(variables["params"])} == {np.dtype("float32")}

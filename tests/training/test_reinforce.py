@@ -10,9 +10,10 @@ from cmas_jax.models.interface import NO_WRITER, Reports
 from cmas_jax.models.registry import build_model
 from cmas_jax.parallel.mesh import DataMesh, row_seeds
 from cmas_jax.text.vocabulary import EOS, UNK
-from cmas_jax.training.reinforce import Reinforce, Rollouts, advantages
+from cmas_jax.training.reinforce import Reinforce, Rollouts, Sampled, advantages
 from cmas_jax.training.reward import Reward
 from tests.tiny import A, N, encode, initialise, tiny_batch, tiny_spec, total
+from tests.training.test_reward import CODEC
 
 WORDS = (UNK, 5)
 
@@ -34,7 +35,7 @@ def toy():
 def objective(model, **settings):
     examples = type("Examples", (), {"batch": None, "__len__": lambda _: 1})()
     return Reinforce(
-        model, examples, Reward(ReinforceConfig(discount=1.0, **settings), None), DataMesh(jax.devices()[:1])
+        model, examples, Reward(ReinforceConfig(discount=1.0, **settings), None, CODEC), DataMesh(jax.devices()[:1])
     )
 
 
@@ -42,7 +43,7 @@ def objective(model, **settings):
 def test_the_gradient_matches_exact_enumeration(toy):
     model, variables, batch, every = toy
     plain = objective(model, baseline="none")
-    returns, rewards = plain.reward(every, batch.targets)
+    returns, rewards = plain.reward(Sampled(every), batch.targets)
     count = rewards.size
 
     @jax.jit
@@ -92,6 +93,6 @@ def test_baselines():
 
 def test_a_model_without_writers_is_rewarded_on_the_whole_section():
     tokens = np.array([[5, 6, 7, EOS, 8, 9, EOS]])
-    reward, reference = Reward(ReinforceConfig(smooth=False), None), Reports(tokens, np.array([[N, A]]))
+    reward, reference = Reward(ReinforceConfig(smooth=False), None, CODEC), Reports(tokens, np.array([[N, A]]))
     assert reward.gains(Reports(tokens, np.full((1, 2), NO_WRITER)), reference).sum() == pytest.approx(1)
     assert reward.gains(Reports(tokens, np.array([[A, N]])), reference).sum() == pytest.approx(0, abs=1e-6)

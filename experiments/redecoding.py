@@ -1,0 +1,70 @@
+"""A finished run's Findings, decoded again with other settings. Each result is kept in the run's folder."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scoreboard import Reports
+
+from cmas_jax.data.prepared import prepare
+from cmas_jax.evaluation.evaluator import Evaluator
+from cmas_jax.files import cache_root, fingerprint, read_json, write_json
+from cmas_jax.inference.decoder import Candidates, texts_of
+from cmas_jax.metrics.voting import Voter
+from cmas_jax.parallel.mesh import DataMesh
+from cmas_jax.pipeline.stages import evaluator_of
+from cmas_jax.runs.run import Run
+
+
+@functools.lru_cache(1)
+def _opened(path: Path) -> Evaluator:
+    run = Run.open(path)
+    cache = cache_root(run.config.runtime.cache)
+    return evaluator_of(run, prepare(run.config.data, cache), DataMesh(), cache)
+
+
+def evaluator(path: Path, **decode: object) -> Evaluator:
+    own = _opened(path)
+    return Evaluator(own.run.with_decoding(**decode), own.data, own.features, own.mesh)
+
+
+def candidates(evaluator: Evaluator) -> Iterator[Candidates]:
+    """Of the run's scored studies, batch by batch."""
+    studies, weights = evaluator.split(evaluator.run.config.eval.split), evaluator.run.read("findings")
+    return evaluator.decoder("findings").candidates(
+        evaluator.mesh.replicate(weights),
+        lambda rows: evaluator.features.read(np.where(rows >= 0, studies[rows], rows)),
+        np.arange(len(studies)),
+    )
+
+
+def _kept(path: Path, key: object, compute: Callable[[], Any]) -> Any:
+    file = path / "redecoded" / f"{fingerprint(key, read_json(path / 'finished.json'))}.json"
+    if not file.exists():
+        write_json(file, compute())
+    return read_json(file)
+
+
+def redecoded(path: Path, **decode: object) -> Reports:
+    def compute() -> Reports:
+        own = evaluator(path, **decode)
+        return {"findings": own.write(own.split(own.run.config.eval.split), "findings")}
+
+    return _kept(path, decode, compute)
+
+
+def voted(path: Path, votes: Sequence[str], **decode: object) -> dict[str, Reports]:
+    """The winners by each metric, among the same candidates. With "off", the first candidate wins."""
+
+    def compute() -> dict[str, Reports]:
+        own = evaluator(path, **decode, vote="off")
+        run, batches, results = own.run, [batch.generation for batch in candidates(own)], {}
+        for vote in votes:
+            voter = Voter(vote, run.frequencies("findings"), run.vocabulary.words)
+            winners = (Candidates(one, voter.votes(np.asarray(one.reports.tokens))).reports for one in batches)
+            results[vote] = {"findings": [text for reports in winners for text in texts_of(reports, run.codec)]}
+        return results
+
+    return _kept(path, (votes, decode), compute)

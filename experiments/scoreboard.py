@@ -1,0 +1,80 @@
+"""Scores runs of one data set together: means over seeds, and paired differences between such means."""
+
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cmas_jax.data.study import SECTIONS, Archive
+from cmas_jax.data.tables import read_table
+from cmas_jax.evaluation.controls import shuffled
+from cmas_jax.metrics.fixed_report import best_fixed_report
+from cmas_jax.metrics.measure import Measure, intervals_of, paired_differences, scores_of
+from cmas_jax.metrics.scorer import Scorer
+from cmas_jax.metrics.tag_scorer import TagScorer, tags_to_score
+from cmas_jax.runs.run import Run
+from cmas_jax.text.tokens import default_protocol
+
+Reports = dict[str, list[str]]  # by section: one run's text for every scored study
+
+
+def _predictions(run: Path) -> list[dict[str, str]]:
+    rows = read_table(run / "predictions.csv", ("id", *SECTIONS)).rows
+    return [{name: row[name] for name in ("id", *SECTIONS)} for row in rows]
+
+
+def written(runs: Sequence[Path]) -> list[Reports]:
+    return [{section: [row[section] for row in rows] for section in SECTIONS} for rows in map(_predictions, runs)]
+
+
+class Scoreboard:
+    """A system is a list of `Reports`, one for each seed. `run` gives the scored studies and the lexicon."""
+
+    def __init__(
+        self, archive: Archive, run: Path, section: str = "findings", protocol: str = "", meteor: str = ""
+    ) -> None:
+        self.run, self._archive, self.section = Run.open(run), archive, section
+        self.protocol = protocol or default_protocol(archive.language)
+        by_id = {study.id: study for study in archive.studies}
+        self.studies = [by_id[row["id"]] for row in _predictions(run)]
+        self.references = [study.text(section) for study in self.studies]
+        self._scored = np.flatnonzero(list(map(bool, self.references)))
+        self._patients = [self.studies[row].patient for row in self._scored]
+        terms, labeller = self.run.scored_terms[section], self.run.labeller
+        self.scorer = Scorer(self.references, labeller, self.protocol, section, terms, meteor=meteor)
+        tags = tags_to_score((study.tags for study in archive.studies), labeller)
+        self._tags = TagScorer([study.tags for study in self.studies], tags, labeller) if tags else None
+
+    @functools.cached_property
+    def fixed(self) -> list[Reports]:
+        training, validation = (
+            [
+                study.text(self.section)
+                for study in self._archive.studies
+                if study.split == name and study.text(self.section)
+            ]
+            for name in ("train", "validation")
+        )
+        return [{self.section: [best_fixed_report(training, validation, self.protocol)] * len(self.studies)}]
+
+    def shuffled(self, system: Sequence[Reports]) -> list[Reports]:
+        donors = shuffled(self.studies)
+        return [{section: [texts[donor] for donor in donors] for section, texts in seed.items()} for seed in system]
+
+    def scores(self, system: Sequence[Reports]) -> dict[str, Any]:
+        measures = self._measures(system)
+        distinct = np.mean([len({seed[self.section][row] for row in self._scored}) for seed in system])
+        return scores_of(measures) | {"distinct_reports": distinct, "ci95": intervals_of(measures, self._patients)}
+
+    def difference(self, first: Sequence[Reports], second: Sequence[Reports]) -> dict[str, dict[str, Any]]:
+        return paired_differences(self._measures(first), self._measures(second), self._patients)
+
+    def _measures(self, system: Sequence[Reports]) -> list[Measure]:
+        def of(seed: Reports) -> list[Measure]:
+            tags = [self._tags.measure(seed)] if self._tags else []
+            kept = [Measure(measure.statistics[self._scored], measure.reduce) for measure in tags]
+            return [*self.scorer.measures(seed[self.section]), *kept]
+
+        return [Measure.averaged(seeds) for seeds in zip(*map(of, system), strict=True)]

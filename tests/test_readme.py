@@ -1,0 +1,55 @@
+"""The README's commands, as it prints them. Only the model's size and the number of epochs are turned down."""
+
+import json
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+from cmas_jax import cli, main
+from cmas_jax.config.presets import PRESETS
+from cmas_jax.data.phantoms import write_phantoms
+from tests.jobs import TINY, flags
+
+ROOT = Path(__file__).parents[1]
+FIRST, TESTS, OWN_ARCHIVE = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.S)[:3]
+
+
+def run(line, settings):
+    words = shlex.split(line, comments=True)
+    if words[:3] == ["python", "-m", "cmas_jax.main"]:
+        return main.main([*words[3:], *flags(settings)])
+    assert words[0] == "cmas-jax"
+    return cli.main(words[1:])
+
+
+def test_ci_runs_the_install_and_test_commands():
+    script = (ROOT / ".ci/run").read_text().replace(" --quiet", "").splitlines()
+    assert FIRST.split(" && ")[-2] in script and TESTS.strip() in script
+
+
+def test_the_first_command_ends_with_a_table(trained_run, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "configs", "configs")
+    assert run(FIRST.split(" && ")[-1], TINY) == 0
+    assert "the model on shuffled images" in capsys.readouterr().out
+    assert Path("runs/il-phantoms/report.html").exists()
+
+
+def test_the_commands_for_your_own_archive(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "configs", "configs")
+    manifest = write_phantoms(tmp_path, TINY["data.phantoms"], 0, "en", 64)
+    manifest.rename("studies.csv")
+    shutil.copy(next(Path("images").iterdir()), "chest.png")
+    small = PRESETS["phantoms"] | TINY | {"train.epochs": 1, "reinforce.imitation_epochs": 4}
+    for line in OWN_ARCHIVE.strip().splitlines():
+        assert run(line, small) == 0, line
+    assert "Impression" in capsys.readouterr().out.rpartition("chest")[2]
+    assert json.loads(Path("runs/best/run.json").read_text())["config"]["model.name"] == "cmas_guided"
+
+
+def test_every_link_between_the_docs_leads_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for target in re.findall(r"\]\(([^):#]+)[)#]", page.read_text(encoding="utf-8")):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"

@@ -1,0 +1,95 @@
+import numpy as np
+import pytest
+from pycocoevalcap.bleu.bleu import Bleu
+
+from cmas_jax.config.text import TextConfig
+from cmas_jax.config.training import ReinforceConfig
+from cmas_jax.errors import InputError
+from cmas_jax.metrics.cider import DocumentFrequencies
+from cmas_jax.models.interface import Reports
+from cmas_jax.text.encoding import SectionCodec
+from cmas_jax.text.labeller import Labeller
+from cmas_jax.text.lexicon import Lexicon
+from cmas_jax.text.tokens import tokenize
+from cmas_jax.text.vocabulary import Vocabulary
+from cmas_jax.training.reward import Reward
+
+TRAINING = [
+    "Heart size is normal. There is a small effusion. No pneumothorax. There is a nodule. The xxxx are intact.",
+    "No pneumothorax. No pneumothorax or effusion. Heart size is normal. There is pneumonia. There is consolidation.",
+] * 2
+CODEC = SectionCodec(
+    Vocabulary.build([tokenize(text, "letters") for text in TRAINING], 1),
+    Labeller(Lexicon.load("", "en")),
+    TextConfig(max_sentences=5, max_tokens=40),
+)
+
+
+def encoded(texts):
+    return Reports(*map(np.stack, zip(*(CODEC.encode(text, "findings")[:2] for text in texts), strict=True)))
+
+
+def gains(written, references, planned=None, surprise=None, **settings):
+    reward = Reward(ReinforceConfig(**settings), DocumentFrequencies.build(encoded(TRAINING).tokens), CODEC)
+    return reward.gains(encoded(written), encoded(references), planned, surprise)
+
+
+def test_corpus_bleu_gains_are_what_a_sentence_adds_to_the_whole_batch():
+    written, references = [TRAINING[0], TRAINING[1]] * 40, [TRAINING[0], TRAINING[0]] * 40
+
+    def corpus_bleu(texts):
+        sides = ({n: [" ".join(tokenize(t, "r2gen"))] for n, t in enumerate(side)} for side in (references, texts))
+        return Bleu().compute_score(*sides, verbose=0)[0][3]
+
+    shortened = [written[0], "No pneumothorax. No pneumothorax or effusion.", *written[2:]]
+    earned = gains(written, references, reward="corpus_bleu4")[1, 2:].sum()
+    assert earned == pytest.approx(80 * (corpus_bleu(written) - corpus_bleu(shortened)), rel=0.01)
+
+
+def test_asking_for_length_pays_for_more_words():
+    plain, longer = (gains(TRAINING, TRAINING[::-1], reward="corpus_bleu4", length=length) for length in (0.5, 1.5))
+    assert longer.sum() > plain.sum()
+
+
+def test_clinical_f1_pays_for_true_terms_and_counts_synonyms_as_one():
+    written = ["No pneumothorax. There is pneumonia. There is a nodule.", "There is a nodule.", "No pneumothorax."]
+    references = ["There is consolidation.", "Heart size is normal.", "Heart size is normal."]
+    earned = gains(written, references, reward="clinical_f1=3")
+    np.testing.assert_allclose(earned[:, :3], [[0, 3, -1], [-3, 0, 0], [0, 0, 0]])
+
+
+def test_the_agenda_pays_once_for_each_planned_term_and_charges_for_others():
+    planned = np.isin(CODEC.labeller.lexicon.terms, ["pneumonia"])[None]
+    written = "No pneumothorax. There is consolidation. There is pneumonia. There is a nodule."
+    assert gains([written], ["No pneumothorax."], planned, reward="agenda").tolist() == [[0, 1, -1, -1, 0]]
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        "Heart is small nodule.",  # garbled
+        "There is a.",  # cut short
+        "There is a zebra.",  # <unk>
+        "The xxxx are intact.",  # a de-identification blank
+        "No pneumothorax or effusion.",  # contradicts
+        "Heart size is normal.",  # repeats
+    ],
+)
+def test_a_faulty_sentence_costs_the_penalty_and_leaves_the_others_their_gains(fault):
+    settings, reference = {"reward": "corpus_bleu4=1,cider=1", "fault_penalty": 0.25, "entropy": 0.01}, TRAINING[:1]
+    surprise = np.full((1, 6), 2.0)
+    clean = gains(["Heart size is normal. There is a small effusion."], reference, None, surprise, **settings)[0]
+    faulty = gains([f"Heart size is normal. {fault} There is a small effusion."], reference, None, surprise, **settings)
+    assert clean[1] > 0.02 and not clean[2:].any()
+    np.testing.assert_allclose(faulty[0], [clean[0], -0.25, clean[1], 0, 0])
+
+
+def test_a_denial_that_another_covers_is_a_fault_in_either_order():
+    written = ["No pneumothorax. No pneumothorax or effusion.", "No pneumothorax or effusion. No pneumothorax."]
+    earned = gains(written, TRAINING[:2], reward="clinical_f1", fault_penalty=1.0)
+    assert earned[:, :2].tolist() == [[-1, 0], [0, -1]]
+
+
+def test_an_unknown_reward_is_refused_by_name():
+    with pytest.raises(InputError, match=r"reinforce\.reward.*'rouge'"):
+        gains(TRAINING, TRAINING, reward="cider,rouge")
