@@ -80,7 +80,7 @@ def _objectives(run: Run, section: str, inherits: bool) -> list[TrainConfig]:
     settings, reinforce = run.config.train, run.config.reinforce
     if settings.objective == "imitation":
         return [settings]
-    first = {"epochs": reinforce.imitation_epochs, "learning_rate": reinforce.imitation_learning_rate}
+    first = {"epochs": reinforce.imitation_epochs, "learning_rate": reinforce.imitation_learning_rate, "decay": False}
     imitation = dataclasses.replace(settings, objective="imitation", **first)  # type: ignore[arg-type]
     if reinforce.sections not in ("both", section):
         return [imitation]

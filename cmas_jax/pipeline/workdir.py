@@ -109,6 +109,11 @@ def plan_run(config: Config, data: PreparedData, parent: Run | None, folder: epa
                     f"{len(training)} training studies have {section.capitalize()}, but no validation study has. "
                     "Weights are selected on that split: add some to it, or remove the section."
                 )
+    if "findings" not in texts and config.model.impression_inputs == "text":
+        raise InputError(
+            "No training study has Findings, so an Impression that is written from them alone would read nothing. "
+            "Set config.model.impression_inputs to 'vision'."
+        )
     for section in set(parent.sections if parent else ()) - set(texts):
         _logger.warning(
             "No training study has %s, so unlike its parent this run will not write it.", section.capitalize()

@@ -38,7 +38,7 @@ def test_fast_loss_and_gradients_match_the_plain_modules(settings):
         jax.jit(jax.value_and_grad(lambda v, model=model: total(model.loss(v, batch, keys))))(variables)
         for model in (fast, plain)
     )
-    assert all(np.abs(leaf).max() > 0 for leaf in jax.tree.leaves(theirs))
+    assert all(np.abs(leaf).max() > 0 for leaf in jax.tree.leaves(theirs[1]["params"]))
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-6), ours, theirs)
 
 

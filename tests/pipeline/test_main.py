@@ -125,6 +125,13 @@ def test_bad_data_is_refused_before_training(phantom_manifest, tmp_path, capsys,
     assert not (tmp_path / "run/run.json").exists()
 
 
+@pytest.mark.parametrize("settings", [{"model.impression_inputs": "text"}, {"model.sections": "findings"}])
+def test_a_model_that_needs_findings_refuses_data_without_them(phantom_manifest, tmp_path, capsys, settings):
+    data = edited(phantom_manifest, tmp_path / "data", lambda rows: [row.update(findings="") for row in rows])
+    assert train(tmp_path / "run", {"data.path": data} | settings) == 2
+    assert f"config.{next(iter(settings))}" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     "settings",
     [
@@ -133,6 +140,7 @@ def test_bad_data_is_refused_before_training(phantom_manifest, tmp_path, capsys,
         {"model.name": "gpt"},
         {"decode.vote": "loud"},
         {"eval.meteor": "no.jar"},
+        {"reinforce.reward": "praise"},
     ],
 )
 def test_bad_settings_are_refused_before_training(tmp_path, capsys, settings):

@@ -13,7 +13,7 @@ from cmas_jax.models.cmas.agenda import Cues
 from cmas_jax.models.cmas.network import Agents, Scene, Written
 from cmas_jax.models.cmas.writer import writable
 from cmas_jax.models.scheduled.lstm import hidden_of, word_step
-from cmas_jax.models.scheduled.program import apply_layer, cast_kernels, dense_of, widths
+from cmas_jax.models.scheduled.program import NOWHERE, apply_layer, cast_kernels, dense_of, widths
 from cmas_jax.models.scheduled.queue import while_pending
 from cmas_jax.models.search import ban_unknown, choose
 from cmas_jax.text.encoding import ABNORMAL
@@ -27,6 +27,19 @@ class _Page(NamedTuple):
     cursor: Int[Array, "rows 3"]  # the last word, its place in the sentence, and its place in the section
     tokens: Int[Array, "rows length"]
     log_probs: Float[Array, "rows length"]
+
+
+class _Desk(NamedTuple):
+    """Each row is at its own sentence, so that a long one holds up no other."""
+
+    sentence: Int[Array, " rows"]  # how many it has begun
+    waiting: Bool[Array, " rows"]  # for the planner
+    writer: Int[Array, " rows"]  # the choice whose sentence is unfinished, or 0
+    global_states: Float[Array, "rows 2*hidden"]
+    page: _Page
+    choices: Int[Array, "rows sentences"]
+    planned: Float[Array, "rows sentences+1"]
+    attention: Float[Array, "rows sentences positions"]
 
 
 def gate_tables(agents: Agents) -> list[Float[Array, "vocabulary 4*hidden"]]:
@@ -46,12 +59,14 @@ def _write_sentences(
     table: Array,
     page: _Page,
     global_states: Array,
-    chosen: Array,
+    starting: Array,
+    writing: Array,
+    stragglers: Array,
     uniforms: Array,
     options: DecodeConfig,
-) -> _Page:
-    """One sentence by one writer, in each of the chosen rows."""
-    spec, writer, width = agents.spec, agents.params[f"writers_{index}"], widths(len(chosen)).step
+) -> tuple[Bool[Array, " rows"], _Page]:
+    """One writer finishes the sentence of each `writing` row, but for a few stragglers, which it returns."""
+    spec, writer, width = agents.spec, agents.params[f"writers_{index}"], widths(len(writing)).step
     layers = steps.prime_layers(writer) | {"recurrent": writer["lstm"]["recurrent"], "output": writer["output"]}
     dense = dense_of(cast_kernels(layers, spec.compute_dtype))
 
@@ -73,7 +88,8 @@ def _write_sentences(
             _put(page.log_probs, (written, place), log_prob),
         )
 
-    return while_pending(chosen, width, next_word, page._replace(local=while_pending(chosen, width, prime, page.local)))
+    primed = while_pending(starting, width, prime, page.local)[1]
+    return while_pending(writing, width, next_word, page._replace(local=primed), stragglers)
 
 
 def write(
@@ -86,31 +102,35 @@ def write(
     tables: list[Array],
 ) -> Written:
     spec, sources, count = agents.spec, agents.network.sources, len(uniforms)
-    candidates = count // len(scene.state.hidden)
+    candidates, every, width = count // len(scene.state.hidden), jnp.arange(count), widths(count)
     of_study = steps.study_rows(agents.params, scene)
     dense = dense_of(cast_kernels(steps.gse_layers(agents.params, sources), spec.compute_dtype))
 
-    def sentence(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-        n, live, global_states, page, choices, planned, attention = carry
+    def plan_and_write(desk: _Desk) -> _Desk:
+        n, waiting, page = desk.sentence, desk.waiting, desk.page
 
         def advance(rows: Array, written: Array, outputs: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array]]:
             read = {name: value[rows // candidates] for name, value in of_study.items()}
-            state, weights = steps.gse_step(
-                sources, dense, read | {"global": outputs[0][rows], "local": page.local[rows]}
-            )
-            return jnp.zeros(len(rows), bool), (
-                _put(outputs[0], written, state),
-                _put(outputs[1], (written, n), weights),
-            )
+            read |= {"global": outputs[0][rows], "local": page.local[rows]}
+            state, weights = steps.gse_step(sources, dense, read)
+            updated = _put(outputs[0], written, state), _put(outputs[1], (written, n[rows]), weights)
+            return jnp.zeros(len(rows), bool), updated
 
-        global_states, attention = while_pending(live, widths(count).heavy, advance, (global_states, attention))
-        said, uniform = (choices == ABNORMAL).sum(-1), uniforms[:, spec.max_tokens + n]
+        global_states, attention = while_pending(waiting, width.heavy, advance, (desk.global_states, desk.attention))[1]
+        said, uniform = (desk.choices == ABNORMAL).sum(-1), uniforms.at[every, spec.max_tokens + n].get(mode="clip")
         choice, log_prob, cued = agents.decide(hidden_of(global_states), cues, said, uniform, options)
-        choice, log_prob = jnp.where(live, choice, 0), jnp.where(live, log_prob, 0)
+        slots, choice = (jnp.where(waiting, every, NOWHERE), n), jnp.where(waiting, choice, 0)
+        n, writer = n + (choice > 0), desk.writer + choice
+        stragglers, unfinished = jnp.minimum(width.stragglers, (writer > 0).sum() // 4), jnp.zeros(count, bool)
         for index in agents.writers:
-            page = _write_sentences(agents, index, tables[index], page, cued, choice == 1 + index, uniforms, options)
-        live = (choice > 0) & ~layout.must_stop(n + 1, page.cursor[:, 2], spec)
-        return n + 1, live, global_states, page, choices.at[:, n].set(choice), planned.at[:, n].set(log_prob), attention
+            rows = choice == 1 + index, writer == 1 + index
+            left, page = _write_sentences(
+                agents, index, tables[index], page, cued, *rows, stragglers, uniforms, options
+            )
+            unfinished |= left
+        waiting = (writer > 0) & ~unfinished & ~layout.must_stop(n, page.cursor[:, 2], spec)
+        choices, planned = _put(desk.choices, slots, choice), _put(desk.planned, slots, log_prob)
+        return _Desk(n, waiting, jnp.where(unfinished, writer, 0), global_states, page, choices, planned, attention)
 
     global_states = jnp.repeat(jnp.concatenate(scene.state, -1), candidates, 0)
     blank = _Page(
@@ -119,15 +139,18 @@ def write(
         jnp.full((count, spec.max_tokens), PAD, jnp.int32),
         jnp.zeros((count, spec.max_tokens)),
     )
-    start = (
-        jnp.int32(0),
+    start = _Desk(
+        jnp.zeros(count, jnp.int32),
         live,
+        jnp.zeros(count, jnp.int32),
         global_states,
         blank,
         jnp.zeros((count, spec.max_sentences), jnp.int32),
         jnp.zeros((count, spec.max_sentences + 1)),
         jnp.zeros((count, spec.max_sentences, scene.memories[sources[0]].mask.shape[1])),
     )
-    page, choices, planned, attention = jax.lax.while_loop(lambda carry: carry[1].any(), sentence, start)[3:]
+    *_, page, choices, planned, attention = jax.lax.while_loop(
+        lambda desk: (desk.waiting | (desk.writer > 0)).any(), plan_and_write, start
+    )
     words = layout.sum_by_sentence(page.log_probs, page.tokens, spec.max_sentences + 1)
     return Written(page.tokens, choices, planned + words, attention)

@@ -50,13 +50,14 @@ class Widths(NamedTuple):
     step: int  # rows of a recurrent step
     heavy: int  # of a step with so many weights that they come from memory, not from the cache
     bulk: int  # rows of a product that nothing waits for
+    stragglers: int  # so few rows are not worth a step, if more will join them later
 
 
 def widths(rows: int) -> Widths:
     """A CPU reaches its full rate on eight rows, so more would only add padding. An accelerator needs them all."""
     if jax.default_backend() == "cpu":
-        return Widths(8 if rows <= 64 else 16, 16 if rows <= 64 else 32, 128)
-    return Widths(rows, rows, 16 * rows)
+        return Widths(8 if rows <= 64 else 16, 16 if rows <= 64 else 32, 128, 3 if rows <= 64 else 6)
+    return Widths(rows, rows, 16 * rows, 0)
 
 
 def apply_layer(layer: Layer, x: Array) -> Array:

@@ -78,9 +78,16 @@ def each_chunk(queue: Queue, width: int, body: Callable[[Lanes, T], T], carry: T
 
 
 def while_pending(
-    pending: Bool[Array, " rows"], width: int, body: Callable[[Array, Array, T], tuple[Array, T]], carry: T
-) -> T:
-    """For work that is not known ahead. `body(rows to read, rows to write, carry)` says which rows have more to do."""
+    pending: Bool[Array, " rows"],
+    width: int,
+    body: Callable[[Array, Array, T], tuple[Array, T]],
+    carry: T,
+    leave: Array | int = 0,
+) -> tuple[Bool[Array, " rows"], T]:
+    """For work that is not known ahead. `body(rows to read, rows to write, carry)` says which rows have more to do.
+
+    It stops with at most `leave` rows still pending, and returns them too.
+    """
 
     def advance(state: tuple[Array, T]) -> tuple[Array, T]:
         pending, carry = state
@@ -89,4 +96,4 @@ def while_pending(
         more, carry = body(rows, written, carry)
         return pending.at[written].set(more, mode="drop"), carry
 
-    return jax.lax.while_loop(lambda state: state[0].any(), advance, (pending, carry))[1]
+    return jax.lax.while_loop(lambda state: state[0].sum() > leave, advance, (pending, carry))
