@@ -14,8 +14,8 @@ def get_config(preset: str = "") -> ConfigDict:
     config, presets = default_config(preset, own=("tags",)), preset.split(",")
     config.tuning.labels = config.model.classifier_labels = "tags" if "tags" in presets else "terms"
     config.model.update(name="cmas_guided", impression_inputs="text")
-    config.train.update(objective="reinforce", decay=True)
-    config.reinforce.update(reward="corpus_bleu4=1,agenda=0.1", discount=0.7, sections="findings")
+    config.train.update(objective="reinforce", decay=True, select="last")
+    config.reinforce.update(reward="corpus_bleu4=1,agenda=0.1", discount=0.7)
     config.reinforce.update(fault_penalty=0.01, entropy=0.002, length=1.1)
     config.decode.update(ban_unknown=True, ban_repeats=True, drop_contradictions=True)
     if "phantoms" in presets:

@@ -16,8 +16,8 @@ class TrainConfig:
     clip_norm: float = setting(0.0, "the largest gradient norm; 0 means no clipping", low=0)
     select: str = setting(
         "bleu4+f1",
-        "the validation score that picks the weights to keep",
-        choices=("loss", "reward", "bleu4", "cider", "f1", "bleu4+f1"),
+        "the validation score that picks the weights to keep, or the last weights",
+        choices=("loss", "reward", "bleu4", "cider", "f1", "bleu4+f1", "last"),
     )
     patience: int = setting(8, "stop after this many validations with no gain; 0 means never", low=0)
     validate_every: int = setting(1, "epochs between validations", low=1)
@@ -35,7 +35,6 @@ class ReinforceConfig:
     length: float = setting(1.0, "the length that corpus_bleu4 asks for, as a multiple of the references'", low=0.1)
     fault_penalty: float = setting(0.0, "if above 0, what a garbled, redundant or contradicting sentence costs", low=0)
     entropy: float = setting(0.0, "what a faultless sentence earns for a nat of surprise; it falls to 0", low=0)
-    sections: str = setting("both", "which are reinforced; the other keeps to imitation", choices=("both", "findings"))
     smooth: bool = setting(True, "smooth the reward's BLEU-4")
     discount: float = setting(0.9, "gamma of CMAS eq. 15", low=0, high=1)
     baseline: str = setting("leave_one_out", "subtracted from returns", choices=("none", "leave_one_out", "greedy"))

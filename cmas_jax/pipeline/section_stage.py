@@ -47,7 +47,7 @@ def train_section(evaluator: Evaluator, section: str, parent: Run | None) -> Non
     variables = _initial_variables(run, section, training, parent if inherits else None)
     if model.classifies:
         variables = variables | {"constants": {"classifier": fit_classifier(evaluator, model)}}
-    for index, settings in enumerate(_objectives(run, section, inherits)):
+    for index, settings in enumerate(_objectives(run, inherits)):
         reinforces = settings.objective == "reinforce"
         objective = Reinforce(model, training, reward, mesh) if reinforces else Imitation(model, training)
         steps = settings.epochs * steps_per_epoch(len(training), settings.batch_size)
@@ -60,6 +60,7 @@ def train_section(evaluator: Evaluator, section: str, parent: Run | None) -> Non
             settings.validate_every,
             settings.patience,
             validate_first=inherits or index > 0,
+            keep_last=settings.select == "last",
             checkpoint_seconds=settings.checkpoint_seconds,
             profile=config.runtime.profile,
         )
@@ -75,16 +76,13 @@ def train_section(evaluator: Evaluator, section: str, parent: Run | None) -> Non
     hosts.on_lead(lambda: write_json(finished, summary))
 
 
-def _objectives(run: Run, section: str, inherits: bool) -> list[TrainConfig]:
+def _objectives(run: Run, inherits: bool) -> list[TrainConfig]:
     """REINFORCE cannot start from random weights."""
     settings, reinforce = run.config.train, run.config.reinforce
-    if settings.objective == "imitation":
+    if settings.objective == "imitation" or inherits:
         return [settings]
     first = {"epochs": reinforce.imitation_epochs, "learning_rate": reinforce.imitation_learning_rate, "decay": False}
-    imitation = dataclasses.replace(settings, objective="imitation", **first)  # type: ignore[arg-type]
-    if reinforce.sections not in ("both", section):
-        return [imitation]
-    return [settings] if inherits else [imitation, settings]
+    return [dataclasses.replace(settings, objective="imitation", **first), settings]  # type: ignore[arg-type]
 
 
 def _examples(evaluator: Evaluator, section: str, split: str) -> Examples:

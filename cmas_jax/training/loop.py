@@ -42,6 +42,7 @@ class Stage:
     validate_first: bool = False  # the starting weights compete too
     checkpoint_seconds: float = 60
     profile: bool = False
+    keep_last: bool = False  # whatever its score
 
 
 @dataclass
@@ -175,7 +176,7 @@ class _Loop:
         progress, scores = self.progress, self.stage.validate(self.state.variables)
         if not math.isfinite(scores["selection"]):  # nothing would ever compare as better
             raise self._diverged(f"the validation score is {scores['selection']} at step {progress.step}")
-        improved = progress.best_score is None or scores["selection"] > progress.best_score
+        improved = self.stage.keep_last or progress.best_score is None or scores["selection"] > progress.best_score
         progress.stale += 1
         if improved:
             self.best = self._finite_copy(self.state.variables)  # type: ignore[assignment]

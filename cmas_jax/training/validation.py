@@ -40,4 +40,5 @@ class Validation:
         scores = {"reward": float(gains.sum(-1).mean())} | {
             k: scored[k] for k in ("bleu4", "cider", "f1", "distinct_reports")
         }
-        return scores | {"selection": sum(scores[name] for name in config.train.select.split("+"))}
+        names = () if config.train.select == "last" else config.train.select.split("+")
+        return scores | {"selection": sum(scores[name] for name in names)}
