@@ -62,6 +62,11 @@ def test_starting_weights_can_win(tmp_path):
     assert progress.best_step == 0 and not weights.any()
 
 
+def test_keeping_the_last_weights_ignores_the_scores(tmp_path):
+    _, progress = fit(tmp_path, validate=lambda _: {"selection": 0.0}, patience=1, keep_last=True)
+    assert progress.best_step == 4 * EPOCH
+
+
 def test_resuming_with_fewer_epochs_never_returns_untrained_weights(tmp_path):
     stopped(tmp_path, EPOCH + 1, validate_every=4)
     weights, progress = fit(tmp_path, epochs=1, validate_every=4)
