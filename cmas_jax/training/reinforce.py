@@ -64,13 +64,13 @@ class Reinforce(Objective):
         """The sampled reports' advantages, and their undiscounted rewards."""
         config, (studies, rollouts) = self._reward.config, sampled.reports.tokens.shape[:2]
         rows = Reports(*(part.reshape(studies * rollouts, -1) for part in sampled.reports))
-        wanted = jax.tree.map(lambda leaf: leaf.repeat(rollouts, 0), (references, sampled.planned))
+        wanted, planned = jax.tree.map(lambda leaf: leaf.repeat(rollouts, 0), (references, sampled.planned))
         surprise = (
             None
             if sampled.log_probs is None
             else (done - 1) * np.asarray(sampled.log_probs).reshape(len(rows.tokens), -1)
         )
-        gains = self._reward.gains(rows, *wanted, surprise).reshape(studies, rollouts, -1)
+        gains = self._reward.gains(rows, wanted, planned, surprise).reshape(studies, rollouts, -1)
         weights = advantages(discounted_returns(gains, config.discount), config.baseline)
         return weights.astype(np.float32), gains[:, : weights.shape[1]].sum(-1, dtype=np.float32)
 
