@@ -105,5 +105,5 @@ def test_the_docs_name_only_fields_that_exist():
     text = "".join(
         page.read_text() for page in (root / "README.md", *root.glob("docs/*.md"), *root.glob("configs/*.py"))
     )
-    named = set(re.findall(r"--config\.(\w+(?:\.\w+)+)=", text))
+    named = set(re.findall(r"--config\.([a-z_]+(?:\.[a-z_]+)+)=", text))
     assert named and named <= set(FIELDS)

@@ -48,7 +48,13 @@ WORD = normal(2, SIZE, seed=1)
 
 
 def make_spec(name, section="findings", impression_inputs="vision", **baselines):
-    config = ModelConfig(name, SIZE, SIZE, impression_inputs=impression_inputs, baselines=BaselinesConfig(**baselines))
+    config = ModelConfig(
+        name,
+        hidden_size=SIZE,
+        embedding_size=SIZE,
+        impression_inputs=impression_inputs,
+        baselines=BaselinesConfig(**baselines),
+    )
     return ModelSpec(config, BackboneConfig(), section, 10, terms=3, max_tokens=7, max_sentences=3, max_words=3)
 
 

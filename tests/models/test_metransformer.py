@@ -21,7 +21,12 @@ from cmas_jax.models.metransformer.model import Metransformer
 from cmas_jax.text.vocabulary import EOS, PAD
 
 EXPERTS = 3
-CONFIG = ModelConfig("metransformer", 8, 6, metransformer=MetransformerConfig(experts=EXPERTS, layers=2, heads=2))
+CONFIG = ModelConfig(
+    "metransformer",
+    hidden_size=8,
+    embedding_size=6,
+    metransformer=MetransformerConfig(experts=EXPERTS, layers=2, heads=2),
+)
 SPEC = ModelSpec(CONFIG, BackboneConfig("tiny", "random"), "findings", 12, 1, 40, 8, 6)
 MODEL = Metransformer(SPEC)
 NO_CORPUS = Corpus(np.zeros((0, 40)), np.zeros((0, 8)))
