@@ -27,7 +27,7 @@ from cmas_jax.metrics.tags import tag_name
 from cmas_jax.parallel import runtime
 
 _COLUMNS = ("id", "label", "xmin", "ymin", "xmax", "ymax")
-_GUESSES = ("attention", "chance", "centre")
+_GUESSES = ("attention", "chance", "centre", "border")
 
 Boxes = dict[tuple[str, str], list[np.ndarray]]  # by study and tag, as shares of the side
 
@@ -44,8 +44,9 @@ def read_boxes(path: Path, side: float) -> Boxes:
     return dict(boxes)
 
 
-def hits(attention: np.ndarray, boxes: list[np.ndarray]) -> tuple[float, float, float]:
-    """Whether the peak cell's middle is in a box, the share of cells whose middle is, and whether the image's is."""
+def hits(attention: np.ndarray, boxes: list[np.ndarray]) -> tuple[float, ...]:
+    """Whether the peak cell's middle is in a box, the share of cells whose middle is, whether the image's middle is,
+    and whether the peak cell is on the image's border."""
 
     def inside(x: np.ndarray, y: np.ndarray) -> np.ndarray:
         return np.any([(left <= x) & (x <= right) & (top <= y) & (y <= low) for left, top, right, low in boxes], 0)
@@ -53,7 +54,9 @@ def hits(attention: np.ndarray, boxes: list[np.ndarray]) -> tuple[float, float, 
     side = math.isqrt(len(attention))
     rows, columns = (np.array(np.divmod(np.arange(len(attention)), side)) + 0.5) / side
     cells = inside(columns, rows)
-    return float(cells[attention.argmax()]), float(cells.mean()), float(inside(*np.full(2, 0.5)))
+    peak = int(attention.argmax())
+    on_border = bool({0, side - 1} & set(divmod(peak, side)))
+    return tuple(map(float, (cells[peak], cells.mean(), inside(*np.full(2, 0.5)), on_border)))
 
 
 def stated_findings(path: Path, boxes: Boxes) -> Iterator[tuple[str, str, tuple[float, ...]]]:
@@ -87,7 +90,11 @@ def measure(args: argparse.Namespace) -> int:
         rates, intervals = scores_of(measures), intervals_of(measures, patients)
         shown = ("{:.2f} [{:.2f}, {:.2f}]".format(rates[key], *intervals[key]) for key in _GUESSES)
         rows.append([name, str(len(patients)), *shown])
-    print(format_table(["Finding", "Stated", "Attention", "Chance", "Image centre"], rows, args.format))
+    print(
+        format_table(
+            ["Finding", "Stated", "Attention", "Chance", "Image centre", "Peak on the border"], rows, args.format
+        )
+    )
     return 0
 
 

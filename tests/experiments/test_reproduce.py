@@ -86,5 +86,5 @@ def test_a_system_trains_once_after_its_parent_and_again_only_if_it_was_cut_off(
 
 def test_a_peak_is_judged_by_its_cells_middle():
     attention = np.eye(16)[1 * 4 + 3]  # the second row, at the right
-    assert attention_boxes.hits(attention, [np.array([0.5, 0.25, 1, 0.45])]) == (1, 2 / 16, 0)
-    assert attention_boxes.hits(attention, [np.array([0.25, 0.45, 0.55, 1])]) == (0, 2 / 16, 1)
+    assert attention_boxes.hits(attention, [np.array([0.5, 0.25, 1, 0.45])]) == (1, 2 / 16, 0, 1)
+    assert attention_boxes.hits(np.eye(16)[5], [np.array([0.25, 0.45, 0.55, 1])]) == (0, 2 / 16, 1, 0)
