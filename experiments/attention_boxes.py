@@ -7,6 +7,7 @@ studies count, and their first view. Several runs, such as the seeds of one syst
 """
 
 import argparse
+import logging
 import math
 import sys
 from collections import defaultdict
@@ -26,7 +27,10 @@ from cmas_jax.metrics.measure import Measure, intervals_of, scores_of
 from cmas_jax.metrics.tags import tag_name
 from cmas_jax.parallel import runtime
 
+_logger = logging.getLogger("cmas_jax.experiments")
+
 _COLUMNS = ("id", "label", "xmin", "ymin", "xmax", "ymax")
+_EDGE = 1.01  # rounding can put a corner just outside
 _GUESSES = ("attention", "chance", "centre", "border")
 
 Boxes = dict[tuple[str, str], list[np.ndarray]]  # by study and tag, as shares of the side
@@ -38,9 +42,14 @@ def read_boxes(path: Path, side: float) -> Boxes:
     for row in table.rows:
         study, label, *corners = (row[name] for name in columns)
         try:
-            boxes[study, tag_name(label)].append(np.array(corners, float) / side)
+            left, top, right, low = box = np.array(corners, float) / side
         except ValueError:
             raise InputError(f"{row.origin}: the corners {', '.join(corners)} are not all numbers.") from None
+        if not (0 <= left <= right <= _EDGE and 0 <= top <= low <= _EDGE):
+            raise InputError(f"{row.origin}: {', '.join(corners)} is no box in an image of {side:g} pixels (--side).")
+        if not (study and label):
+            raise InputError(f"{row.origin}: the id or the label is empty.")
+        boxes[study, tag_name(label)].append(box)
     return dict(boxes)
 
 
@@ -63,6 +72,8 @@ def stated_findings(path: Path, boxes: Boxes) -> Iterator[tuple[str, str, tuple[
     """The patient, the tag and the hits, for the first sentence that states each boxed finding."""
     own = evaluator(path)
     run, studies = own.run, iter(own.split(own.run.config.eval.split))
+    if unknown := sorted({tag for _, tag in boxes} - set(map(tag_name, run.lexicon.terms))):
+        _logger.warning("The lexicon of %s has no term for these labels: %s.", path, ", ".join(unknown))
     for batch in candidates(own):
         if batch.generation.attention is None:
             raise InputError(f"{path}: this model has no attention maps.")

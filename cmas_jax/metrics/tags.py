@@ -1,6 +1,7 @@
 """Tag F1: what whole reports assert, against the archive's own tags."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
@@ -21,7 +22,7 @@ _GROUP_OF = {member: group for group, members in _GROUPS.items() for member in m
 
 def tag_name(name: str) -> str:
     """The name that a tag or a lexicon term is scored under: "Pleural Effusion" gives "effusion"."""
-    plain = "_".join(re.findall(r"[^\W_]+", name.casefold()))
+    plain = "_".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", name).casefold()))
     return _GROUP_OF.get(plain, plain)
 
 

@@ -9,7 +9,7 @@ import pytest
 import reproduce
 from scoreboard import Scoreboard, written
 
-from cmas_jax.errors import RunStoppedError
+from cmas_jax.errors import InputError, RunStoppedError
 from tests.jobs import TINY, flags
 
 DATA = {"data.phantoms": str(TINY["data.phantoms"])}
@@ -82,6 +82,15 @@ def test_a_system_trains_once_after_its_parent_and_again_only_if_it_was_cut_off(
         "--config.seed=1",
         "--config.train.epochs=2",
     ]
+
+
+@pytest.mark.parametrize(
+    "row", ["a,Mass,nan,0,9,9", "a,Mass,0,0,900,9", "a,Mass,9,0,1,9", "a,Mass,x,0,9,9", "a,,0,0,9,9"]
+)
+def test_a_bad_box_is_refused_by_its_row(tmp_path, row):
+    (tmp_path / "boxes.csv").write_text(f"id,label,xmin,ymin,xmax,ymax\nb,Mass,0,0,256,128\n{row}\n")
+    with pytest.raises(InputError, match="row 3"):
+        attention_boxes.read_boxes(tmp_path / "boxes.csv", 256)
 
 
 def test_a_peak_is_judged_by_its_cells_middle():
