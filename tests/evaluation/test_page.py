@@ -65,7 +65,7 @@ def make_evaluation(run, generated, references, synthetic=False):
     scores["model"] |= {
         "minus_shuffled": scorer.compare(generated, texts["shuffled_images"]),
         "by_term": scorer.by_term(generated),
-        "by_kind": scorer.by_kind(generated),
+        "by_kind": scorer.by_kind(generated, intervals=True),
         "faults": {stage: {"contradiction": rate} for stage, rate in FAULT_RATES.items()},
         "seen_in_training": {
             "model": {"reports": 0.61, "sentences": 1},
@@ -192,6 +192,12 @@ def test_a_pseudonymised_runs_predictions_name_no_file(tmp_path):
 
 def verdict_of(page):
     return re.search(r"<h1>\s*(.*?)\s*</h1>", page, re.DOTALL)[1]
+
+
+def test_a_score_that_is_left_out_has_no_interval(tmp_path):
+    run, texts = make_run(tmp_path), list(SENTENCES["en"]) * 6
+    page = report_page(run, make_evaluation(run, texts, texts), {})
+    assert "<td>–</td>" in page and "–<small>" not in page
 
 
 def test_the_verdict_follows_the_scores(tmp_path):
