@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from cmas_jax.data.study import SECTIONS, Archive
-from cmas_jax.data.tables import read_table
+from cmas_jax.data.tables import Row, read_table
 from cmas_jax.evaluation.controls import shuffled
+from cmas_jax.evaluation.training_controls import Reports
 from cmas_jax.metrics.fixed_report import best_fixed_report
 from cmas_jax.metrics.measure import Measure, intervals_of, paired_differences, scores_of
 from cmas_jax.metrics.scorer import Scorer
@@ -17,12 +18,9 @@ from cmas_jax.metrics.tag_scorer import TagScorer, tags_to_score
 from cmas_jax.runs.run import Run
 from cmas_jax.text.tokens import default_protocol
 
-Reports = dict[str, list[str]]  # by section: one run's text for every scored study
 
-
-def _predictions(run: Path) -> list[dict[str, str]]:
-    rows = read_table(run / "predictions.csv", ("id", *SECTIONS)).rows
-    return [{name: row[name] for name in ("id", *SECTIONS)} for row in rows]
+def _predictions(run: Path) -> list[Row]:
+    return read_table(run / "predictions.csv", ("id", *SECTIONS)).rows
 
 
 def written(runs: Sequence[Path]) -> list[Reports]:

@@ -98,7 +98,7 @@ class Evaluator:
         indices = self.split(split)
         studies, written = [self.data.studies[index] for index in indices], self.write_reports(indices)
         donors, tags, run = controls.shuffled(studies), self.tag_scorer(indices), self.run
-        trained = TrainingControls(run, self.data.studies, indices, self.describe, self.protocol, self.scored_tags)
+        trained = TrainingControls(run, self.data.studies, indices, self._describe, self.protocol, self.scored_tags)
         # A report depends on its own images alone, so shuffling the reports is shuffling the images.
         shuffled = {section: [texts[donor] for donor in donors] for section, texts in written.items()}
         references = {section: self.references(indices, section) for section in written}
@@ -155,7 +155,7 @@ class Evaluator:
             for stage, reports in stages.items()
         }
 
-    def describe(self, studies: np.ndarray) -> np.ndarray:
+    def _describe(self, studies: np.ndarray) -> np.ndarray:
         """One vector for each study's images."""
         features, views = self.features.read(studies)[:2]
         vectors = self.run.backbone.describe(np.asarray(features).reshape(-1, *features.shape[2:]))

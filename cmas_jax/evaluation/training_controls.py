@@ -72,10 +72,7 @@ class TrainingControls:
         terms = [term for term in run.lexicon.terms if term in frequent or tag_name(term) in self._tags]
 
         def targets(studies: np.ndarray) -> np.ndarray:
-            asserted = (
-                {term for s in run.sections for term in run.labeller.label(self._studies[index].text(s), s).terms}
-                for index in studies
-            )
+            asserted = (run.labeller.whole_report_terms(self._studies[index].text, run.sections) for index in studies)
             return np.array([[term in own for term in terms] for own in asserted], bool)
 
         if not terms:

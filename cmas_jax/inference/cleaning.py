@@ -23,23 +23,26 @@ class Cleaner:
         (tokens, actions), log_probs, attention = generation
         by_sentence = [actions, log_probs, *([] if attention is None or attention.shape[2] == 1 else [attention])]
         for candidate in np.ndindex(tokens.shape[:2]):
-            if dropped := self.dropped(self._codec.decode(tokens[candidate])):
+            sentences = self._codec.decode(tokens[candidate])
+            if dropped := sentences_to_drop(sentences, self._section, self._bans_repeats, self._contradictions):
                 remove_sentences(dropped, tokens[candidate], *(array[candidate] for array in by_sentence))
         return generation
 
-    def dropped(self, sentences: list[str]) -> list[int]:
-        repeats = [n for n, text in enumerate(sentences) if self._bans_repeats and text and text in sentences[:n]]
-        rest = ["" if n in repeats else text for n, text in enumerate(sentences)]
-        return repeats + (self._contradictions.to_drop(rest, self._section) if self._contradictions else [])
+
+def sentences_to_drop(
+    sentences: list[str], section: str, bans_repeats: bool, contradictions: Contradictions | None
+) -> list[int]:
+    repeats = [n for n, text in enumerate(sentences) if bans_repeats and text and text in sentences[:n]]
+    rest = ["" if n in repeats else text for n, text in enumerate(sentences)]
+    return repeats + (contradictions.to_drop(rest, section) if contradictions else [])
 
 
 def remove_sentences(dropped: list[int], tokens: np.ndarray, *by_sentence: np.ndarray) -> None:
     """From one report's arrays, in place."""
-    if dropped:
-        ends = tokens == EOS
-        _remove(tokens, np.isin(np.cumsum(ends) - ends, dropped))
-        for array in by_sentence:
-            _remove(array, np.isin(np.arange(len(array)), dropped))
+    ends = tokens == EOS
+    _remove(tokens, np.isin(np.cumsum(ends) - ends, dropped))
+    for array in by_sentence:
+        _remove(array, np.isin(np.arange(len(array)), dropped))
 
 
 def _remove(array: np.ndarray, unwanted: np.ndarray) -> None:

@@ -13,7 +13,7 @@ from etils import epath
 from cmas_jax.data.batches import steps_per_epoch
 from cmas_jax.data.prepared import PreparedData, prepare_studies
 from cmas_jax.data.readers.chestxray14 import read_chestxray14
-from cmas_jax.data.study import SECTIONS, Study
+from cmas_jax.data.study import Study
 from cmas_jax.errors import InputError
 from cmas_jax.files import fingerprint
 from cmas_jax.models.interface import Variables
@@ -72,7 +72,7 @@ def _tuning_set(run: Run, data: PreparedData, cache: Path) -> tuple[PreparedData
     else:
         studies = np.flatnonzero([study.split == "train" for study in data.studies])
     if config.labels == "terms":
-        labels_of = lambda study: {term for s in SECTIONS for term in run.labeller.label(study.text(s), s).terms}  # noqa: E731
+        labels_of = lambda study: run.labeller.whole_report_terms(study.text)  # noqa: E731
     labels = [sorted(labels_of(data.studies[index])) for index in studies]
     if not any(labels):
         raise InputError(f"config.tuning.labels is {config.labels!r}, but no training study has any. Choose another.")

@@ -25,7 +25,7 @@ def fit_classifier(evaluator: Evaluator, model: ReportModel) -> Variables:
     splits = [np.sort(random.permutation(evaluator.split(name))[:_MOST_STUDIES]) for name in ("train", "validation")]
 
     def asserted(index: int) -> set[str]:
-        return {term for s in run.sections for term in run.labeller.label(data.studies[index].text(s), s).terms}
+        return run.labeller.whole_report_terms(data.studies[index].text, run.sections)
 
     counts = Counter(term for index in splits[0] for term in asserted(index))
     speakers = {tag_name(term): term for term in sorted(counts, key=lambda term: (counts[term], term))}

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from cmas_jax.text.lexicon import SECTIONS, Lexicon, Term
@@ -39,6 +39,9 @@ class Labeller:
     def label(self, text: str, section: str = "findings") -> LabelledReport:
         sentences = tuple(self._cached_sentence(part, section) for part in split_sentences(text, self.lexicon.language))
         return LabelledReport(frozenset().union(*(sentence.terms for sentence in sentences)), sentences)
+
+    def whole_report_terms(self, text_of: Callable[[str], str], sections: Sequence[str] = SECTIONS) -> set[str]:
+        return {term for section in sections for term in self.label(text_of(section), section).terms}
 
     def _label_sentence(self, sentence: str, section: str) -> LabelledSentence:
         terms = set()

@@ -4,8 +4,7 @@ import re
 
 import numpy as np
 
-from cmas_jax.config.model import DecodeConfig
-from cmas_jax.inference.cleaning import Cleaner
+from cmas_jax.inference.cleaning import sentences_to_drop
 from cmas_jax.metrics.cider import DocumentFrequencies
 from cmas_jax.metrics.ngrams import NGrams
 from cmas_jax.text.contradictions import Contradictions
@@ -16,18 +15,17 @@ from cmas_jax.text.vocabulary import EOS, PAD, UNK
 class FaultFinder:
     def __init__(self, frequencies: DocumentFrequencies, codec: SectionCodec, section: str) -> None:
         self._frequencies, self._codec, self._section = frequencies, codec, section
-        self._cleaner = Cleaner(DecodeConfig(ban_repeats=True, drop_contradictions=True), codec, section)
         blanks = (n for n, word in enumerate(codec.vocabulary.words) if re.search("xxx|___", word))  # de-identified
         self._no_words = [UNK, *blanks]
-        self._claims = Contradictions(codec.labeller.lexicon).claims
+        self._contradictions = Contradictions(codec.labeller.lexicon)
 
     def __call__(self, tokens: np.ndarray, max_sentences: int) -> np.ndarray:
         """[reports, sentences]: those that are garbled, that cleaning removes, or that deny only what others do."""
-        faulty = self._garbled(tokens, max_sentences)
+        faulty, claims_of = self._garbled(tokens, max_sentences), self._contradictions.claims
         for row, report in enumerate(tokens):
             sentences = ["" if faulty[row, n] else text for n, text in enumerate(self._codec.decode(report))]
-            faulty[row, self._cleaner.dropped(sentences)] = True
-            kept = {n: self._claims(text, self._section) for n, text in enumerate(sentences) if not faulty[row, n]}
+            faulty[row, sentences_to_drop(sentences, self._section, True, self._contradictions)] = True
+            kept = {n: claims_of(text, self._section) for n, text in enumerate(sentences) if not faulty[row, n]}
             for n, own in reversed(list(kept.items())):
                 others = (claims.denied for place, claims in kept.items() if place != n)
                 if own.denied and not own.asserted and own.denied <= frozenset().union(*others):
