@@ -85,7 +85,7 @@ def _csv_rows(system: _System) -> list[list[object]]:
         test = system.tests.get(key)
         tested = [test["difference"], *test["ci95"], test["p"]] if test else [""] * 4
         cells[key] = [system.scores[key], *interval, *tested]
-    cells["distinct_reports"] = [system.scores["distinct_reports"], *[""] * 6]
+    cells |= {key: [system.scores[key], *[""] * 6] for key in ("distinct_reports", "commonest_report_share")}
     cells["overall"] = [system.overall, *[""] * 6]
     return [[printable(system.name), key, *values, system.scores["signature"]] for key, values in cells.items()]
 
@@ -97,21 +97,23 @@ def _tables(systems: Sequence[_System], style: str, meteor: str) -> str:
     def marked(system: _System, key: str) -> str:
         return f"{system.scores[key]:.3f}" + ("*" if system.tests and system.tests[key]["p"] < _SIGNIFICANT else " ")
 
-    scores = [
-        [s.name, *(marked(s, key) for key in keys), str(s.scores["distinct_reports"]), f"{s.overall:.3f}"]
-        for s in systems
-    ]
+    def untested(system: _System) -> list[str]:
+        own = system.scores
+        return [str(own["distinct_reports"]), f"{own['commonest_report_share']:.3f}", f"{system.overall:.3f}"]
+
+    scores = [[s.name, *(marked(s, key) for key in keys), *untested(s)] for s in systems]
     differences = [
         [s.name, key, f"{test['difference']:+.3f}", "[{:+.3f}, {:+.3f}]".format(*test["ci95"]), f"{test['p']:.3f}"]
         for s in systems
         for key, test in s.tests.items()
     ]
-    parts = [format_table(["system", *keys, "distinct", "overall"], scores, style)]
+    parts = [format_table(["system", *keys, "distinct", "commonest", "overall"], scores, style)]
     if differences:
         parts.append(format_table(["system", "score", "difference", "95% interval", "p"], differences, style, labels=2))
     notes = (
         f"{first.scores['studies']} studies. Differences are from {first.name}, by a paired bootstrap over patients. "
         f"A star marks p < {_SIGNIFICANT}, not corrected for multiple tests.",
+        "Commonest is the share of studies that get the system's commonest report.",
         f"Overall is the mean share of this table's best bleu4, {meteor}, rouge_l and cider.",
         f"Signature: {first.scores['signature']}",
     )

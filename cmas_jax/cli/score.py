@@ -36,6 +36,7 @@ def _print_table(scores: dict[str, Any]) -> None:
         for key in scores["ci95"]
     ]
     rows.append(["distinct_reports", *(str(system["distinct_reports"]) for system in systems.values())])
+    rows.append(["commonest_report_share", *(f"{s['commonest_report_share']:.3f}" for s in systems.values())])
     print(format_table(["", *systems], rows))
     print(f"\n{scores['studies']} studies. Brackets hold 95% bootstrap intervals over patients.")
     if constant:

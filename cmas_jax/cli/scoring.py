@@ -15,11 +15,12 @@ from cmas_jax.errors import InputError
 from cmas_jax.metrics.abnormality import frequent_terms
 from cmas_jax.metrics.fixed_report import best_fixed_report
 from cmas_jax.metrics.outside_labels import OutsideLabeller
+from cmas_jax.metrics.protocols import PROTOCOLS
 from cmas_jax.metrics.scorer import Scorer
 from cmas_jax.text.labeller import UNCERTAIN_POLICIES, Labeller
 from cmas_jax.text.language import LANGUAGES, detect_language
 from cmas_jax.text.lexicon import Lexicon
-from cmas_jax.text.tokens import PROTOCOLS, default_protocol
+from cmas_jax.text.tokens import default_protocol
 
 logger = logging.getLogger(__name__)
 
@@ -72,7 +73,8 @@ def prepare_scoring(paths: Sequence[str], references: ReportFile, args: argparse
         labeller = Labeller(Lexicon.load(args.lexicon, language), args.uncertain)
         labelled = (labeller.label(text, args.section) for text in training)
         terms = frequent_terms(labelled) if training else _terms_of_run(paths[0], args.section, labeller.lexicon)
-    scorer = Scorer(texts, labeller, protocol, args.section, terms, patients, args.meteor)
+    known = training or [report.text for report in references.reports if report.split == "train"]
+    scorer = Scorer(texts, labeller, protocol, args.section, terms, patients, args.meteor, training=known)
     for path, system in zip(paths, systems, strict=True):
         if empty := sum(bool(reference) and not text for text, reference in zip(system, texts, strict=True)):
             logger.warning("%s: %d predictions have no %s, and score as empty reports.", path, empty, args.section)

@@ -1,14 +1,14 @@
 """The control that never looks at the image: one training report for every study."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from cmas_jax.errors import InputError
 from cmas_jax.metrics.bleu import bleu, guess_counts
 from cmas_jax.metrics.ngrams import NGrams, look_up, number_words
-from cmas_jax.text.tokens import tokenize
+from cmas_jax.metrics.protocols import Protocol
 
 MOST_CANDIDATES = 20_000
 _CANDIDATES_AT_ONCE = 2_000
@@ -17,22 +17,24 @@ _CANDIDATES_AT_ONCE = 2_000
 def best_fixed_report(candidates: Sequence[str], references: Sequence[str], protocol: str) -> str:
     """The candidate with the highest corpus BLEU-4 when it answers every reference. Blank texts are passed over.
 
-    The search is exact over the `MOST_CANDIDATES` most frequent distinct candidates; the earlier wins a tie.
+    The candidates are the training reports. The search is exact over the `MOST_CANDIDATES` most frequent
+    distinct ones; the earlier wins a tie.
     """
     texts = [text for text, _ in Counter(filter(str.strip, candidates)).most_common(MOST_CANDIDATES)]
+    rules = Protocol(protocol, candidates)
     numbers: dict[str, int] = {}
 
-    def grams_of(reports: Sequence[str]) -> NGrams:
-        return NGrams.of_rows(number_words((tokenize(text, protocol) for text in reports), numbers))
+    def grams_of(reports: Sequence[str], tokenize: Callable[[str], list[str]]) -> NGrams:
+        return NGrams.of_rows(number_words(map(tokenize, reports), numbers))
 
-    wanted = grams_of(list(filter(str.strip, references)))
+    wanted = grams_of(list(filter(str.strip, references)), rules.reference)
     if not texts or not len(wanted.lengths):
         raise InputError("A fixed report needs at least one training report, and one reference to be chosen on.")
     # An n-gram's k-th occurrence matches in as many references as have a k-th occurrence of it.
     slots, holders = np.unique((wanted.grams << 32) + wanted.repeats, return_counts=True)
     scores = []
     for start in range(0, len(texts), _CANDIDATES_AT_ONCE):
-        grams = grams_of(texts[start : start + _CANDIDATES_AT_ONCE])
+        grams = grams_of(texts[start : start + _CANDIDATES_AT_ONCE], rules.prediction)
         matches = grams.sum_by_row(look_up(slots, holders, (grams.grams_in(wanted) << 32) + grams.repeats))
         scores.append(bleu(matches, guess_counts(grams.lengths) * len(wanted.lengths), wanted.lengths.sum())[:, -1])
     return texts[int(np.concatenate(scores).argmax())]

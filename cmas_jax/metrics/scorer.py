@@ -2,7 +2,8 @@
 
 import functools
 import importlib.metadata
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,8 @@ from cmas_jax.metrics.measure import Measure, intervals_of, paired_differences, 
 from cmas_jax.metrics.meteor import load_meteor
 from cmas_jax.metrics.outside_labels import OutsideLabeller
 from cmas_jax.metrics.overlap import WordOverlap
+from cmas_jax.metrics.protocols import Protocol
 from cmas_jax.text.labeller import Labeller
-from cmas_jax.text.tokens import tokenize
 
 _REMEMBERED_SYSTEMS = 8  # a system is scored, then compared, and METEOR 1.5 takes seconds to start
 
@@ -25,6 +26,7 @@ class Scorer:
 
     `terms` are those that the abnormality scores average over: the training reports' most frequent. Without them,
     the references' own are taken. Without `patients`, intervals treat each study as its own patient.
+    `training` are the training reports, which only the protocol `r2gen_published` needs.
     """
 
     def __init__(
@@ -36,15 +38,17 @@ class Scorer:
         terms: Sequence[str] | None = None,
         patients: Sequence[str] | None = None,
         meteor: str = "",
+        *,
+        training: Sequence[str] | None = None,
     ) -> None:
-        self._labeller, self._protocol, self._section = labeller, protocol, section
+        self._labeller, self._protocol, self._section = labeller, Protocol(protocol, training), section
         self._present = [bool(text.strip()) for text in references]
         texts = self._kept(references, "references")
         if not texts:
             raise InputError(f"No reference has any {section} text, so there is nothing to score against.")
         self._patients = None if patients is None else self._kept(patients, "patients")
         self._meteor = load_meteor(meteor, protocol) if meteor else None
-        self._tokens = self._tokenized(texts)
+        self._tokens = _tokenized(texts, self._protocol.reference)
         self._overlap = WordOverlap(self._tokens)
         self._measures = functools.lru_cache(_REMEMBERED_SYSTEMS)(self._measure)
         labelled = [labeller.label(text, section) for text in texts]
@@ -53,7 +57,7 @@ class Scorer:
         outside = isinstance(labeller, OutsideLabeller)
         source = "references" if terms is None else "outside" if outside else "training"
         fields = {
-            "protocol": protocol,
+            "protocol": self._protocol.signature,
             "section": section,
             "lexicon": "outside" if isinstance(labeller, OutsideLabeller) else labeller.lexicon.digest,
             "uncertain": labeller.uncertain,
@@ -108,7 +112,7 @@ class Scorer:
 
     def _measure(self, predictions: Sequence[str]) -> tuple[list[Measure], list[tuple[str, ...]]]:
         texts = self._kept(predictions, "predictions")
-        tokens = self._tokenized(texts)
+        tokens = _tokenized(texts, self._protocol.prediction)
         meteor = [self._meteor(tokens, self._tokens)] if self._meteor else []
         return [*self._overlap.measures(tokens), *meteor, abnormality_measure(self._outcomes(texts))], tokens
 
@@ -116,15 +120,18 @@ class Scorer:
         asserted = {text: self._labeller.label(text, self._section).terms for text in dict.fromkeys(texts)}
         return outcomes([asserted[text] for text in texts], self._wanted, self.terms)
 
-    def _tokenized(self, texts: Sequence[str]) -> list[tuple[str, ...]]:
-        tokens = {text: tuple(tokenize(text, self._protocol)) for text in set(texts)}
-        return [tokens[text] for text in texts]
-
     def _kept(self, values: Sequence[str], name: str) -> list[str]:
         if len(values) != len(self._present):
             raise InputError(f"There are {len(values)} {name} for {len(self._present)} references. Give one for each.")
         return [value for value, present in zip(values, self._present, strict=True) if present]
 
 
+def _tokenized(texts: Sequence[str], tokenize: Callable[[str], list[str]]) -> list[tuple[str, ...]]:
+    tokens = {text: tuple(tokenize(text)) for text in set(texts)}
+    return [tokens[text] for text in texts]
+
+
 def _summary(measures: Sequence[Measure], tokens: Sequence[tuple[str, ...]], rows: np.ndarray) -> dict[str, float]:
-    return {**scores_of(measures, rows), "distinct_reports": len({tokens[row] for row in rows}), "studies": len(rows)}
+    uses = Counter(tokens[row] for row in rows)
+    variety = {"distinct_reports": len(uses), "commonest_report_share": max(uses.values()) / len(rows)}
+    return {**scores_of(measures, rows), **variety, "studies": len(rows)}

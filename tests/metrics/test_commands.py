@@ -148,6 +148,22 @@ def test_training_reports_give_the_terms_and_a_fixed_report_chosen_on_validation
     assert f"{control['bleu4']:.3f} [" in table and f"Fixed report: {CLEAR}" in table
 
 
+def test_r2gen_published_takes_its_vocabulary_from_the_training_split_or_refuses(score, command):
+    flag = ("--protocol", "r2gen_published")
+    signature = score("run", "manifest.csv", *flag)["signature"]
+    assert signature.startswith("protocol:r2gen_published|vocabulary:1-")  # only "." comes three times
+    assert score("run", "run", *flag, "--train", "manifest.csv")["signature"][:44] == signature[:44]
+    assert "--train FILE" in command("score", "run", "run", *flag, code=2)
+
+
+def test_both_commands_show_the_share_of_the_commonest_report(command):
+    write_run("dull", [CLEAR, CLEAR, CLEAR, "Edema."])
+    assert ["commonest_report_share", "0.750"] in map(str.split, command("score", "dull", "run").splitlines())
+    assert "dull,commonest_report_share,0.75," in command("compare", "dull", "--format", "csv")
+    header, row = map(str.split, command("compare", "dull").splitlines()[:2])
+    assert row[header.index("commonest")] == "0.750"
+
+
 def test_scored_reports_are_never_training_reports(command):
     assert "no training report" in command("score", "run", "run", "--train", "references.csv", code=2)
 

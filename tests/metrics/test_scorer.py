@@ -55,7 +55,7 @@ def test_a_missing_reference_is_masked_and_counted(labeller):
 
 def test_reports_are_distinct_by_their_tokens(labeller):
     scores = Scorer(REFERENCES, labeller, "r2gen").score(["Clear.", "clear .", "CLEAR.", "Edema."])
-    assert scores["distinct_reports"] == 2
+    assert (scores["distinct_reports"], scores["commonest_report_share"]) == (2, 0.75)
 
 
 def test_the_signature_names_what_moves_scores(labeller):
