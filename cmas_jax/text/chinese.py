@@ -1,16 +1,32 @@
-"""Chinese words, by jieba with a dictionary of chest radiology."""
+"""Chinese words, by jieba with a dictionary of chest radiology, and simplified characters, by OpenCC."""
 
 import functools
+import re
 import warnings
 from importlib import resources
 from typing import Any
 
+import opencc
+
+from cmas_jax.text.language import HAN
+
 _MEDICAL_FREQUENCY = 20_000  # as common as an everyday word, so that it wins over its neighbours
+_HAN_RUN = re.compile(f"[{HAN}]+")
+
+
+def simplified(text: str) -> str:
+    """Traditional characters become simplified ones, each in its own place."""
+    return _HAN_RUN.sub(lambda run: _converter().convert(run[0]), text)
 
 
 def segment(characters: str) -> list[str]:
     # Without the HMM, an unknown word falls into characters, instead of becoming one more rare token.
     return _tokenizer().lcut(characters, HMM=False)
+
+
+@functools.cache
+def _converter() -> Any:
+    return opencc.OpenCC("t2s")
 
 
 @functools.cache

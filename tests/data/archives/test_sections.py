@@ -1,6 +1,6 @@
 import pytest
 
-from cmas_jax.data.sections import split_report, tidy
+from cmas_jax.data.sections import cut_report, split_report, tidy
 
 
 @pytest.mark.parametrize(
@@ -21,10 +21,50 @@ from cmas_jax.data.sections import split_report, tidy
         ("【影像表现】两肺清晰【印象】未见异常", "两肺清晰", "未见异常"),
         ("检查所见：两肺清晰诊断意见：未见异常", "两肺清晰", "未见异常"),
         ("两肺清晰，所见肋骨完整。", "两肺清晰，所见肋骨完整。", ""),
+        ("臨床診斷：肺炎\n檢查所見：兩肺清晰。診斷意見：未見異常。", "兩肺清晰。", "未見異常。"),
+        ("No effusion IMPRESSION: Normal.", "No effusion", "Normal."),
+        ("FINDNGS: Clear.\nImpresion: Normal.", "Clear.", "Normal."),
+        ("Clear.\nMedication: none.", "Clear.\nMedication: none.", ""),
+        ("Findings: N/A Impression: Normal.", "", "Normal."),
+        ("HISTORY: Fall.\n\nPORTABLE AP CHEST: A rib is broken.\n\nIMPRESSION: Broken.", "A rib is broken.", "Broken."),
+        ("HISTORY: Fall. CHEST, ONE VIEW: Clear. IMPRESSION: Normal.", "Clear.", "Normal."),
+        ("CHEST, PA:\n\nHISTORY: Fall.\n\nFINDINGS: Clear.", "Clear.", ""),
+        ("Chest radiograph\nHistory: Fall.\nImpression: Normal.", "", "Normal."),
+        ("History: Fall.\n\nTechnique: Upright.\n\nClear.\n\nNo mass.", "Clear.\nNo mass.", ""),
+        ("History: Fall.\n\nAlso fever.\n\nFindings: Clear.", "Clear.", ""),
+        ("Comparison: None.\nLungs: Clear.\nHeart: Small.", "Lungs: Clear.\nHeart: Small.", ""),
+        ("IMPRESSION:\nCHEST: Normal.\n\nRIBS: Whole.", "", "CHEST: Normal.\nRIBS: Whole."),
+        ("Findings: Clear. Note: a clip.\nImpression: Normal.\nNote: Phoned.", "Clear. Note: a clip.", "Normal."),
+        ("IMPRESSION: Normal.\n\nBILLING CODE: 7.", "", "Normal."),
+        (" WET READ: Mass.\n FINDINGS: Mass.\n ______\n   FINAL REPORT\n No mass.", "No mass.", ""),
+        ("FINAL REPORT\n FINDINGS/IMPRESSION: Clear.", "", "Clear."),
+        ("FINAL REPORT\n CLINICAL HISTORY PROVIDED: Mass.\n CHEST FINDINGS: Clear.", "Clear.", ""),
+        ("## Findings\n- **Lungs**: Clear.\n- No mass\n## Impression\nNormal.", "Lungs: Clear.\nNo mass", "Normal."),
+        ("<p><b>Findings:</b> Mass &lt; 1 cm</p><p>Impression: <unk></p>", "Mass < 1 cm", "<unk>"),
     ],
 )
 def test_headings(report, findings, impression):
     assert split_report(report) == (findings, impression)
+
+
+@pytest.mark.parametrize("end", ["\\.br\\", "\\n", "\\r\\n", "<br>", "<BR />", "_x000D_\n", "\\X0D0A\\", "&#10;"])
+def test_an_exported_line_break_is_a_line_break(end):
+    report = end.join(["HISTORY: fall", "FINDINGS:", "No mass", "Edema", "IMPRESSION: Edema."])
+    assert split_report(report) == ("No mass\nEdema", "Edema.")
+    assert tidy(f"No mass{end}Edema") == "No mass\nEdema"
+
+
+@pytest.mark.parametrize(
+    ("text", "unheaded", "cut"),
+    [
+        ("Normal.", "impression", ("", "Normal.", 0, False)),
+        ("IMPRESSION: Normal. Signed by: Lee", "impression", ("", "Normal.", len("Lee"), True)),
+        ("History: Fall. Findings: Clear.", "impression", ("Clear.", "", len("Fall."), True)),
+        ("Ward 3\nFindings: None", "findings", ("", "", len("Ward 3"), True)),
+    ],
+)
+def test_any_cell_is_cut_and_what_is_left_out_is_counted(text, unheaded, cut):
+    assert cut_report(text, unheaded) == cut
 
 
 @pytest.mark.parametrize(
