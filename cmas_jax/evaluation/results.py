@@ -25,6 +25,8 @@ _COLUMNS = {
 _FAULTS = {
     "unknown_word": "<unk>",
     "repeated_sentence": "repeat",
+    "restated_sentence": "restatement",
+    "garbled_text": "garbled",
     "contradiction": "contradiction",
     "contradicts_findings": "against Findings",
 }

@@ -1,4 +1,4 @@
-"""Finds a sentence that denies what another asserts. It would rather miss one than raise a false alarm."""
+"""Finds a sentence that denies or restates another. It would rather miss one than raise a false alarm."""
 
 import functools
 import re
@@ -14,6 +14,7 @@ from cmas_jax.text.tokens import matching_form
 _CACHED_SENTENCES = 2**14
 _GAP = {"en": r" (?:[^ ,;]+ ){0,8}?", "zh": "[^，；]{0,12}?"}
 _BOTH_SIDES = frozenset({"left", "right"})
+_NO = "!"  # stands for every word of negation
 
 
 class Claims(NamedTuple):
@@ -28,6 +29,28 @@ class Claims(NamedTuple):
         """A denial on one side reaches only a sentence that names that side alone."""
         same_place = self.sides in (frozenset(), _BOTH_SIDES, other.sides)
         return same_place and bool(self.denied & other.deniable)
+
+
+class _Gist(NamedTuple):
+    """What is left of a sentence without its wording."""
+
+    facts: frozenset[tuple[str, bool]]  # each term that it names, and whether it is asserted
+    sides: frozenset[str]
+    words: frozenset[str]  # less the filler, and with one word for all of its synonyms
+    other_words: frozenset[str]  # those outside the mentions of its facts
+
+    def covers(self, fact: tuple[str, bool], sides: frozenset[str]) -> bool:
+        """A left effusion covers "effusion", and "no effusion" covers the left side."""
+        _, asserted = fact
+        reaches = not sides if asserted else self.sides in (frozenset(), _BOTH_SIDES)
+        return fact in self.facts and (reaches or sides == self.sides)
+
+    def adds_nothing_to(self, earlier: Sequence["_Gist"]) -> bool:
+        if not self.facts:
+            plain = (other for other in earlier if not any(asserted for _, asserted in other.facts))
+            return any(self.words <= other.words and self.words & {_NO} == other.words & {_NO} for other in plain)
+        sources = [[other for other in earlier if other.covers(fact, self.sides)] for fact in self.facts]
+        return all(sources) and self.other_words <= {_NO}.union(*(other.words for some in sources for other in some))
 
 
 class Contradictions:
@@ -45,7 +68,10 @@ class Contradictions:
             (self._any_of(rule["patterns"]), self._any_of(rule.get("except", [])), rule["denies"])
             for rule in rules["normal"]
         ]
+        self._filler, self._beside_term = (self._any_of(rules["restating"][key]) for key in ("filler", "beside_term"))
+        self._synonyms = [(word, self._any_of(others)) for word, others in rules["restating"]["synonyms"].items()]
         self.claims = functools.lru_cache(_CACHED_SENTENCES)(self._claims)
+        self._cached_gist = functools.lru_cache(_CACHED_SENTENCES)(self._gist)
 
     def to_drop(self, sentences: Sequence[str], section: str) -> list[int]:
         """The denying sentences, as an abnormal one was written on purpose. No asserted term is lost."""
@@ -56,6 +82,34 @@ class Contradictions:
             if any(map(own.denies, others)) and own.asserted <= set().union(*(other.asserted for other in others)):
                 del kept[index]
         return [index for index in range(len(claims)) if index not in kept]
+
+    def restated(self, sentences: Sequence[str], section: str) -> list[int]:
+        """The sentences that add nothing to those before them, in the same words or in others."""
+        gists = [self._cached_gist(sentence, section) for sentence in sentences]
+        return [
+            index
+            for index, own in enumerate(gists)
+            if own.words and (own in gists[:index] or own.adds_nothing_to(gists[:index]))
+        ]
+
+    def _gist(self, sentence: str, section: str) -> _Gist:
+        form, claims = matching_form(sentence, self.language), self.claims(sentence, section)
+        # "No consolidation" is no repeat of "the lungs are clear", which denies many terms and names none.
+        named = {terms[0] for pattern, _, terms in self._normal if len(terms) == 1 and pattern.search(form)}
+        rest = form
+        for entry in self._entries:
+            if entry.name in claims.asserted | claims.denied and entry.pattern.search(form):
+                named.add(entry.name)
+                rest = entry.pattern.sub(" ", rest)
+        facts = {(term, True) for term in claims.asserted} | {(term, False) for term in claims.denied & named}
+        return _Gist(frozenset(facts), claims.sides, self._words(form), self._words(rest, beside_term=True))
+
+    def _words(self, form: str, beside_term: bool = False) -> frozenset[str]:
+        for word, others in self._synonyms:
+            form = others.sub(word, form)
+        form = self._filler.sub(" ", self._beside_term.sub(" ", form) if beside_term else form)
+        words = (word.removesuffix("s") for word in form.split()) if self.language == "en" else form.replace(" ", "")
+        return frozenset(words)
 
     def _any_of(self, patterns: Sequence[str]) -> re.Pattern[str]:
         gap = " ... " if self.language == "en" else "..."

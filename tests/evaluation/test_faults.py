@@ -14,6 +14,7 @@ from cmas_jax.metrics.faults import fault_rates
 from cmas_jax.models.interface import Generation, Reports
 from cmas_jax.text.contradictions import Contradictions
 from cmas_jax.text.encoding import SectionCodec
+from cmas_jax.text.garbling import is_garbled
 from cmas_jax.text.labeller import Labeller
 from cmas_jax.text.language import detect_language
 from cmas_jax.text.lexicon import Lexicon
@@ -72,6 +73,60 @@ def test_sentences_that_agree_are_not_flagged(sentences):
     assert finder.to_drop(sentences, "findings") == []
 
 
+@pytest.mark.parametrize(
+    ("sentences", "restated"),
+    [
+        (["The heart is enlarged.", "Stable cardiomegaly.", "Cardiomegaly is unchanged."], [1, 2]),
+        (["No pleural effusion or pneumothorax.", "No pneumothorax."], [1]),
+        (["No effusion.", "No pneumothorax.", "There is no pneumothorax or pleural effusion."], [2]),
+        (["Heart size is normal.", "The cardiac silhouette is within normal limits."], [1]),
+        (["Small left effusion.", "There is a pleural effusion."], [1]),
+        (["No acute bony abnormality.", "No acute osseous findings."], [1]),
+        (["心影增大。", "心脏轻度扩大。"], [1]),
+        (["未见胸腔积液及气胸。", "无气胸。"], [1]),
+        (["Left effusion.", "Right effusion."], []),
+        (["Effusion.", "Left effusion."], []),
+        (["No left effusion.", "No effusion."], []),
+        (["No large effusion.", "No effusion."], []),
+        (["No effusion.", "Effusion."], []),
+        (["Cardiomegaly.", "Cardiomegaly with edema."], []),
+        (["No pneumothorax.", "No pneumothorax or effusion."], []),
+        (["A right upper lobe nodule.", "A right lower lobe nodule."], []),
+        (["A pacemaker.", "A catheter."], []),
+        (["The lungs are clear.", "No consolidation."], []),
+        (["Heart size is normal.", "The heart and mediastinum are normal."], []),
+        (["The trachea is not midline.", "The trachea is midline."], []),
+        (["左侧胸腔积液。", "右侧胸腔积液。"], []),
+    ],
+)
+def test_a_sentence_that_adds_nothing_is_restated(sentences, restated):
+    assert FINDERS[detect_language(sentences)].restated(sentences, "findings") == restated
+
+
+@pytest.mark.parametrize(
+    ("sentence", "garbled"),
+    [
+        ("13 ill-defined opacity.", True),
+        ("The xxxx are clear.", True),
+        ("As on ___.", True),
+        ("No acute 2.", True),
+        ("No pleural effusion pleural effusion.", True),
+        ("There is scarring in the.", True),
+        ("右肺13结节。", True),
+        ("XXXX清晰。", True),
+        ("A 1.3 x 2 cm opacity lies at T12.", False),
+        ("Fractures of ribs 5, 6 and 7.", False),
+        ("There are 2 calcified nodules.", False),
+        ("Repeat in 4-6 weeks.", False),
+        ("右侧第5、6肋骨骨折，结节约1.5cm。", False),
+    ],
+)
+def test_garbled_sentences(sentence, garbled):
+    language = "zh" if sentence.endswith("。") else "en"
+    assert is_garbled(sentence, language) == garbled
+    assert fault_rates({"findings": [sentence]}, "findings", FINDERS[language])["garbled_text"] == garbled
+
+
 def test_each_fault_is_a_share_of_reports():
     reports = {
         "findings": ["Small effusion.", "No pneumothorax.", "Cardiomegaly.", "A mass."],
@@ -80,6 +135,8 @@ def test_each_fault_is_a_share_of_reports():
     assert fault_rates(reports, "impression", FINDERS["en"]) == {
         "unknown_word": 0.25,
         "repeated_sentence": 0.25,
+        "restated_sentence": 0.25,
+        "garbled_text": 0,
         "contradiction": 0.25,
         "contradicts_findings": 0.75,
     }
