@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from cmas_jax.text.labeller import Labeller
 from cmas_jax.text.lexicon import Lexicon
-from cmas_jax.text.tokens import matching_form
 
 _CACHED_SENTENCES = 2**14
 _GAP = {"en": r" (?:[^ ,;]+ ){0,8}?", "zh": "[^，；]{0,12}?"}
@@ -93,7 +92,7 @@ class Contradictions:
         ]
 
     def _gist(self, sentence: str, section: str) -> _Gist:
-        form, claims = matching_form(sentence, self.language), self.claims(sentence, section)
+        form, claims = self._labeller.lexicon.form(sentence), self.claims(sentence, section)
         # "No consolidation" is no repeat of "the lungs are clear", which denies many terms and names none.
         named = {terms[0] for pattern, _, terms in self._normal if len(terms) == 1 and pattern.search(form)}
         rest = form
@@ -117,7 +116,7 @@ class Contradictions:
         return re.compile(rf"(?<![^ ])(?:{expression})(?![^ ])" if self.language == "en" else expression)
 
     def _claims(self, sentence: str, section: str) -> Claims:
-        form = matching_form(sentence, self.language)
+        form = self._labeller.lexicon.form(sentence)
         asserted = self._labeller.label(sentence, section).terms
         denied = frozenset() if self._hedges.search(form) else frozenset(self._named(form, section)) - asserted
         sides = frozenset(side for side, named in self._sides.items() if named.search(form))
@@ -132,6 +131,9 @@ class Contradictions:
         cuts = [match.end() for match in self._separators.finditer(form)]
         qualifiers = [match.start() for match in self._qualifiers.finditer(form)]
         for entry in self._entries:
+            for wider in self._labeller.denies(entry.denied_with, form) if section in entry.sections else ():
+                if not self._qualifiers.search(self._separators.split(wider.string[: wider.start()])[-1]):
+                    yield entry.name
             if section in entry.sections and entry.pattern.search(form):
                 for mention in entry.pattern.finditer(entry.exceptions.sub(lambda match: "_" * len(match[0]), form)):
                     item = max((cut for cut in cuts if cut <= mention.start()), default=0)

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from cmas_jax.text.lexicon import SECTIONS, Lexicon, Term
 from cmas_jax.text.sentences import split_sentences
-from cmas_jax.text.tokens import matching_form
 
 UNCERTAIN_POLICIES = ("present", "absent")
 
@@ -43,13 +42,30 @@ class Labeller:
     def whole_report_terms(self, text_of: Callable[[str], str], sections: Sequence[str] = SECTIONS) -> set[str]:
         return {term for section in sections for term in self.label(text_of(section), section).terms}
 
+    def denies(self, pattern: re.Pattern[str], form: str) -> Iterator[re.Match[str]]:
+        """The matches of `pattern`, each in its own clause, that a cue denies."""
+        for clause in self._clauses(form) if pattern.search(form) else ():
+            cues = list(self.lexicon.cues.finditer(clause))
+            yield from (match for match in pattern.finditer(clause) if self._denied(match, cues))
+
     def _label_sentence(self, sentence: str, section: str) -> LabelledSentence:
-        terms = set()
-        for clause in self._clauses(matching_form(sentence, self.lexicon.language)):
-            mentions = [(entry.name, match) for entry in self._entries[section] for match in _mentions(entry, clause)]
-            cues = list(self.lexicon.cues.finditer(clause)) if mentions else []
-            terms |= {name for name, mention in mentions if not self._denied(mention, cues)}
-        return LabelledSentence(sentence, bool(terms), frozenset(terms))
+        clauses = self._clauses(self.lexicon.form(sentence))
+        terms = frozenset(name for clause in clauses for name, _ in self._asserted(clause, section))
+        return LabelledSentence(sentence, bool(terms), terms)
+
+    def _asserted(self, clause: str, section: str) -> list[tuple[str, re.Match[str]]]:
+        mentions = [(entry.name, match) for entry in self._entries[section] for match in _mentions(entry, clause)]
+        if not mentions:
+            return []
+        cues = list(self.lexicon.cues.finditer(clause))
+        # In a template, "Effusion: no effusion", the label asserts nothing that its value speaks of.
+        value = label.end() if (label := self.lexicon.label_end.search(clause)) else 0
+        answered = {name for name, mention in mentions if mention.start() >= value}
+        return [
+            (name, mention)
+            for name, mention in mentions
+            if not self._denied(mention, cues) and (mention.start() >= value or name not in answered)
+        ]
 
     def _clauses(self, form: str) -> Iterator[str]:
         cuts = [0, *(match.end() for match in self.lexicon.clause_end.finditer(form)), len(form)]

@@ -11,7 +11,9 @@ from etils import epath
 
 from cmas_jax.errors import InputError
 from cmas_jax.files import PathLike, fingerprint
+from cmas_jax.text.chinese import simplified
 from cmas_jax.text.language import LANGUAGES
+from cmas_jax.text.tokens import matching_form
 
 SECTIONS = ("findings", "impression")
 # Of cues that start at the same place, the kind named first wins: "not excluded" is no negation.
@@ -30,6 +32,7 @@ class Term:
     pattern: re.Pattern[str]
     exceptions: re.Pattern[str]
     sections: tuple[str, ...]
+    denied_with: re.Pattern[str]  # wider things, whose denial denies the term too
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,12 @@ class Lexicon:
     entries: tuple[Term, ...] = field(repr=False, compare=False)
     cues: re.Pattern[str] = field(repr=False, compare=False)  # one named group for each of CUE_KINDS
     clause_end: re.Pattern[str] = field(repr=False, compare=False)
+    label_end: re.Pattern[str] = field(repr=False, compare=False)
+    simplify: bool = field(repr=False, compare=False)
+
+    def form(self, sentence: str) -> str:
+        """The sentence as the patterns see it."""
+        return matching_form(simplified(sentence) if self.simplify else sentence, self.language)
 
     @property
     def terms(self) -> tuple[str, ...]:
@@ -82,12 +91,16 @@ class Lexicon:
 def _compile(content: Mapping[str, Any], source: str) -> Lexicon:
     if content.get("version") != _FORMAT_VERSION:
         raise InputError(f"this cmas-jax reads lexicons that start with `version = {_FORMAT_VERSION}`.")
-    _table(content, "the top level", ("version", "language", "cues", "terms"))
+    _table(content, "the top level", ("version", "language", "simplify", "cues", "terms"))
     language = content.get("language")
     if language not in LANGUAGES:
         raise InputError('`language` must be "en" or "zh".')
-    cues = _table(content.get("cues", {}), "[cues]", (*CUE_KINDS, "clause_end"))
-    terms = content.get("terms")
+    simplify = content.get("simplify", False)
+    if not isinstance(simplify, bool):
+        raise InputError("`simplify` must be true or false.")
+    rules = tomllib.loads(simplified(source)) if simplify else content
+    cues = _table(rules.get("cues", {}), "[cues]", (*CUE_KINDS, "clause_end", "label_end"))
+    terms = rules.get("terms")
     if not isinstance(terms, dict) or not terms:
         raise InputError("there are no terms. Add a table such as [terms.effusion], with `patterns`.")
     by_kind = (f"(?P<{kind}>{_any_of(cues, kind, '[cues]', language)})" for kind in CUE_KINDS)
@@ -98,6 +111,8 @@ def _compile(content: Mapping[str, Any], source: str) -> Lexicon:
         entries=tuple(_term(name, terms[name], language) for name in sorted(terms)),
         cues=_whole_words("|".join(by_kind), language),
         clause_end=_whole_words(_any_of(cues, "clause_end", "[cues]", language), language),
+        label_end=_whole_words(_any_of(cues, "label_end", "[cues]", language), language),
+        simplify=simplify,
     )
 
 
@@ -105,16 +120,16 @@ def _term(name: str, value: Any, language: str) -> Term:
     where = f"[terms.{name}]"
     if not re.fullmatch(r"\w+", name):
         raise InputError(f"the term {name!r} needs a name of letters, digits and underscores.")
-    table = _table(value, where, ("patterns", "except", "sections"))
+    table = _table(value, where, ("patterns", "except", "sections", "denied_with"))
     if not table.get("patterns"):
         raise InputError(f"{where} needs `patterns`, a list of at least one.")
     sections = table.get("sections", list(SECTIONS))
     if not isinstance(sections, list) or not sections or any(section not in SECTIONS for section in sections):
         raise InputError(f'{where} sections: must be a list of "findings", "impression" or both.')
-    pattern, exceptions = (
-        _whole_words(_any_of(table, key, where, language), language) for key in ("patterns", "except")
+    pattern, exceptions, denied_with = (
+        _whole_words(_any_of(table, key, where, language), language) for key in ("patterns", "except", "denied_with")
     )
-    return Term(name, pattern, exceptions, tuple(sections))
+    return Term(name, pattern, exceptions, tuple(sections), denied_with)
 
 
 def _table(value: Any, where: str, keys: Collection[str]) -> Mapping[str, Any]:

@@ -16,7 +16,9 @@ _ABBREVIATION = re.compile(
     r"\b(?:dr|drs|mr|mrs|vs|approx|cf|fig|e\.g|i\.e)\.|\b[ap]\.m(?:\.(?= (?-i:[a-z])))?|\bno\.(?= \d+ )", re.IGNORECASE
 )
 # A line that ends like this was wrapped, whatever the next one starts with.
-_UNFINISHED = re.compile(r"(?:[,，、:：]|\b(?:an?|the|of|and|or|with|in|to|by|no|left|right|dr\.))\s*\Z", re.IGNORECASE)
+_UNFINISHED = re.compile(
+    r"(?:[,，、:：]|\b(?:an?|the|of|and|or|with|in|to|by|dr\.)|(?<![:-] )(?<!:)\b(?:no|left|right))\s*\Z", re.IGNORECASE
+)
 _LIST_MARK = r"(?:[(（]?(?P<number>\d{1,2})(?:[.．](?!\d)|[)）、]))"
 _LEADING_MARK = re.compile(rf"\A(?:{_LIST_MARK}|[-*•·①-⑳]|[\s.。,，;；:：])+")
 _NUMBERED = re.compile(rf"(?:(?P<opening>\A|(?<=[:：.。\n]))[ \t]*|(?<=[\s,，;；])){_LIST_MARK}(?=\s*[^\W\d])")

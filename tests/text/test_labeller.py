@@ -3,6 +3,7 @@
 import pytest
 
 from cmas_jax.text.labeller import Labeller
+from cmas_jax.text.lexicon import Lexicon
 
 ENGLISH = {
     "The heart is mildly enlarged.": "cardiomegaly",
@@ -32,6 +33,31 @@ ENGLISH = {
     "The nodule is no longer visible.": "",
     "A nodule, not seen on the prior study.": "nodule",
     "Pneumothorax: none.": "",
+    "Effusion: None detected.": "",
+    "Effusion – none.": "",
+    "Edema: no radiographic evidence": "",
+    "Pleural effusion: There is no pleural effusion.": "",
+    "Pleural effusion: Small left effusion.": "effusion",
+    "Nodule: no new nodule.": "nodule",
+    "Lines and tubes: None.": "",
+    "Effusion: none on the left, small on the right.": "effusion",
+    "Cardiomegaly: no change.": "cardiomegaly",
+    "Cardiomegaly: no edema.": "cardiomegaly",
+    "Cardiomegaly: yes, effusion: no, edema: mild": "cardiomegaly edema",
+    "Effusion: no\nPneumothorax: small": "pneumothorax",
+    "Effusion: none Pneumothorax: small": "pneumothorax",
+    "Removal of the right basal pigtail catheter with apical pneumothorax.": "pneumothorax",
+    "Removal of the drain with no pneumothorax.": "",
+    "Removal of the catheter and tube.": "",
+    "Removal of the tube and placement of a stent.": "device",
+    "Resolution of the edema with trace effusion.": "effusion",
+    "Tiny pneumothorax after chest tube removal.": "pneumothorax",
+    "Tiny pneumothorax since the drain was removed.": "pneumothorax",
+    "No decrease in the effusion.": "effusion",
+    "The catheter has been withdrawn.": "",
+    "The catheter has been withdrawn by 3 cm.": "device",
+    "The catheter was slightly withdrawn.": "device",
+    "The catheter was withdrawn and now ends in the SVC.": "device",
     "The chest tube has been removed.": "",
     "Removal of the chest tube with a small pneumothorax.": "pneumothorax",
     "Removal of the chest tube, the catheter remains.": "device",
@@ -71,6 +97,15 @@ CHINESE = {
     "右下肺不张。": "atelectasis",
     "无气胸。": "",
     "无气促。": "",
+    "胸腔积液：无": "",
+    "胸腔积液：未见胸腔积液。": "",
+    "气胸：无，胸腔积液：少量。": "effusion",
+    "气胸（-）。": "",
+    "双肺无数结节。": "nodule",
+    "拔除引流管后右侧少量气胸。": "pneumothorax",
+    "引流管拔除后未见气胸。": "",
+    "右側肋膜積水，心臟擴大，無氣胸。": "effusion cardiomegaly",
+    "兩肺未見實變。": "",
     "心影增大余未见异常。": "cardiomegaly",
     "左侧肋膈角消失。": "costophrenic_blunting",
     "右肺结节较前无明显变化。": "nodule",
@@ -109,6 +144,12 @@ def test_a_negation_ends_with_its_sentence(labellers):
         ("Left effusion.", True, {"effusion"}),
         ("Cardiomegaly", True, {"cardiomegaly"}),
     )
+
+
+@pytest.mark.parametrize(("setting", "terms"), [("", [{"air"}, set()]), ("simplify = true", [{"air"}, {"air"}])])
+def test_a_lexicon_joins_the_two_scripts_only_if_it_says_so(setting, terms):
+    labeller = Labeller(Lexicon.parse(f"version = 1\nlanguage = 'zh'\n{setting}\nterms.air.patterns = ['氣胸']", ""))
+    assert [labeller.label(text).terms for text in ("氣胸", "气胸")] == terms
 
 
 def test_an_unknown_policy_is_refused(labellers):
