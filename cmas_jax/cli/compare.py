@@ -8,9 +8,11 @@ from typing import Any
 
 from cmas_jax import files
 from cmas_jax.cli.compare_tags import tagged_runs
-from cmas_jax.cli.scoring import add_scoring_arguments, prepare_scoring
+from cmas_jax.cli.scoring import add_scoring_arguments, prepare_scoring, read_file
 from cmas_jax.cli.table_formats import escaped, format_table, printable
-from cmas_jax.data.report_files import ReportFile, read_references
+from cmas_jax.data.report_columns import REFERENCE
+from cmas_jax.data.report_files import ReportFile, carries_references
+from cmas_jax.data.tables import column_key
 from cmas_jax.errors import InputError
 from cmas_jax.metrics.meteor import BUILT_IN, meteor_key
 from cmas_jax.metrics.overall import overall_scores
@@ -41,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if not args.meteor:
         raise InputError(f'The Overall score needs a METEOR. Give --meteor "{BUILT_IN}", or the path of the jar.')
-    references = read_references(args.references, args.section) if args.references else _carried_references(args)
+    references = read_file(args.references, REFERENCE, args) if args.references else _carried_references(args)
     scoring = prepare_scoring(args.systems, references, args)
     names, reports = list(args.systems), list(scoring.systems)
     if scoring.constant:
@@ -49,7 +51,8 @@ def run(args: argparse.Namespace) -> int:
         reports.append(scoring.constant)
     scores = [scoring.scorer.score(texts, intervals=True) for texts in reports]
     tests = [{}, *(scoring.scorer.compare(texts, reports[0]) for texts in reports[1:])]
-    if isinstance(scoring.labeller, Labeller) and (tagged := tagged_runs(args.systems, scoring.labeller)):
+    as_runs = all(column_key(file.text_column) == args.section for file in scoring.files)
+    if as_runs and isinstance(scoring.labeller, Labeller) and (tagged := tagged_runs(args.systems, scoring.labeller)):
         tags, whole = tagged
         if scoring.constant:
             whole.append({args.section: scoring.constant[:1] * len(whole[0][args.section])})
@@ -65,7 +68,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _carried_references(args: argparse.Namespace) -> ReportFile:
-    carriers = [file for path in args.systems if (file := read_references(path, args.section)).beside_predictions]
+    paths = [path for path in args.systems if carries_references(path, args.section, args.reference_column)]
+    carriers = [read_file(path, REFERENCE, args) for path in paths]
     if not carriers:
         raise InputError("None of these is a run, or a table with reference columns. Name them with --references.")
     first = {report.id or place: report.text for place, report in enumerate(carriers[0].reports)}

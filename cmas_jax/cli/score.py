@@ -4,20 +4,20 @@ import argparse
 from typing import Any
 
 from cmas_jax.cli.console import print_json
-from cmas_jax.cli.scoring import add_scoring_arguments, prepare_scoring
+from cmas_jax.cli.scoring import add_scoring_arguments, prepare_scoring, read_file
 from cmas_jax.cli.table_formats import format_table, printable
-from cmas_jax.data.report_files import read_references
+from cmas_jax.data.report_columns import REFERENCE
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("predictions", help="a text file of one report a line, a table with ids, or a run folder")
-    parser.add_argument("references", help="the same, or a manifest")
+    parser.add_argument("predictions", help="a text file of one report a line, a table, JSON, or a run folder")
+    parser.add_argument("references", help="the same, or an archive")
     add_scoring_arguments(parser, meteor="")
     parser.add_argument("--json", action="store_true", help="write one JSON object")
 
 
 def run(args: argparse.Namespace) -> int:
-    scoring = prepare_scoring([args.predictions], read_references(args.references, args.section), args)
+    scoring = prepare_scoring([args.predictions], read_file(args.references, REFERENCE, args), args)
     scores = scoring.scorer.score(scoring.systems[0], intervals=True)
     if scoring.constant:
         scores["constant"] = {**scoring.scorer.score(scoring.constant, intervals=True), "report": scoring.constant[0]}

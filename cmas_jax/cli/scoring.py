@@ -8,13 +8,15 @@ from pathlib import Path
 
 from cmas_jax import files
 from cmas_jax.data.label_files import read_labels
-from cmas_jax.data.report_files import RUN_PREDICTIONS, Report, ReportFile, read_predictions, read_references
-from cmas_jax.data.report_pairs import pair_reports
+from cmas_jax.data.report_columns import PREDICTION, REFERENCE
+from cmas_jax.data.report_files import RUN_PREDICTIONS, Report, ReportFile, read_reports
+from cmas_jax.data.report_pairs import names_of, pair_reports
 from cmas_jax.data.study import SECTIONS
+from cmas_jax.data.tables import column_key
 from cmas_jax.errors import InputError
 from cmas_jax.metrics.abnormality import frequent_terms
 from cmas_jax.metrics.fixed_report import best_fixed_report
-from cmas_jax.metrics.outside_labels import OutsideLabeller
+from cmas_jax.metrics.outside_labels import OutsideLabeller, letters_of
 from cmas_jax.metrics.protocols import PROTOCOLS
 from cmas_jax.metrics.scorer import Scorer
 from cmas_jax.text.labeller import UNCERTAIN_POLICIES, Labeller
@@ -30,6 +32,7 @@ _FEW_PATIENTS = 30
 @dataclass(frozen=True)
 class Scoring:
     scorer: Scorer
+    files: list[ReportFile]
     systems: list[list[str]]  # each file's predictions, in the scorer's order
     constant: list[str]  # the fixed report for every study; empty without training reports
     labeller: Labeller | OutsideLabeller
@@ -43,13 +46,24 @@ def add_scoring_arguments(parser: argparse.ArgumentParser, meteor: str) -> None:
     add("--meteor", default=meteor, metavar="stem|JAR", help="stem for meteor_exact_stem, or METEOR 1.5's jar")
     add("--train", metavar="FILE", help="training reports: adds the fixed-report control, and chooses the terms")
     add("--uncertain", choices=UNCERTAIN_POLICIES, default="present", help="what an uncertain mention counts as")
+    for name in (PREDICTION, REFERENCE, "id"):
+        add(f"--{name}-column", action="append", default=[], metavar="NAME", help=f"the {name}s' column; may repeat")
+    add("--by-order", action="store_true", help="pair the rows as they stand, whatever their ids")
     labeller = parser.add_mutually_exclusive_group().add_argument
     labeller("--lexicon", default="", metavar="FILE", help="an abnormality lexicon of your own")
     labeller("--labels", action="append", metavar="CSV", help="CheXbert's output; once for each file that it labelled")
 
 
+def read_file(path: str, role: str, args: argparse.Namespace) -> ReportFile:
+    return read_reports(path, role, args.section, getattr(args, f"{role}_column"), args.id_column)
+
+
 def prepare_scoring(paths: Sequence[str], references: ReportFile, args: argparse.Namespace) -> Scoring:
-    pairings = [pair_reports(read_predictions(path, args.section), references) for path in paths]
+    given = [read_file(path, PREDICTION, args) for path in paths]
+    _check_named_columns(given, references, args)
+    for role, file in [*(("Predictions", file) for file in given), ("References", references)]:
+        logger.info("%s, %s: %s.", role, file.name, file.account)
+    pairings = [pair_reports(file, references, args.by_order) for file in given]
     scored = _common_studies(paths, pairings, references)
     wanted = [references.reports[index] for index in scored]
     texts = [report.text for report in wanted]
@@ -60,7 +74,7 @@ def prepare_scoring(paths: Sequence[str], references: ReportFile, args: argparse
     ]
     language = args.language or detect_language(texts)
     protocol = args.protocol or default_protocol(language)
-    training, validation = _training_reports(args.train, args.section, wanted) if args.train else ([], [])
+    training, validation = _training_reports(args, wanted) if args.train else ([], [])
     constant = [best_fixed_report(training, validation or training, protocol)] * len(scored) if training else []
     labeller: Labeller | OutsideLabeller
     terms: list[str] | None
@@ -75,14 +89,36 @@ def prepare_scoring(paths: Sequence[str], references: ReportFile, args: argparse
         terms = frequent_terms(labelled) if training else _terms_of_run(paths[0], args.section, labeller.lexicon)
     known = training or [report.text for report in references.reports if report.split == "train"]
     scorer = Scorer(texts, labeller, protocol, args.section, terms, patients, args.meteor, training=known)
-    for path, system in zip(paths, systems, strict=True):
-        if empty := sum(bool(reference) and not text for text, reference in zip(system, texts, strict=True)):
-            logger.warning("%s: %d predictions have no %s, and score as empty reports.", path, empty, args.section)
+    for file, system in zip(given, systems, strict=True):
+        _warn_of_odd_predictions(file, system, texts, args.section)
     if missing := texts.count(""):
         logger.info("%d studies have no reference %s, and are not scored.", missing, args.section)
     if (count := len({patient for patient, text in zip(patients, texts, strict=True) if text})) < _FEW_PATIENTS:
         logger.warning("Intervals and p-values from so few patients (%d) are unreliable.", count)
-    return Scoring(scorer, systems, constant, labeller)
+    return Scoring(scorer, given, systems, constant, labeller)
+
+
+def _check_named_columns(given: Sequence[ReportFile], references: ReportFile, args: argparse.Namespace) -> None:
+    """A name applies to the files that have such a column. One that applies to none is a slip."""
+    used = {
+        PREDICTION: [file.text_column for file in given],
+        REFERENCE: [references.text_column],
+        "id": [column for file in (*given, references) for column in file.id_columns],
+    }
+    for role, columns in used.items():
+        for name in getattr(args, f"{role}_column"):
+            if column_key(name) not in map(column_key, columns):
+                raise InputError(f"--{role}-column {name}: no file has such a column, or another was named before it.")
+
+
+def _warn_of_odd_predictions(file: ReportFile, system: Sequence[str], references: Sequence[str], section: str) -> None:
+    pairs = [(text, reference) for text, reference in zip(system, references, strict=True) if reference]
+    if empty := sum(not text for text, _ in pairs):
+        logger.warning("%s: %d predictions have no %s, and score as empty reports.", file.name, empty, section)
+    copies = sum(letters_of(text) == letters_of(reference) for text, reference in pairs)
+    if 2 * copies > len(pairs):
+        message = "%s: %d of %d predictions equal their references. If they are a copy, use --prediction-column."
+        logger.warning(message, file.name, copies, len(pairs))
 
 
 def _common_studies(paths: Sequence[str], pairings: Sequence[dict[int, Report]], references: ReportFile) -> list[int]:
@@ -94,16 +130,18 @@ def _common_studies(paths: Sequence[str], pairings: Sequence[dict[int, Report]],
     return list(pairings[0])
 
 
-def _training_reports(path: str, section: str, scored: Sequence[Report]) -> tuple[list[str], list[str]]:
+def _training_reports(args: argparse.Namespace, scored: Sequence[Report]) -> tuple[list[str], list[str]]:
     """The training and the validation reports. In a file without splits, all but the scored ones are for training."""
-    reports = [report for report in read_references(path, section).reports if report.text]
+    path, section, file = args.train, args.section, read_file(args.train, REFERENCE, args)
+    reports = [report for report in file.reports if report.text]
     if any(report.split for report in reports):
         training = [report.text for report in reports if report.split == "train"]
     else:
-        held_out = {(report.id, report.text) for report in scored if report.id}
-        training = [report.text for report in reports if (report.id, report.text) not in held_out]
+        held_out = {(name, report.text) for report in scored for name in names_of(report)}
+        training = [r.text for r in reports if not any((name, r.text) in held_out for name in names_of(r))]
     if not training:
         raise InputError(f"{path}: holds no training report with {section} text. Give --train the training reports.")
+    logger.info("Training reports, %s: %s. %d are for training.", file.name, file.account, len(training))
     return training, [report.text for report in reports if report.split == "validation"]
 
 

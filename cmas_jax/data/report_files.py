@@ -1,133 +1,189 @@
 """Files of reports without images: any system's predictions, their references, or training reports."""
 
+import functools
+import logging
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from cmas_jax.data.readers.columns import choose_columns, expected_columns
+from cmas_jax.data.readers.layouts import read_layout
 from cmas_jax.data.readers.manifest import cell, split_list
-from cmas_jax.data.readers.r2gen import read_r2gen
-from cmas_jax.data.sections import split_report, tidy
+from cmas_jax.data.report_columns import (
+    PREDICTION,
+    REFERENCE,
+    field_names,
+    id_columns,
+    marked_columns,
+    section_of,
+    spelt,
+    text_column,
+)
+from cmas_jax.data.report_tables import read_report_table
+from cmas_jax.data.sections import cut_report, tidy
 from cmas_jax.data.splits import split_named
 from cmas_jax.data.study import SECTIONS
-from cmas_jax.data.tables import TABLE_SUFFIXES, Table, column_key, read_table, read_text
+from cmas_jax.data.tables import Table
+from cmas_jax.data.tarballs import TAR_SUFFIXES
 from cmas_jax.errors import InputError
-from cmas_jax.files import PathLike
+from cmas_jax.files import PathLike, cache_root
+
+logger = logging.getLogger(__name__)
 
 RUN_PREDICTIONS = "predictions.csv"
 
-_PREDICTION_COLUMNS = ("prediction", "predictions", "generated", "hypothesis")
-_REFERENCE_COLUMNS = ("reference", "references", "ground_truth")
-_COLUMNS = (*expected_columns({}), *_PREDICTION_COLUMNS, *_REFERENCE_COLUMNS, *(f"reference_{s}" for s in SECTIONS))
-_R2GEN_START = re.compile(r'\s*\{\s*"(train|val|test)"\s*:\s*\[')
-_JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
+_RUN_COLUMNS = ("id", "patient", *SECTIONS, *(f"reference_{section}" for section in SECTIONS))
+_MIMIC_TABLE = re.compile(r"mimic-cxr-.*(split|metadata)\.csv(\.gz)?")
+_MOST_COLUMNS_SHOWN = 12
 
 
 @dataclass(frozen=True)
 class Report:
     text: str
     origin: str
-    id: str = ""
+    ids: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by column; a study may list several images
     patient: str = ""
     split: str = ""
-    images: tuple[str, ...] = ()
+
+    @property
+    def id(self) -> str:
+        return next((values[0] for values in self.ids.values() if values), "")
 
 
 @dataclass(frozen=True)
 class ReportFile:
     name: str
     reports: list[Report]
-    beside_predictions: bool = False  # these are the references that a file of predictions carries
-
-    @property
-    def has_ids(self) -> bool:
-        return any(report.id for report in self.reports)
-
-
-def read_predictions(path: PathLike, section: str) -> ReportFile:
-    """From a text file of one report a line, a table, the JSON of `predict`, or a run folder."""
-    file = _read(Path(path), section, _PREDICTION_COLUMNS)
-    return replace(file, reports=[replace(r, text=tidy(r.text) or r.text) for r in file.reports])
+    account: str  # what was read, for the user
+    id_columns: Sequence[str]  # those that could be ids, likeliest first
+    text_column: str = ""
+    is_manifest: bool = False  # so it may hold more studies than a system answered
+    ids_were_named: bool = False
 
 
-def read_references(path: PathLike, section: str) -> ReportFile:
-    """As `read_predictions`, but a table that holds both gives its references. R2Gen's annotation.json will do too."""
-    file = _read(Path(path), section, (f"reference_{section}", *_REFERENCE_COLUMNS))
-    return replace(file, reports=[replace(report, text=tidy(report.text)) for report in file.reports])
+def read_reports(
+    path: PathLike, role: str, section: str, texts: Sequence[str] = (), ids: Sequence[str] = ()
+) -> ReportFile:
+    """The predictions or the references of a table, a text file, a run folder or an archive.
 
-
-def _read(path: Path, section: str, own_columns: tuple[str, ...]) -> ReportFile:
-    path = path / RUN_PREDICTIONS if path.is_dir() else path
-    text = None if path.name.lower().endswith(TABLE_SUFFIXES) else read_text(path)
-    if text and _R2GEN_START.match(text):
-        reports = [Report(s.text(section), s.origin, s.id, "", s.split, s.images) for s in read_r2gen(path).studies]
-        file = ReportFile(str(path), _one_for_each_id(reports, path))
-    elif text is None or _starts_as_table(text):
-        file = _from_table(read_table(path, _COLUMNS), path, section, own_columns)
-    elif path.suffix.lower() == ".json":
-        raise InputError(f'{path}: expected a list of objects, such as [{{"id": "1", "{section}": "..."}}].')
+    `texts` and `ids` are columns that the user named. A table that has none of them is read as if there were none.
+    """
+    path = _source(path)
+    if _is_archive(path):
+        file = _from_archive(path, section)
     else:
-        lines = text.removesuffix("\n").split("\n") if text else []
-        file = ReportFile(
-            str(path), [Report(line.strip(), f"{path.name}, line {n}") for n, line in enumerate(lines, 1)]
-        )
+        file = _from_table(read_report_table(path, [*texts, *ids]), path, role, section, texts, ids)
     if not file.reports:
         raise InputError(f"{path}: holds no reports.")
     return file
 
 
-def _starts_as_table(text: str) -> bool:
-    """Spreadsheets save tables as .txt too."""
-    first_cells = {column_key(name) for name in re.split("[,;\t|]", text.lstrip().partition("\n")[0])}
-    return bool(_JSON_START.match(text)) or len(first_cells & set(map(column_key, _COLUMNS))) > 1
+def carries_references(path: PathLike, section: str, texts: Sequence[str] = ()) -> bool:
+    """Whether a system's file holds references beside its predictions, as a run's does."""
+    if _is_archive(path := _source(path)):
+        return False
+    table = read_report_table(path, texts)
+    if spelt(table, texts) or marked_columns(table, REFERENCE):
+        return True
+    return bool(marked_columns(table, PREDICTION) and text_column(table, REFERENCE, section))
 
 
-def _from_table(table: Table, path: Path, section: str, own_columns: tuple[str, ...]) -> ReportFile:
-    own = table.find(*own_columns)
-    try:
-        columns = choose_columns(table, {section: own} if own else {})
-    except InputError:  # its advice names a flag that scoring lacks
-        table.require(section, advice="Rename the reports' column. For one report a line, name the file .txt.")
-        raise
-    if columns[section]:
-        texts = [cell(row, columns[section]) for row in table.rows]
-    else:
-        table.require(section, columns["report"] or "report", advice="Choose the other section with --section.")
-        parts = [split_report(cell(row, columns["report"])) for row in table.rows]
-        has_headings = any(impression for _, impression in parts)
-        texts = [part[SECTIONS.index(section) if has_headings else 0] for part in parts]
-    id_column = columns["id"] or columns["accession"] or columns["study_uid"] or columns["images"]
+def _source(path: PathLike) -> Path:
+    is_run = any(Path(path, name).is_file() for name in (RUN_PREDICTIONS, "run.json"))
+    return Path(path, RUN_PREDICTIONS) if is_run else Path(path)
+
+
+def _is_archive(path: Path) -> bool:
+    return path.is_dir() or path.name.lower().endswith((*TAR_SUFFIXES, ".xml")) or bool(_MIMIC_TABLE.match(path.name))
+
+
+def _from_archive(path: Path, section: str) -> ReportFile:
+    # With a folder of images named, none are looked for or unpacked.
+    archive, _ = read_layout(path, path if path.is_dir() else path.parent, "", cache_root())
+    if broken := [skipped.detail for skipped in archive.skipped if skipped.broken]:
+        logger.warning("%s: %d studies cannot be read, and are left out (first: %s).", path, len(broken), broken[0])
+    reports = [
+        Report(tidy(s.text(section)), s.origin, {"id": [s.id], "images": s.images}, s.patient, split_named(s.split))
+        for s in archive.studies
+    ]
+    account = f"{len(reports):,} studies in the {archive.layout} layout"
+    return ReportFile(str(path), reports, account, ["id", "images"], is_manifest=True)
+
+
+def _from_table(
+    table: Table, path: Path, role: str, section: str, named_texts: Sequence[str], named_ids: Sequence[str]
+) -> ReportFile:
+    if not table.rows:
+        raise InputError(f"{path}: holds no reports.")
+    column = _first(table, named_texts) or text_column(table, role, section)
+    texts, left_out = _section_texts(table, column, section, is_annotation=_is_annotation(table, path))
+    if not column or (section_of(column) not in (section, "") and not any(texts)):
+        raise InputError(
+            f"{table.name}: has no column of the {role}s' {section}. Its columns are {_listed(table.header)}. "
+            f"Name one with --{role}-column, or choose the other section with --section."
+        )
+    chosen = spelt(table, named_ids)[:1]
+    ids = chosen or id_columns(table, [column])
+    patient, split, images = (_first(table, field_names(name)) for name in ("patient", "split", "images"))
     reports = [
         Report(
-            text,
+            tidy(text) or (text if role == PREDICTION else ""),
             row.origin,
-            row[id_column],
-            cell(row, columns["patient"]),
-            split_named(row[columns["split"]]),
-            tuple(split_list(row[columns["images"]])),
+            {name: list(filter(None, split_list(row[name]))) for name in ids},
+            cell(row, patient),
+            split_named(row[split]),
         )
         for row, text in zip(table.rows, texts, strict=True)
     ]
-    carried = bool(own) and own not in _PREDICTION_COLUMNS
-    return ReportFile(str(path), _one_for_each_id(reports, path) if id_column else reports, carried)
+    reports = [report for report in reports if report.id or report.text or not ids]  # the others are footers
+    reports = _studies(reports, ids[0]) if images and ids else reports
+    used = {section: [column], "ids": ids, "patients": [patient], "the split": [split]}
+    parts = [f"{len(table.rows):,} rows", *(f"{use} from {_listed(own)}" for use, own in used.items() if any(own))]
+    if ignored := [name for name in table.header if name and not any(name in own for own in used.values())]:
+        parts.append(f"ignored {_listed(ignored)}")
+    if left_out:
+        parts.append(f"left out {left_out:,} characters under other headings")
+    return ReportFile(str(path), reports, "; ".join(parts), ids, column, bool(split or images), bool(chosen))
 
 
-def _one_for_each_id(reports: Iterable[Report], path: Path) -> list[Report]:
-    """A manifest may give each image of a study its own row."""
-    by_id: dict[str, Report] = {}
-    problems = []
-    for report in reports:
-        first = by_id.get(report.id)
-        if not report.id:
-            if report.text:  # otherwise it is a footer or a note
-                problems.append(f"{report.origin}: has no id")
-        elif first is None:
-            by_id[report.id] = report
-        elif report.images and (not first.text or not report.text or first.text.split() == report.text.split()):
-            by_id[report.id] = replace(first, text=first.text or report.text, images=first.images + report.images)
-        else:
-            problems.append(f"{report.origin}: repeats the id {report.id!r} of {first.origin}")
-    if problems:
-        raise InputError.listing(f"{path}: reports cannot be told apart.", problems, "Give each report its own id.")
-    return list(by_id.values())
+def _is_annotation(table: Table, path: Path) -> bool:
+    """R2Gen's `report` is the Findings alone."""
+    return path.suffix.lower() == ".json" and len(spelt(table, ("report", "image_path", "split"))) == 3
+
+
+def _section_texts(table: Table, column: str, section: str, is_annotation: bool) -> tuple[list[str], int]:
+    """Each cell's `section`, and how many characters lay outside it."""
+    cells = [cell(row, column) for row in table.rows]
+    if table.header[: len(_RUN_COLUMNS)] == _RUN_COLUMNS and section_of(column) == section:
+        return cells, 0  # as the run scored them
+    cut = functools.cache(cut_report)
+    unheaded = section_of(column)
+    if not unheaded:
+        are_whole = is_annotation or any(all(cut(text, "findings")[:2]) for text in cells)
+        unheaded = "findings" if are_whole else section
+    reports = [cut(text, unheaded) for text in cells]
+    texts = [getattr(report, section) for report in reports]
+    others = sum(len(getattr(report, other)) for report in reports for other in SECTIONS if other != section)
+    return texts, others + sum(report.left_out for report in reports)
+
+
+def _studies(rows: list[Report], id_column: str) -> list[Report]:
+    """A manifest may give each image of a study its own row. Rows that disagree stay apart."""
+    studies: dict[str, Report] = {}
+    for row in rows:
+        first = studies.setdefault("|".join(row.ids[id_column]) or row.origin, row)
+        if first.text and row.text and first.text.split() != row.text.split():
+            return rows
+        if first is not row:
+            ids = {name: list(dict.fromkeys([*values, *row.ids[name]])) for name, values in first.ids.items()}
+            studies["|".join(row.ids[id_column])] = replace(first, text=first.text or row.text, ids=ids)
+    return list(studies.values())
+
+
+def _first(table: Table, names: Sequence[str]) -> str:
+    return next(iter(spelt(table, names)), "")
+
+
+def _listed(columns: Sequence[str]) -> str:
+    more = len(columns) - _MOST_COLUMNS_SHOWN
+    return ", ".join(repr(name[:40]) for name in columns[:_MOST_COLUMNS_SHOWN]) + f" and {more} more" * (more > 0)

@@ -14,10 +14,10 @@ class OutsideLabeller:
         self.terms = list(terms)
         self.uncertain = uncertain
         self._exact = {text.strip(): asserted for text, asserted in reports}
-        self._loose = {_letters(text): asserted for text, asserted in self._exact.items()} | {"": frozenset[str]()}
+        self._loose = {letters_of(text): asserted for text, asserted in self._exact.items()} | {"": frozenset[str]()}
 
     def knows(self, text: str) -> bool:
-        return _letters(text) in self._loose
+        return letters_of(text) in self._loose
 
     def label(self, text: str, section: str = "findings") -> LabelledReport:
         if not self.knows(text):
@@ -25,8 +25,8 @@ class OutsideLabeller:
                 f"The label files have no row for the report {text[:80]!r}. "
                 "Label the predictions and the references, and give each file with --labels."
             )
-        return LabelledReport(self._exact.get(text.strip(), self._loose[_letters(text)]), ())
+        return LabelledReport(self._exact.get(text.strip(), self._loose[letters_of(text)]), ())
 
 
-def _letters(text: str) -> str:
+def letters_of(text: str) -> str:
     return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", text).casefold()))
