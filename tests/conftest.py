@@ -23,6 +23,7 @@ def shared_folder(tmp_path_factory):
 @pytest.fixture(scope="session", autouse=True)
 def private_caches(shared_folder):
     os.environ["CMAS_JAX_CACHE"] = str(shared_folder / "cache")
+    os.environ["XDG_CONFIG_HOME"] = str(shared_folder / "config")
 
 
 @pytest.fixture(scope="session")

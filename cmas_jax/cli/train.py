@@ -1,16 +1,16 @@
 """The flags of `python -m cmas_jax.main`."""
 
 import argparse
+import contextlib
 import logging
 import time
 from collections.abc import Sequence
-from pathlib import PurePath
 
-from cmas_jax.config.loading import load_config, packaged_configs, split_preset
+from cmas_jax.cli.run_folder import default_folder, default_workdir
+from cmas_jax.config.loading import load_config, packaged_configs, resumed_config
 from cmas_jax.config.schema import Config
-from cmas_jax.config.values import FIELDS
+from cmas_jax.config.values import FIELDS, to_values
 from cmas_jax.errors import InputError
-from cmas_jax.files import fingerprint
 from cmas_jax.training.interrupts import exit_on_sigterm
 
 _logger = logging.getLogger(__name__)
@@ -50,19 +50,6 @@ def parse_overrides(words: Sequence[str]) -> dict[str, str]:
     return overrides
 
 
-def default_workdir(named: str, config: Config) -> str:
-    file, preset = split_preset(named)
-    data, parts = PurePath(config.data.path), [PurePath(file).stem, *filter(None, preset.split(","))]
-    parts += [data.parent.name, data.stem] if config.data.path else [config.data.download or "phantoms"]
-    if config.data.language != "auto":
-        parts.append(config.data.language)
-    if config.seed:
-        parts.append(f"seed{config.seed}")
-    if config.data.path or config.init_from:
-        parts.append(fingerprint(config.data.path, config.init_from)[:6])
-    return "runs/" + "-".join(dict.fromkeys(filter(None, parts)))
-
-
 def _config_of_run(path: str) -> Config:
     from cmas_jax.runs.run import Run
 
@@ -71,9 +58,26 @@ def _config_of_run(path: str) -> Config:
 
 def run(argv: Sequence[str] | None) -> int:
     args, rest = _parser().parse_known_args(argv)
-    with exit_on_sigterm():
-        config = load_config(args.config, parse_overrides(rest), _config_of_run)
-        _train(config, args.workdir or default_workdir(args.config, config))
+    with exit_on_sigterm(), contextlib.ExitStack() as stack:
+        overrides = parse_overrides(rest)
+        config = load_config(args.config, overrides, _config_of_run)
+
+        def config_in(folder: str) -> Config:
+            from cmas_jax.runs.run import stored_values
+
+            return resumed_config(config, args.config, overrides, stored_values(folder))
+
+        plain = default_workdir(args.config, config)
+        workdir = args.workdir or stack.enter_context(default_folder(plain, config, config_in))
+        resumed = config_in(workdir)
+        if kept := [f"{k}={v!r}" for k, v in to_values(resumed).items() if v != to_values(config)[k]]:
+            _logger.warning(
+                "%s was begun by an earlier release, and keeps its own settings: %s. "
+                "To train with this config's, name a new --workdir.",
+                workdir,
+                ", ".join(kept),
+            )
+        _train(resumed, workdir)
     return 0
 
 

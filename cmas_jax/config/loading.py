@@ -10,7 +10,7 @@ from pathlib import Path
 
 from cmas_jax.config.presets import PRESETS
 from cmas_jax.config.schema import Config
-from cmas_jax.config.values import FIELDS, Values, checked, differences, flatten, to_config, to_values, under
+from cmas_jax.config.values import FIELDS, Values, checked, differences, flatten, to_config, to_values, under, without
 from cmas_jax.errors import InputError
 from cmas_jax.files import absolute
 
@@ -27,6 +27,9 @@ _ARCHITECTURE = (
     "model.baselines",
     "model.metransformer",
 )
+# What a release may retune in its presets and packaged configs, and what among that still tells one job from another.
+_RECIPE = ("data.stored_size", "data.phantoms", "text", "backbone", "tuning", "model", "train", "reinforce", "decode")
+_JOB = ("model.name", "train.objective")
 
 
 def packaged_configs() -> dict[str, Path]:
@@ -45,7 +48,6 @@ def _find(name: str) -> Path:
     if path.is_file():
         return path
     if path.stem in packaged and path.parent in (Path(), Path("configs")):
-        _logger.info("Using the packaged config %s.", path.stem)
         return packaged[path.stem]
     raise InputError(f"{name}: no such config file. The packaged configs are {', '.join(packaged)}.")
 
@@ -86,12 +88,29 @@ def load_config(named: str, overrides: Mapping[str, object], config_of_run: Call
     """With neither data nor `init_from` named, the config file is read with the preset "phantoms" added."""
     name, preset = split_preset(named)
     path, flags = _find(name), {field: checked(field, value) for field, value in overrides.items()}
+    if path != Path(name).expanduser():
+        _logger.info("Using the packaged config %s.", path.stem)
     values = to_values(to_config(_read(path, preset) | flags))
     if values["init_from"]:
         values = _inherit(values, flags, to_values(config_of_run(values["init_from"])))
     elif not _names_data(values):
         values |= _read(path, ",".join(filter(None, (preset, "phantoms")))) | flags
-    config = to_config(values | {name: absolute(values[name]) for name in _PATHS if values[name]})
+    return _consistent(to_config(values | {name: absolute(values[name]) for name in _PATHS if values[name]}))
+
+
+def resumed_config(config: Config, named: str, overrides: Mapping[str, object], stored: Values | None) -> Config:
+    """`config`, unless `stored` lacks fields, and so is the record of a run that an earlier release began.
+
+    That release's presets and packaged configs gave other values, so only what the user chose counts as a change.
+    """
+    if stored is None or stored.keys() >= FIELDS.keys():
+        return config
+    values, then = to_values(config), to_values(to_config(stored))
+    chosen = without(values, *_RECIPE) | under(values, *_JOB, *_PATHS, *overrides)
+    return _consistent(to_config(then | chosen))
+
+
+def _consistent(config: Config) -> Config:
     if faults := _contradictions(config):
         raise InputError.listing("The config contradicts itself:", faults)
     return config

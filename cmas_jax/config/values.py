@@ -84,6 +84,12 @@ def under(values: Mapping[str, Any], *prefixes: str) -> Values:
     return {name: value for name, value in values.items() if any(f"{name}.".startswith(f"{p}.") for p in prefixes)}
 
 
+def without(values: Mapping[str, Any], *prefixes: str) -> Values:
+    """All that `under` leaves."""
+    named = under(values, *prefixes)
+    return {name: value for name, value in values.items() if name not in named}
+
+
 def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
     return [
         f"config.{name} was {value!r} and is now {new[name]!r}" for name, value in old.items() if new[name] != value

@@ -1,6 +1,7 @@
 """Keyed hashes in place of study and patient ids."""
 
 import hmac
+import logging
 import os
 import secrets
 from dataclasses import replace
@@ -10,22 +11,42 @@ from cmas_jax import files
 from cmas_jax.data.study import Archive
 from cmas_jax.errors import InputError
 
+_logger = logging.getLogger(__name__)
+
 SECRET_VARIABLE = "CMAS_JAX_PSEUDONYM_SECRET"
 HIDDEN_DETAIL = "run `cmas-jax check` without --pseudonymise to see the file"
+
+
+def secret_file() -> Path:
+    """Not in the cache, which may be deleted: a pseudonymised run resumes only with the key that it began with."""
+    return Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config").expanduser() / "cmas_jax" / "pseudonyms" / "secret"
 
 
 def load_secret(cache: Path) -> bytes:
     """Ids are few enough to try them all, so a hash without a secret would hide nothing."""
     if given := os.environ.get(SECRET_VARIABLE):
         return os.fsencode(given)
+    path, in_cache = secret_file(), cache / "pseudonyms" / "secret"  # the latter is where release 0.1 kept it
+    carried = _read_secret(in_cache) if in_cache.exists() else b""
+    try:
+        with files.locked(path.parent):
+            if not path.exists():
+                path.parent.mkdir(0o700, exist_ok=True)
+                files.write_bytes(path, carried or secrets.token_hex(32).encode())
+    except OSError as error:
+        if carried:
+            return carried
+        raise InputError(f"{path}: the key cannot be kept there ({error.strerror}). Set {SECRET_VARIABLE}.") from error
+    if carried and carried != _read_secret(path):
+        _logger.warning(
+            "Using the key in %s, which differs from %s. Keep it when you delete the cache.", in_cache, path
+        )
+    return carried or _read_secret(path)
 
-    def build(folder: Path) -> None:
-        folder.chmod(0o700)
-        files.write_text(folder / "secret", secrets.token_hex(32))
 
-    path = files.build_folder_once(cache / "pseudonyms", build) / "secret"
-    if not path.is_file() or not (secret := path.read_bytes().strip()):
-        raise InputError(f"{path}: the secret is lost. Restore it, or delete its folder to get new pseudonyms.")
+def _read_secret(path: Path) -> bytes:
+    if not (secret := path.read_bytes().strip()):
+        raise InputError(f"{path}: the key is lost. Restore it, or delete the file to get new pseudonyms.")
     return secret
 
 

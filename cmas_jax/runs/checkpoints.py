@@ -105,6 +105,15 @@ class Checkpoints:
         return None
 
 
+def saved_progress(run_folder: epath.Path) -> dict[str, dict[str, Any]]:
+    """The progress of each stage's newest checkpoint, whose arrays are not read."""
+    stages = {}
+    for marker in sorted(run_folder.glob(f"checkpoints/*/*/{_MARKER}"), key=str):
+        with contextlib.suppress(InputError, KeyError, TypeError):  # restoring it will say that it is damaged
+            stages[marker.parent.parent.name] = read_json(marker)["progress"]
+    return stages
+
+
 def _discard(folder: epath.Path) -> None:
     (folder / _MARKER).unlink(missing_ok=True)  # first, so that a half-removed checkpoint does not look whole
     folder.rmtree(missing_ok=True)

@@ -4,12 +4,15 @@ import functools
 from dataclasses import dataclass, replace
 from typing import Any
 
+import jax
+import numpy as np
 from etils import epath
 
 from cmas_jax.config.schema import Config
-from cmas_jax.config.values import checked, to_config, to_values
+from cmas_jax.config.values import FIELDS, Values, checked, to_config, to_values
+from cmas_jax.data.study import SECTIONS
 from cmas_jax.errors import InputError
-from cmas_jax.files import PathLike, read_json, write_json, write_text
+from cmas_jax.files import PathLike, fingerprint, read_json, write_json, write_text
 from cmas_jax.metrics.cider import DocumentFrequencies
 from cmas_jax.models.backbones.backbone import Backbone, build_backbone
 from cmas_jax.models.interface import ModelSpec, ReportModel, Variables
@@ -23,6 +26,9 @@ from cmas_jax.text.vocabulary import Vocabulary
 
 FORMAT_VERSION = 1
 DESCRIPTION = "run.json"
+VOCABULARY = "vocabulary.json"
+_BY_WORD = (*SECTIONS, "word-patients")  # these arrays know words by number
+_WORDS = "vocabulary"  # so one more among them is the fingerprint of the words
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,9 @@ class Run:
     scored_terms: dict[str, list[str]]  # for each section that the run writes, its most frequent training terms
     data_fingerprint: str
     synthetic: bool
+    # Each has the `config` values that were later changed, and the `until_step` of each stage up to which they held.
+    earlier_settings: tuple[Values, ...] = ()
+    unrecorded: frozenset[str] = frozenset()  # the fields that the release which began the run did not have
 
     @classmethod
     def open(cls, path: PathLike) -> "Run":
@@ -49,17 +58,19 @@ class Run:
             return cls(
                 folder,
                 to_config(stored["config"]),
-                Vocabulary.from_json(read_json(folder / "vocabulary.json")),
+                _read_vocabulary(folder / VOCABULARY),
                 _read_lexicon(folder),
                 stored["scored_terms"],
                 stored["data_fingerprint"],
                 stored["synthetic"],
+                tuple(stored.get("earlier_settings", ())),
+                frozenset(FIELDS.keys() - stored["config"].keys()),
             )
         except (KeyError, TypeError, AttributeError, UnicodeError, FileNotFoundError) as error:
             raise InputError(f"{path} is damaged ({error}). Copy the run folder again, whole.") from error
 
     def save(self, exported: bool = False) -> None:
-        write_json(self.folder / "vocabulary.json", self.vocabulary.to_json())
+        write_json(self.folder / VOCABULARY, self.vocabulary.to_json())
         if exported:
             write_json(self.folder / "lexicon.json", lexicon_to_json(self.lexicon))
         else:
@@ -69,9 +80,16 @@ class Run:
             "scored_terms": self.scored_terms,
             "data_fingerprint": self.data_fingerprint,
             "synthetic": self.synthetic,
-            "config": to_values(self.config),
+            "config": self.recorded_values,
         }
+        if self.earlier_settings and not exported:
+            description["earlier_settings"] = self.earlier_settings
         write_json(self.folder / DESCRIPTION, description)  # last, as it makes the folder a run
+
+    @property
+    def recorded_values(self) -> Values:
+        values = to_values(self.config).items()
+        return {name: value for name, value in values if name not in self.unrecorded or value != FIELDS[name].default}
 
     def with_decoding(self, **settings: object) -> "Run":
         """The same weights, with these `decode` fields in place of the run's own."""
@@ -105,23 +123,51 @@ class Run:
     def model(self, section: str) -> ReportModel:
         return build_model(ModelSpec.of(self.config, section, len(self.vocabulary), len(self.lexicon.terms)))
 
-    def _file(self, name: str) -> epath.Path:
+    def file(self, name: str) -> epath.Path:
         return self.folder / "model" / f"{name}.safetensors"
 
     def has(self, name: str) -> bool:
-        return self._file(name).exists()
+        return self.file(name).exists()
 
     def read(self, name: str) -> Variables:
         """The arrays of "backbone", a section, its "SECTION-ngrams", "word-patients" or "familiarity"."""
         if not self.has(name):
-            raise InputError(f"{self._file(name)} is missing. If training stopped early, run its command again.")
-        return read_tree(self._file(name))
+            raise InputError(f"{self.file(name)} is missing. If training stopped early, run its command again.")
+        arrays = read_tree(self.file(name))
+        if _WORDS in arrays:
+            fits = np.array_equal(arrays.pop(_WORDS), self._words)
+        else:  # stored without the fingerprint, but the vocabulary is a whole axis of some array
+            fits = name not in _BY_WORD or any(len(self.vocabulary) in leaf.shape for leaf in jax.tree.leaves(arrays))
+        if not fits:
+            raise InputError(
+                f"{self.folder / VOCABULARY} is not the vocabulary that {self.file(name)} was trained with. "
+                "Restore whichever of the two was changed."
+            )
+        return arrays
 
     def write(self, name: str, arrays: dict[str, Any]) -> None:
-        write_tree(self._file(name), arrays)
+        write_tree(self.file(name), arrays | {_WORDS: self._words} if name in _BY_WORD else arrays)
+
+    @property
+    def _words(self) -> np.ndarray:
+        return np.frombuffer(fingerprint(self.vocabulary.words).encode(), np.uint8)
 
     def frequencies(self, section: str) -> DocumentFrequencies:
         return DocumentFrequencies.from_arrays(self.read(f"{section}-ngrams"))
+
+
+def stored_values(path: PathLike) -> Values | None:
+    """The config fields that a folder's run records, if it holds a run."""
+    folder = epath.Path(path)
+    return Run.open(folder).recorded_values if folder.is_dir() and (folder / DESCRIPTION).exists() else None
+
+
+def _read_vocabulary(path: epath.Path) -> Vocabulary:
+    stored = read_json(path)
+    try:
+        return Vocabulary.from_json(stored)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
 
 
 def _read_lexicon(folder: epath.Path) -> Lexicon:

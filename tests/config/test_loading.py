@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from cmas_jax.cli.train import default_workdir, parse_overrides
+from cmas_jax.cli.run_folder import default_workdir
+from cmas_jax.cli.train import parse_overrides
 from cmas_jax.config.loading import load_config, packaged_configs
 from cmas_jax.config.values import FIELDS, to_config, to_values
 from cmas_jax.errors import InputError

@@ -9,11 +9,25 @@ from etils import epath
 from cmas_jax.config.values import to_config
 from cmas_jax.data.phantoms import write_phantoms
 from cmas_jax.data.prepared import prepare
+from cmas_jax.data.pseudonyms import load_secret, secret_file
 from cmas_jax.errors import InputError
+from cmas_jax.files import read_json, write_json, write_text
 from cmas_jax.main import main
 from cmas_jax.pipeline import workdir
 from cmas_jax.runs.run import Run
 from cmas_jax.text.vocabulary import Vocabulary
+
+
+def save_step(folder, stage, step, stale=0):
+    write_json(folder / f"checkpoints/{stage}/{step:08d}/progress.json", {"progress": {"step": step, "stale": stale}})
+
+
+def finish(folder, stale=0):
+    run = Run.open(folder)
+    for section in run.sections:
+        run.write(section, {})
+        save_step(folder, f"{section}-imitation", 6, stale)
+        write_json(folder / f"model/{section}-training.json", {"budget": {"epochs": 30, "patience": 8}})
 
 
 @pytest.fixture
@@ -28,6 +42,7 @@ def open_run(tmp_path):
         workdir.open_run(dataclasses.replace(workdir.plan_run(config, data, None, folder), **changes), data)
 
     open_with()
+    save_step(tmp_path / "run", "findings-imitation", 6)
     return open_with
 
 
@@ -75,10 +90,99 @@ def test_data_may_move_and_what_mends_a_diverged_run_may_change(open_run, tmp_pa
     assert Run.open(tmp_path / "run").config.train.clip_norm == 1
 
 
+def test_the_record_says_until_which_step_each_rate_held(open_run, tmp_path):
+    def earlier():
+        records = read_json(tmp_path / "run/run.json").get("earlier_settings", [])
+        return [(record["until_step"]["findings-imitation"], record["config"]) for record in records]
+
+    open_run({"train.learning_rate": 0.1})
+    open_run()
+    assert earlier() == []
+    open_run({"train.learning_rate": 0.1})
+    open_run({"train.learning_rate": 0.2})
+    save_step(tmp_path / "run", "findings-imitation", 12)
+    open_run({"train.learning_rate": 0.3})
+    assert earlier() == [(6, {"train.learning_rate": 5e-4}), (12, {"train.learning_rate": 0.2})]
+
+
+@pytest.mark.parametrize(
+    ("stale", "settings"),
+    [
+        (0, {"train.learning_rate": 0.1}),
+        (0, {"train.clip_norm": 1.0, "train.patience": 0}),
+        (0, {"train.epochs": 2}),
+        (8, {"train.patience": 1}),
+        (8, {"train.learning_rate": 0.1, "train.epochs": 40}),
+    ],
+)
+def test_a_finished_run_refuses_settings_that_would_train_nothing(open_run, tmp_path, stale, settings):
+    finish(tmp_path / "run", stale)
+    before = (tmp_path / "run/run.json").read_bytes()
+    with pytest.raises(InputError, match=f"(?s)Nothing was trained.*config.{next(iter(settings))} was"):
+        open_run(settings)
+    assert (tmp_path / "run/run.json").read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("stale", "settings", "idle"),
+    [
+        (0, {"train.epochs": 40, "train.learning_rate": 0.1}, False),
+        (8, {"train.patience": 0}, False),
+        (8, {"train.epochs": 40}, True),
+    ],
+)
+def test_a_finished_run_may_be_given_longer(open_run, tmp_path, caplog, stale, settings, idle):
+    finish(tmp_path / "run", stale)
+    open_run(settings)
+    assert ("Nothing is trained" in caplog.text) == idle
+
+
+def test_a_run_with_no_step_done_takes_any_change(open_run, tmp_path):
+    shutil.rmtree(tmp_path / "run/checkpoints")
+    Run.open(tmp_path / "run").write("backbone", {})
+    open_run({"train.batch_size": 2, "model.hidden_size": 8})
+    run = Run.open(tmp_path / "run")
+    assert (run.config.train.batch_size, run.has("backbone"), run.earlier_settings) == (2, True, ())
+    open_run({"data.split_seed": 1})
+    assert not run.has("backbone")
+
+
+def test_a_run_that_is_still_tuning_takes_changes_to_its_later_stages_only(open_run, tmp_path):
+    (tmp_path / "run/checkpoints/findings-imitation").rename(tmp_path / "run/checkpoints/tuning")
+    open_run({"train.batch_size": 2})
+    with pytest.raises(InputError, match=r"config\.tuning\.batch_size was 16"):
+        open_run({"tuning.batch_size": 2})
+
+
+def test_a_run_keeps_the_built_in_lexicon_that_it_began_with(open_run, tmp_path):
+    lexicon = tmp_path / "run/lexicon.toml"
+    lexicon.write_text(then := lexicon.read_text().replace("cardiomegaly", "megalocardia"))
+    open_run()
+    assert lexicon.read_text() == then
+
+
+def test_a_pseudonymised_run_resumes_without_its_cache(open_run, tmp_path, monkeypatch):
+    (tmp_path / "run/run.json").unlink()
+    open_run({"data.pseudonymise": True})
+    shutil.rmtree(tmp_path / "cache")
+    open_run({"data.pseudonymise": True})
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "elsewhere"))
+    with pytest.raises(InputError, match=r"need the key that the run began with, in .*elsewhere"):
+        open_run({"data.pseudonymise": True})
+
+
+def test_a_key_in_the_cache_is_carried_over(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    write_text(tmp_path / "cache/pseudonyms/secret", "old key")
+    assert load_secret(tmp_path / "cache") == load_secret(tmp_path / "another cache") == b"old key"
+    assert secret_file().parent.stat().st_mode & 0o077 == 0
+
+
 def test_a_second_job_is_refused(tmp_path, capsys):
     with workdir.claimed(epath.Path(tmp_path)):
         assert main(["--config=il", f"--workdir={tmp_path}"]) == 2
-    assert "Another job is using" in capsys.readouterr().err
+    message = capsys.readouterr().err
+    assert "Another job is using" in message and f"delete {tmp_path / '.lock'}" in message
 
 
 def test_a_claim_clears_half_written_files_and_no_others(tmp_path):

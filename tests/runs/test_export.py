@@ -40,8 +40,14 @@ def planted(run):
         runtime=dataclasses.replace(run.config.runtime, cache=FOLDER),
     )
     lexicon = Lexicon.parse(f"# As in the report of {NAME}.\n{run.lexicon.source}", "own.toml")
-    run = dataclasses.replace(run, vocabulary=Vocabulary(words), config=config, lexicon=lexicon)
+    weights = {section: run.read(section) for section in run.sections}
+    earlier = ({"until_step": {}, "config": {"tuning.table": FOLDER}},)
+    run = dataclasses.replace(
+        run, vocabulary=Vocabulary(words), config=config, lexicon=lexicon, earlier_settings=earlier
+    )
     run.save()
+    for section, arrays in weights.items():
+        run.write(section, arrays)
     signed = f"No effusion. Read by {DOCTOR}. {DOCTOR}'s view."
     studies = [Study(f"a{n}", PATIENT, (), f"Mr {NAME.title()}, {PATIENT}. {signed}", split="train") for n in range(5)]
     studies += [Study(f"b{n}", f"p{n}", (), signed, split="train") for n in range(2)]

@@ -1,0 +1,163 @@
+"""What may change when a run resumes, so that its record stays true of its weights."""
+
+import dataclasses
+import logging
+from operator import attrgetter
+from typing import Any
+
+from etils import epath
+
+from cmas_jax.config.schema import Config
+from cmas_jax.config.values import Values, differences, to_values, under, without
+from cmas_jax.data.prepared import PreparedData
+from cmas_jax.data.pseudonyms import secret_file
+from cmas_jax.data.study import SECTIONS
+from cmas_jax.errors import InputError
+from cmas_jax.files import fingerprint, read_json, write_json
+from cmas_jax.runs.checkpoints import saved_progress
+from cmas_jax.runs.run import DESCRIPTION, VOCABULARY, Run
+
+_logger = logging.getLogger(__name__)
+
+_LENGTH = ("train.epochs", "train.patience")
+_RATES = ("train.learning_rate", "train.clip_norm")
+# These shape the weights from the last checkpoint on, so the values that they had until then are kept.
+_RECORDED = (*_LENGTH, *_RATES, "decode", "eval.protocol", "runtime.dtype", "tuning.table", "tuning.images")
+# Data and lexicon are compared by content, so they may move.
+_MAY_CHANGE = (
+    *_RECORDED,
+    *("init_from", "data", "text.lexicon"),
+    *("model.fast", "train.accumulate", "train.checkpoint_seconds", "eval", "runtime"),
+)
+_BEFORE_SECTIONS = ("data", "text", "backbone", "tuning", "runtime.dtype")
+_ADVICE = "Undo that, or name a new --workdir (with --config.init_from to keep the weights)."
+_DATA_PARTS = "data.json"
+_DATA_PARTS_VERSION = 1
+
+
+def begun_run(folder: epath.Path) -> Run | None:
+    """The folder's run, if it has saved a step. One that has not takes any change."""
+    if not (folder / DESCRIPTION).exists():
+        return None
+    run = Run.open(folder)
+    return run if _has_trained(run) or _has_checkpoint(run, "tuning") else None
+
+
+def _has_checkpoint(run: Run, stage: str) -> bool:
+    return any(run.folder.glob(f"checkpoints/{stage}*/*/progress.json"))
+
+
+def _has_trained(run: Run) -> bool:
+    return any(run.has(section) or _has_checkpoint(run, section) for section in SECTIONS)
+
+
+def refuse_changed_config(config: Config, folder: epath.Path) -> None:
+    """All that can be refused before the data is read."""
+    if not (old := begun_run(folder)):
+        return
+    stored, values = to_values(old.config), to_values(config)
+    fixed = without(stored if _has_trained(old) else under(stored, *_BEFORE_SECTIONS), *_MAY_CHANGE)
+    _refuse(folder, differences(fixed, values))
+    changes = differences(under(stored, *_LENGTH, *_RATES), values)
+    if changes and _is_finished(old) and not _goes_on(old, config):
+        if differences(under(stored, *_RATES), values) or _is_shorter(old, config):
+            raise InputError.listing(
+                f"Nothing was trained: {folder} holds a finished run, to which these changes would add no step:",
+                changes,
+                "Name a new --workdir to train with them, or raise train.epochs and train.patience to go on.",
+            )
+        _logger.warning("Nothing is trained: %s, but that is not what ended this run.", "; ".join(changes))
+
+
+def _is_finished(run: Run) -> bool:
+    budget = {"epochs": run.config.train.epochs, "patience": run.config.train.patience}
+    summaries = [run.folder / "model" / f"{section}-training.json" for section in run.sections]
+    return all(map(run.has, run.sections)) and all(s.exists() and read_json(s)["budget"] == budget for s in summaries)
+
+
+def _is_shorter(run: Run, config: Config) -> bool:
+    old, new = run.config.train, config.train
+    return new.epochs < old.epochs or 0 < new.patience < (old.patience or old.epochs)
+
+
+def _goes_on(run: Run, config: Config) -> bool:
+    """Whether any section of a finished run would take another step."""
+    old, new, stages = run.config.train, config.train, saved_progress(run.folder)
+    waits = (stages.get(f"{section}-{old.objective}", {}).get("stale", 0) for section in run.sections)
+    return new.epochs >= old.epochs and any(
+        not 0 < new.patience <= wait and (new.epochs > old.epochs or 0 < old.patience <= wait) for wait in waits
+    )
+
+
+def _refuse(folder: epath.Path, changes: list[str]) -> None:
+    if changes:
+        raise InputError.listing(f"{folder} holds a run that this one cannot resume:", changes, _ADVICE)
+
+
+def take_over(old: Run, run: Run, data: PreparedData) -> Run:
+    """`run`, as the record that replaces `old`, the one in its folder."""
+    run, changes = dataclasses.replace(run, unrecorded=old.unrecorded), _changed_inputs(old, run, data)
+    if begun_run(run.folder):
+        _refuse(run.folder, changes)
+    elif changes or differences(under(to_values(old.config), *_BEFORE_SECTIONS), to_values(run.config)):
+        (run.folder / "model").rmtree(missing_ok=True)  # a tuned backbone is in the cache too
+        (run.folder / "logs").rmtree(missing_ok=True)
+    return dataclasses.replace(run, earlier_settings=_earlier_settings(old, run.config)) if _has_trained(old) else run
+
+
+def _earlier_settings(old: Run, config: Config) -> tuple[Values, ...]:
+    steps = {stage: progress["step"] for stage, progress in saved_progress(old.folder).items()}
+    earlier, used, values = list(old.earlier_settings), under(to_values(old.config), *_RECORDED), to_values(config)
+    if rates := differences(under(used, *_RATES), values):
+        _logger.warning("%s. That applies only to the steps still to come, as run.json records.", "; ".join(rates))
+    if earlier and earlier[-1]["until_step"] == steps:  # no step was taken since the last change
+        used |= earlier.pop()["config"]
+    changed = {name: value for name, value in used.items() if values[name] != value}
+    return (*earlier, {"until_step": steps, "config": changed}) if changed else tuple(earlier)
+
+
+def _changed_inputs(old: Run, run: Run, data: PreparedData) -> list[str]:
+    changes = []
+    if old.data_fingerprint != run.data_fingerprint:
+        settings = differences(under(to_values(old.config), "data"), to_values(run.config))
+        changes.append(f"the data set differs: {'; '.join([*_changed_parts(run, data), *settings])}")
+    if old.vocabulary != run.vocabulary:
+        words = sorted(set(old.vocabulary.words) ^ set(run.vocabulary.words))
+        cause = f"only one has {', '.join(map(repr, words[:5]))}" if words else "their order has changed"
+        counts = f"{len(old.vocabulary)} words then, {len(run.vocabulary)} now"
+        changes.append(f"the vocabulary differs: {counts}, and {cause} (see {run.folder / VOCABULARY})")
+    if old.lexicon.digest != run.lexicon.digest:
+        changes.append("the lexicon differs")
+    then, now = old.config.init_from, run.config.init_from
+    parent_moved = then and now and not (epath.Path(then) / DESCRIPTION).exists()
+    if then != now and not parent_moved:
+        changes.append(f"config.init_from was {then!r} and is now {now!r}")
+    return changes
+
+
+def record_data_parts(run: Run, data: PreparedData) -> None:
+    write_json(run.folder / _DATA_PARTS, {"version": _DATA_PARTS_VERSION, **_data_parts(data)})
+
+
+def _data_parts(data: PreparedData) -> dict[str, Any]:
+    """A fingerprint of each part of a data set, by which to say later which part changed."""
+    fields = {
+        "ids": ("id",),
+        "patients": ("patient",),
+        "splits": ("split",),
+        "reports": ("findings", "impression", "tags"),
+    }
+    parts = {name: fingerprint(list(map(attrgetter(*own), data.studies))) for name, own in fields.items()}
+    return {"studies": len(data.studies), **parts, "images": data.pixels_fingerprint}
+
+
+def _changed_parts(run: Run, data: PreparedData) -> list[str]:
+    if not (run.folder / _DATA_PARTS).exists():
+        return ["its reports, images or splits have changed"]
+    old, new = read_json(run.folder / _DATA_PARTS), _data_parts(data)
+    if old["studies"] != new["studies"]:
+        return [f"{old['studies']} studies then, {new['studies']} now"]
+    changes = [f"its {name} have changed" for name in new if old[name] != new[name]]
+    if run.config.data.pseudonymise and old["ids"] != new["ids"]:
+        changes.append(f"the pseudonyms need the key that the run began with, in {secret_file()}")
+    return changes
