@@ -14,6 +14,7 @@ from cmas_jax.data.report_columns import REFERENCE
 from cmas_jax.data.report_files import ReportFile, carries_references
 from cmas_jax.data.tables import column_key
 from cmas_jax.errors import InputError
+from cmas_jax.metrics.chexpert import AVERAGES, PREFIX
 from cmas_jax.metrics.meteor import BUILT_IN, meteor_key
 from cmas_jax.metrics.overall import overall_scores
 from cmas_jax.text.labeller import Labeller
@@ -63,7 +64,7 @@ def run(args: argparse.Namespace) -> int:
     if args.format == "csv":
         sys.stdout.write(files.csv_text(_CSV_HEADER, [row for system in systems for row in _csv_rows(system)]))
     else:
-        print(_tables(systems, args.format, meteor_key(args.meteor)))
+        print(_tables(systems, args.format, meteor_key(args.meteor), scoring.labeller_note))
     return 0
 
 
@@ -94,9 +95,9 @@ def _csv_rows(system: _System) -> list[list[object]]:
     return [[printable(system.name), key, *values, system.scores["signature"]] for key, values in cells.items()]
 
 
-def _tables(systems: Sequence[_System], style: str, meteor: str) -> str:
+def _tables(systems: Sequence[_System], style: str, meteor: str, labeller_note: str) -> str:
     first = systems[0]
-    keys = list(first.scores["ci95"])
+    keys = [key for key in first.scores["ci95"] if not key.startswith(PREFIX)]
 
     def marked(system: _System, key: str) -> str:
         return f"{system.scores[key]:.3f}" + ("*" if system.tests and system.tests[key]["p"] < _SIGNIFICANT else " ")
@@ -112,6 +113,8 @@ def _tables(systems: Sequence[_System], style: str, meteor: str) -> str:
         for key, test in s.tests.items()
     ]
     parts = [format_table(["system", *keys, "distinct", "commonest", "overall"], scores, style)]
+    clinical = [[s.name, *(marked(s, PREFIX + name) for name in AVERAGES)] for s in systems]
+    parts.append(format_table(["F1 over CheXpert's classes", *AVERAGES], clinical, style))
     if differences:
         parts.append(format_table(["system", "score", "difference", "95% interval", "p"], differences, style, labels=2))
     notes = (
@@ -119,6 +122,7 @@ def _tables(systems: Sequence[_System], style: str, meteor: str) -> str:
         f"A star marks p < {_SIGNIFICANT}, not corrected for multiple tests.",
         "Commonest is the share of studies that get the system's commonest report.",
         f"Overall is the mean share of this table's best bleu4, {meteor}, rouge_l and cider.",
+        labeller_note,
         f"Signature: {first.scores['signature']}",
     )
     return "\n\n".join([*parts, "\n".join(escaped(note, style) for note in notes)])

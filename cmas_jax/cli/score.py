@@ -24,11 +24,11 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         print_json(scores)
     else:
-        _print_table(scores)
+        _print_table(scores, scoring.labeller_note)
     return 0
 
 
-def _print_table(scores: dict[str, Any]) -> None:
+def _print_table(scores: dict[str, Any], labeller_note: str) -> None:
     constant = scores.get("constant")
     systems = {"predictions": scores} | ({"fixed report": constant} if constant else {})
     rows = [
@@ -39,6 +39,7 @@ def _print_table(scores: dict[str, Any]) -> None:
     rows.append(["commonest_report_share", *(f"{s['commonest_report_share']:.3f}" for s in systems.values())])
     print(format_table(["", *systems], rows))
     print(f"\n{scores['studies']} studies. Brackets hold 95% bootstrap intervals over patients.")
+    print(labeller_note)
     if constant:
         print(f"Fixed report: {printable(constant['report'])}")
     print(f"Signature: {scores['signature']}")

@@ -37,6 +37,12 @@ class Scoring:
     constant: list[str]  # the fixed report for every study; empty without training reports
     labeller: Labeller | OutsideLabeller
 
+    @property
+    def labeller_note(self) -> str:
+        outside = isinstance(self.labeller, OutsideLabeller)
+        source = "the files given with --labels" if outside else "our lexicon, and do not compare with CheXbert's"
+        return f"The F1 scores over CheXpert's classes take their labels from {source}."
+
 
 def add_scoring_arguments(parser: argparse.ArgumentParser, meteor: str) -> None:
     add = parser.add_argument

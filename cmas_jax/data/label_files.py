@@ -1,5 +1,6 @@
 """The CSV that CheXbert or the CheXpert labeller writes: each report's text, and a column for each condition."""
 
+import logging
 import re
 from collections.abc import Sequence
 
@@ -7,30 +8,31 @@ from cmas_jax.data.readers.manifest import cell
 from cmas_jax.data.tables import Row, read_table
 from cmas_jax.errors import InputError
 from cmas_jax.files import PathLike
+from cmas_jax.metrics.chexpert import CLASSES, CONDITIONS, NO_FINDING
 from cmas_jax.metrics.outside_labels import OutsideLabeller
 
+logger = logging.getLogger(__name__)
+
 _TEXT_COLUMNS = ("Report Impression", "Reports", "report", "text")
-# Their fourteenth column, "No Finding", is no abnormality.
-_CONDITIONS = (
-    *("enlarged_cardiomediastinum", "cardiomegaly", "lung_opacity", "lung_lesion", "edema", "consolidation"),
-    *("pneumonia", "atelectasis", "pneumothorax", "pleural_effusion", "pleural_other", "fracture", "support_devices"),
-)
 _LABEL = re.compile(r"(-1|1|0)(?:[.,]0+)?(?:[Ee]\+0+)?|")
 
 
 def read_labels(paths: Sequence[PathLike], uncertain: str) -> OutsideLabeller:
-    tables = [read_table(path, (*_TEXT_COLUMNS, *_CONDITIONS)) for path in paths]
-    conditions = [name for name in _CONDITIONS if any(table.find(name) for table in tables)]
+    tables = [read_table(path, (*_TEXT_COLUMNS, *CLASSES)) for path in paths]
+    classes = [name for name in CLASSES if any(table.find(name) for table in tables)]
+    conditions = [name for name in classes if name != NO_FINDING]
     asserting = ("1", "-1") if uncertain == "present" else ("1",)
     labelled: dict[str, frozenset[str]] = {}
     for table in tables:
         text_column = table.require(*_TEXT_COLUMNS, advice="Labels are matched to reports by their text.")
-        for name in conditions or _CONDITIONS:
+        for name in classes if conditions else CONDITIONS:
             table.require(name, advice="Every label file needs the same CheXbert conditions.")
         for row in table.rows:
-            terms = frozenset(name for name in conditions if _label(row, name) in asserting)
+            terms = frozenset(name for name in classes if _label(row, name) in asserting)
             if labelled.setdefault(row[text_column], terms) != terms:
                 raise InputError(f"{row.origin}: the same report has other labels elsewhere. Use one labeller for all.")
+    if absent := [name for name in CLASSES if name not in classes]:
+        logger.warning("The label files lack %s, which the chexpert averages take as empty.", ", ".join(absent))
     return OutsideLabeller(conditions, labelled.items(), uncertain)
 
 

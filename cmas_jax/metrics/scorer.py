@@ -3,7 +3,7 @@
 import functools
 import importlib.metadata
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from cmas_jax.errors import InputError
 from cmas_jax.files import fingerprint
 from cmas_jax.metrics.abnormality import abnormality_measure, frequent_terms, outcomes, term_scores
+from cmas_jax.metrics.chexpert import AVERAGES, PREFIX, chexpert_measure, classes_of
 from cmas_jax.metrics.measure import Measure, intervals_of, paired_differences, scores_of
 from cmas_jax.metrics.meteor import load_meteor
 from cmas_jax.metrics.outside_labels import OutsideLabeller
@@ -53,6 +54,7 @@ class Scorer:
         self._measures = functools.lru_cache(_REMEMBERED_SYSTEMS)(self._measure)
         labelled = [labeller.label(text, section) for text in texts]
         self._wanted = [report.terms for report in labelled]
+        self._wanted_classes = self._classes(texts, self._wanted)
         self.terms = frequent_terms(labelled) if terms is None else list(terms)
         outside = isinstance(labeller, OutsideLabeller)
         source = "references" if terms is None else "outside" if outside else "training"
@@ -60,6 +62,7 @@ class Scorer:
             "protocol": self._protocol.signature,
             "section": section,
             "lexicon": "outside" if isinstance(labeller, OutsideLabeller) else labeller.lexicon.digest,
+            "labeller": "outside" if outside else "cmas-jax",
             "uncertain": labeller.uncertain,
             "terms": f"{len(self.terms)}-{source}-{fingerprint(sorted(self.terms))[:6]}",
             "version": importlib.metadata.version("cmas-jax"),
@@ -68,8 +71,10 @@ class Scorer:
 
     def score(self, predictions: Sequence[str], intervals: bool = False) -> dict[str, Any]:
         measures, tokens = self._measures(tuple(predictions))
+        summary = _summary(measures, tokens, np.arange(len(tokens)))
         scores: dict[str, Any] = {
-            **_summary(measures, tokens, np.arange(len(tokens))),
+            **summary,
+            "chexpert": {name: summary[PREFIX + name] for name in AVERAGES},
             "missing_references": self._present.count(False),
             "terms": list(self.terms),
             "signature": self.signature,
@@ -80,7 +85,8 @@ class Scorer:
 
     def by_term(self, predictions: Sequence[str]) -> dict[str, dict[str, float]]:
         """For each of `terms`: its four scores, and how many `references` and `predictions` assert it."""
-        found, invented, missed, left = self._outcomes(self._kept(predictions, "predictions")).sum(axis=0)
+        asserted = self._asserted(self._kept(predictions, "predictions"))
+        found, invented, missed, left = outcomes(asserted, self._wanted, self.terms).sum(axis=0)
         columns = {
             **term_scores(found, invented, missed, left),
             "references": (found + missed).astype(int),
@@ -114,11 +120,19 @@ class Scorer:
         texts = self._kept(predictions, "predictions")
         tokens = _tokenized(texts, self._protocol.prediction)
         meteor = [self._meteor(tokens, self._tokens)] if self._meteor else []
-        return [*self._overlap.measures(tokens), *meteor, abnormality_measure(self._outcomes(texts))], tokens
+        asserted = self._asserted(texts)
+        abnormality = abnormality_measure(outcomes(asserted, self._wanted, self.terms))
+        chexpert = chexpert_measure(self._classes(texts, asserted), self._wanted_classes)
+        return [*self._overlap.measures(tokens), *meteor, abnormality, chexpert], tokens
 
-    def _outcomes(self, texts: Sequence[str]) -> np.ndarray:
+    def _asserted(self, texts: Sequence[str]) -> list[frozenset[str]]:
         asserted = {text: self._labeller.label(text, self._section).terms for text in dict.fromkeys(texts)}
-        return outcomes([asserted[text] for text in texts], self._wanted, self.terms)
+        return [asserted[text] for text in texts]
+
+    def _classes(self, texts: Sequence[str], asserted: Sequence[frozenset[str]]) -> list[Collection[str]]:
+        if isinstance(self._labeller, OutsideLabeller):
+            return list(map(self._labeller.classes, texts))
+        return list(map(classes_of, asserted))
 
     def _kept(self, values: Sequence[str], name: str) -> list[str]:
         if len(values) != len(self._present):

@@ -235,7 +235,7 @@ def test_compare_refuses_systems_that_cannot_be_paired(command):
 def test_names_stay_text(command, style, shown):
     write_run("<b>|a_b&%\x1b[0m", PREDICTIONS)
     output = command("compare", "<b>|a_b&%\x1b[0m", "run", "--format", style)
-    assert output.count(shown) == 2 and "\x1b" not in output
+    assert output.count(shown) == 3 and "\x1b" not in output
 
 
 def test_columns_line_up_around_wide_characters():

@@ -39,7 +39,8 @@ def test_references_score_one_and_an_invented_term_costs_precision(labeller):
 def test_no_terms_and_no_words_give_zeros_in_plain_json(labeller):
     scores = Scorer(["Clear.", "Normal."], labeller, "r2gen", meteor="stem").score(["", ""], intervals=True)
     assert json.loads(json.dumps(scores, allow_nan=False)) == scores
-    assert all(scores[key] == 0 and interval == [0, 0] for key, interval in scores["ci95"].items())
+    keys = [key for key in scores["ci95"] if not key.startswith("chexpert")]  # which count No Finding
+    assert all(scores[key] == 0 and scores["ci95"][key] == [0, 0] for key in keys)
     assert "meteor_exact_stem" in scores["ci95"] and "meteor" not in scores
 
 
