@@ -2,13 +2,16 @@
 
 import contextlib
 import csv
+import errno
 import hashlib
 import io
 import json
+import logging
 import os
 import shutil
 import time
 import uuid
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,10 +19,20 @@ from typing import Any
 import filelock
 from etils import epath
 
-from cmas_jax.errors import InputError
+from cmas_jax.errors import InputError, RunStoppedError
+
+_logger = logging.getLogger(__name__)
 
 PathLike = str | os.PathLike[str]
 
+FULL_DISK_ADVICE = (
+    "Free some space (`cmas-jax cache` shows what the cache holds), or point --workdir or CMAS_JAX_CACHE at another "
+    "disk, and run the command again."
+)
+
+_FULL = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT))
+_CHECKSUMS = ".checksums.json"
+_SECONDS_OF_SILENT_WAITING = 5
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -39,13 +52,50 @@ def write_bytes(path: PathLike, content: bytes) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f".{target.name}.{uuid.uuid4().hex}.partial")
     try:
-        with partial.open("wb") as file:
+        with naming_full_disk(target.parent), partial.open("wb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def link_or_copy(source: PathLike, target: PathLike) -> None:
+    """A hard link takes no space and, unlike a symbolic one, still works when either name is moved or removed."""
+    if not (is_remote(source) or is_remote(target)):
+        Path(target).parent.mkdir(parents=True, exist_ok=True)
+        with contextlib.suppress(OSError):  # another disk, or one without links
+            return os.link(source, target)
+    write_bytes(target, epath.Path(source).read_bytes())
+
+
+def is_full_disk(error: BaseException | None) -> bool:
+    """By its text, as ArrayRecord and TensorStore raise errors of other classes, and libraries wrap those."""
+    return error is not None and (any(text in str(error) for text in _FULL) or is_full_disk(error.__cause__))
+
+
+@contextlib.contextmanager
+def naming_full_disk(folder: Path) -> Iterator[None]:
+    """A failed write does not say where it was writing."""
+    try:
+        yield
+    except Exception as error:
+        if is_full_disk(error):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder)) from error
+        raise
+
+
+def require_space(folder: PathLike, size: int, purpose: str) -> None:
+    """Stops before a long stage that would end on a full disk."""
+    if not is_remote(folder):
+        path = Path(folder).absolute()
+        free = shutil.disk_usage(next(own for own in (path, *path.parents) if own.exists())).free
+        if free < size:
+            raise RunStoppedError(
+                f"{purpose} needs up to {size / 1e6:,.0f} MB in {folder}, but its disk has {free / 1e6:,.0f} MB free. "
+                f"{FULL_DISK_ADVICE}"
+            )
 
 
 def remove_partial_files(folder: Path, older_than: float = 3600) -> None:
@@ -106,19 +156,50 @@ def cache_root(configured: str = "") -> Path:
 
 @contextlib.contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """Waits until no other job is building `path`. The lock dies with its process."""
+    """Waits until no other job is building `path`. The lock dies with its process, given flock."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(f"{path}.lock"):
+    lock = filelock.FileLock(f"{path}.lock")
+    try:
+        held = lock.acquire(timeout=_SECONDS_OF_SILENT_WAITING)
+    except filelock.Timeout:
+        _logger.info("Waiting for another job. If none is running, the lock is stale: delete %s.", lock.lock_file)
+        held = lock.acquire()
+    with held:
         yield
 
 
 def build_folder_once(folder: Path, build: Callable[[Path], None]) -> Path:
-    """Makes a cache folder unless it exists. Jobs may race for it, or be killed at any point."""
+    """Makes a cache folder unless a sound one exists. Jobs may race for it, or be killed at any point."""
     with locked(folder):
+        if folder.exists() and not _is_sound(folder):
+            _logger.warning("%s is damaged or out of date, and will be made again.", folder)
+            shutil.rmtree(folder)
         if not folder.exists():
             partial = folder.with_name(f"{folder.name}.partial")
             shutil.rmtree(partial, ignore_errors=True)
             partial.mkdir()
-            build(partial)
-            partial.rename(folder)
+            try:
+                with naming_full_disk(folder.parent):
+                    build(partial)
+                    built = [path for path in partial.rglob("*") if path.is_file()]
+                    sums = {str(path.relative_to(partial)): _crc32(path) for path in built}
+                    write_text(partial / _CHECKSUMS, json.dumps(sums))
+                partial.rename(folder)
+            finally:
+                shutil.rmtree(partial, ignore_errors=True)
     return folder
+
+
+def _is_sound(folder: Path) -> bool:
+    try:
+        return all(_crc32(folder / name) == wanted for name, wanted in read_json(folder / _CHECKSUMS).items())
+    except (InputError, FileNotFoundError):
+        return False
+
+
+def _crc32(path: Path) -> int:
+    value = 0
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 20):
+            value = zlib.crc32(chunk, value)
+    return value

@@ -16,6 +16,7 @@ COMMANDS = {
     "score": "score reports against references",
     "compare": "compare runs or prediction files, with paired significance",
     "label": "show the sentences, writers and abnormality terms of reports",
+    "cache": "show what the cache holds and for which data, or clean it",
 }
 
 

@@ -10,6 +10,12 @@ from collections.abc import Callable
 from typing import Any
 
 from cmas_jax.errors import InputError, RunStoppedError
+from cmas_jax.files import FULL_DISK_ADVICE, is_full_disk
+
+_MEMORY_ADVICE = (
+    "In training, run again with --config.train.accumulate=4, which takes a batch in parts, or with a lower "
+    "train.batch_size, tuning.batch_size or eval.batch_size."
+)
 
 
 def printable(text: str) -> str:
@@ -31,6 +37,17 @@ class _StderrHandler(logging.Handler):
 
 def print_json(value: Any) -> None:
     print(json.dumps(value, ensure_ascii=False, indent=2))
+
+
+def _fault_of_the_machine(error: Exception) -> str | None:
+    if is_full_disk(error):
+        where = getattr(error, "filename", None)
+        return f"stopped: the disk{f' that holds {where}' if where else ''} is full. {FULL_DISK_ADVICE}"
+    # XLA's error is known by its text, as most commands never import JAX.
+    if isinstance(error, MemoryError) or re.search("RESOURCE_EXHAUSTED|Out of memory", str(error)):
+        cause = str(error).partition("\n")[0][:200].rstrip(".")
+        return f"stopped: memory ran out{f' ({cause})' if cause else ''}. {_MEMORY_ADVICE}"
+    return f"error: {error}" if isinstance(error, OSError) else None
 
 
 def run_command(command: Callable[[], int]) -> int:
@@ -57,8 +74,10 @@ def run_command(command: Callable[[], int]) -> int:
     except BrokenPipeError:  # the reader of our output has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except OSError as error:
-        _say(f"error: {error}")
+    except Exception as error:
+        if not (message := _fault_of_the_machine(error)):
+            raise
+        _say(message)
         return 1
     finally:
         logger.removeHandler(handler)

@@ -33,7 +33,7 @@ def fetch_iu_xray(cache: Path, site: str = OPEN_I) -> tuple[Path, Path]:
 
 
 def _fetch(url: str, target: Path) -> Path:
-    with files.locked(target):
+    with files.locked(target), files.naming_full_disk(target.parent):
         if not target.exists():
             _logger.info("Downloading %s to %s.", url, target.parent)
             partial = target.with_name(f"{target.name}.partial")
@@ -74,6 +74,8 @@ def _download_rest(url: str, partial: Path) -> None:
             version = etag if etag.startswith('"') else response.headers.get("Last-Modified", "")  # If-Range: no W/
             files.write_text(_version_file(partial), version)
             total = None if response.length is None else file.tell() + response.length
+            if total and total <= MAX_DOWNLOAD_BYTES:
+                files.require_space(partial.parent, total - file.tell(), "The download")
             with progress("Downloading", total and total >> 20, "MiB") as report:
                 while chunk := response.read(_CHUNK):
                     file.write(chunk)

@@ -17,13 +17,14 @@ import numpy as np
 
 from cmas_jax import files
 from cmas_jax.data import images
+from cmas_jax.data.cache_contents import note_use
 from cmas_jax.data.progress import progress
 from cmas_jax.errors import InputError
 
 T = TypeVar("T")
 ImagePaths = tuple[str, ...]  # of one study
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _logger = logging.getLogger(__name__)
 _INDEX = "index.json"
@@ -43,6 +44,7 @@ class PixelStore:
         self._lock = threading.Lock()
 
         def build(partial: Path) -> None:
+            files.require_space(cache, sum(map(len, studies)) * size * size, "Preparing the images")
             _build(partial, studies, size)
             after = _signature(studies)
             if after[0] != signature and _content_key(studies, *after, cache) != key:
@@ -50,6 +52,8 @@ class PixelStore:
 
         _discard_if_stale(self._folder, studies, size)
         files.build_folder_once(self._folder, build)
+        if paths := [os.path.abspath(path) for own in studies for path in own]:  # noqa: PTH100 (a Path each is slow)
+            note_use(self._folder, f"{len(studies):,} studies in {os.path.commonpath(paths)}, {size} pixels wide")
         index = files.read_json(self._folder / _INDEX)
         self.fingerprint: str = index["fingerprint"]
         # Causes are found afresh, because they name paths, and copies of an archive share one store.
@@ -86,8 +90,9 @@ def _signature(studies: Sequence[ImagePaths]) -> tuple[str, int]:
 def _content_key(studies: Sequence[ImagePaths], signature: str, newest_change: int, cache: Path) -> str:
     """A digest of the files' bytes, remembered for as long as their signature stays the same."""
     note = cache / "prepared" / "seen" / signature
-    if note.exists():
-        return note.read_text()
+    key, _, proof = note.read_bytes().decode(errors="replace").partition(" ") if note.exists() else ("", "", "")
+    if proof == files.fingerprint(signature, key):  # a damaged note could lead to another archive's pixels
+        return key
     # A file written just now could be written again without its times moving on.
     settled = time.time_ns() - newest_change > _CLOCK_GRAIN_NS
     digest, complete = hashlib.sha256(), True
@@ -95,7 +100,7 @@ def _content_key(studies: Sequence[ImagePaths], signature: str, newest_change: i
         digest.update(repr(file_digests).encode())
         complete &= all(file_digests)
     if settled and complete:
-        files.write_text(note, digest.hexdigest())
+        files.write_text(note, f"{digest.hexdigest()} {files.fingerprint(signature, digest.hexdigest())}")
     return digest.hexdigest()
 
 
@@ -111,21 +116,15 @@ def _file_digest(path: str) -> str:
 
 
 def _discard_if_stale(folder: Path, studies: Sequence[ImagePaths], size: int) -> None:
-    """Stale: a file of the store is lost or cut short, or an image that could not be read now can."""
+    """Stale: an image that could not be read now can."""
     with files.locked(folder):
         if not folder.exists():
             return
-        with contextlib.suppress(InputError):
-            index = files.read_json(folder / _INDEX)
-            mended = any(not _decode(studies[position], size)[1] for position in index["unreadable"])
-            if index["files"] == _file_sizes(folder) and not mended:
+        with contextlib.suppress(InputError, LookupError):
+            if all(_decode(studies[position], size)[1] for position in files.read_json(folder / _INDEX)["unreadable"]):
                 return
         _logger.warning("%s is damaged or out of date, and will be prepared again.", folder)
         shutil.rmtree(folder)  # if this is cut short, what is left is stale too
-
-
-def _file_sizes(folder: Path) -> dict[str, int]:
-    return {str(path.relative_to(folder)): path.stat().st_size for path in folder.glob("*/*/[!.]*")}
 
 
 def _build(folder: Path, studies: Sequence[ImagePaths], size: int) -> None:
@@ -145,7 +144,7 @@ def _build(folder: Path, studies: Sequence[ImagePaths], size: int) -> None:
 
     with contextlib.closing(decoded()) as pixels:
         write_records(folder, pixels, len(studies))
-    index = {"fingerprint": digest.hexdigest()[:16], "unreadable": unreadable, "files": _file_sizes(folder)}
+    index = {"fingerprint": digest.hexdigest()[:16], "unreadable": unreadable}
     files.write_json(folder / _INDEX, {"format": FORMAT_VERSION, "size": size, **index})
 
 

@@ -26,6 +26,8 @@ def progress(title: str, total: int | None, unit: str) -> Iterator[Callable[[int
         bars.MofNCompleteColumn(),
         bars.TextColumn(unit),
         bars.TimeRemainingColumn(),
+        bars.TextColumn("left"),
+        speed_estimate_period=600,  # long enough to take in the pauses for validation
         console=console.Console(stderr=True),
         transient=True,
         redirect_stdout=False,
@@ -35,12 +37,23 @@ def progress(title: str, total: int | None, unit: str) -> Iterator[Callable[[int
 
 
 def _log_lines(title: str, total: int | None, unit: str) -> Callable[[int], None]:
-    last_line = time.monotonic()
+    last_line = 0.0
+    first: tuple[float, int] | None = None  # the pace counts from here: what came before was compiling, or resumed
 
     def report(done: int) -> None:
-        nonlocal last_line
-        if time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
-            last_line = time.monotonic()
-            _logger.info("%s: %d of %s %s", title, done, total or "?", unit)
+        nonlocal first, last_line
+        now = time.monotonic()
+        if first is None:
+            first, last_line = (now, done), now
+        if now - last_line >= _SECONDS_BETWEEN_LINES:
+            last_line, left = now, ""
+            if total and first[1] < done < total:
+                left = f", about {_duration((now - first[0]) / (done - first[1]) * (total - done))} left"
+            _logger.info("%s: %d of %s %s%s", title, done, total or "?", unit, left)
 
     return report
+
+
+def _duration(seconds: float) -> str:
+    minutes = round(seconds / 60)
+    return f"{seconds:.0f} s" if seconds < 90 else f"{minutes} min" if minutes < 90 else f"{minutes / 60:.1f} h"

@@ -1,5 +1,6 @@
 """JAX's persistent cache of compiled steps, made safe for jobs that race or are killed."""
 
+import contextlib
 from pathlib import Path
 
 import jax
@@ -24,4 +25,5 @@ def _put_whole(cache: LRUCache, key: str, value: bytes) -> None:
     if cache.eviction_enabled:
         _put_in_place(cache, key, value)
     else:
-        write_bytes(cache.path / f"{key}-cache", value)
+        with contextlib.suppress(OSError):  # it only saves time, and a full disk is reported by the work that needs it
+            write_bytes(cache.path / f"{key}-cache", value)

@@ -11,11 +11,12 @@ import optax
 from etils import epath
 
 from cmas_jax.data.batches import steps_per_epoch
+from cmas_jax.data.cache_contents import note_use, source_name
 from cmas_jax.data.prepared import PreparedData, prepare_studies
 from cmas_jax.data.readers.chestxray14 import read_chestxray14
 from cmas_jax.data.study import Study
 from cmas_jax.errors import InputError
-from cmas_jax.files import fingerprint
+from cmas_jax.files import PathLike, fingerprint, link_or_copy, read_json, write_json
 from cmas_jax.models.interface import Variables
 from cmas_jax.parallel import hosts
 from cmas_jax.parallel.mesh import DataMesh
@@ -30,27 +31,76 @@ from cmas_jax.training.tuning import BackboneTuning, LabelledImages
 _logger = logging.getLogger(__name__)
 
 _TUNING_VERSION = 1
+_CHECKSUM = "model/backbone.json"
 _SEED = 0  # not the run's, so that runs with other seeds share the tuned backbone and its features
 
 
 def freeze_backbone(run: Run, data: PreparedData, parent: Run | None, mesh: DataMesh, cache: Path) -> None:
-    if hosts.on_lead(lambda: run.has("backbone")):
+    if hosts.on_lead(lambda: _holds_backbone(run)):
         return
     variables = parent.read("backbone") if parent else run.backbone.initial_variables()
-    if run.config.tuning.labels != "none":
-        source, studies, labels = _tuning_set(run, data, cache)
-        settings = dataclasses.replace(run.config.tuning, table="", images="")
-        key = (source.pixels_fingerprint, studies.tolist(), labels, settings, run.backbone, checksum(variables))
-        shared = cache / "backbones" / f"{fingerprint(_TUNING_VERSION, key)}.safetensors"
-        if hosts.on_lead(shared.exists):
-            _logger.info("Using the backbone that an earlier run tuned on the same images and labels.")
-        else:
-            tuned = _tune(run, variables, source, studies, labels, mesh)
-            hosts.on_lead(lambda: write_tree(shared, tuned))
-        hosts.on_lead(lambda: run.write("backbone", read_tree(shared)))
-        hosts.on_lead(lambda: (run.folder / "checkpoints" / "tuning").rmtree(missing_ok=True))
+    if run.config.tuning.labels == "none":
+        hosts.on_lead(lambda: _link_untuned(run, variables, parent, cache))
+        return
+    source, studies, labels = _tuning_set(run, data, cache)
+    settings = dataclasses.replace(run.config.tuning, table="", images="")
+    key = (source.pixels_fingerprint, studies.tolist(), labels, settings, run.backbone, checksum(variables))
+    shared = cache / "backbones" / f"{fingerprint(_TUNING_VERSION, key)}.safetensors"
+    if hosts.on_lead(lambda: _is_sound(shared)):
+        _logger.info("Using the backbone that an earlier run tuned on the same images and labels.")
     else:
-        hosts.on_lead(lambda: run.write("backbone", variables))
+        tuned = _tune(run, variables, source, studies, labels, mesh)
+        hosts.on_lead(lambda: write_tree(shared, tuned))
+    hosts.on_lead(lambda: _copy_tuned(run, shared))
+
+
+def _is_sound(file: PathLike) -> bool:
+    if not (path := epath.Path(file)).exists():
+        return False
+    try:
+        read_tree(path)
+    except InputError:
+        _logger.warning("%s is damaged, and will be made again.", path)
+        return False
+    return True
+
+
+def _holds_backbone(run: Run) -> bool:
+    """Damage to a linked file reaches every run that shares it, so it is mended where the result can be checked."""
+    return _is_sound(run.file("backbone")) if (run.folder / _CHECKSUM).exists() else run.has("backbone")
+
+
+def _confirm(run: Run, variables: Variables) -> None:
+    """A backbone that is made again must be the one whose features the run has learned from."""
+    record, found = run.folder / _CHECKSUM, {"crc32": checksum(variables)}
+    if record.exists() and read_json(record) != found:
+        raise InputError(
+            f"{run.file('backbone')} is lost, and making it again gives other weights. "
+            "Restore the file, or name a new --workdir."
+        )
+    write_json(record, found)
+
+
+def _link_untuned(run: Run, variables: Variables, parent: Run | None, cache: Path) -> None:
+    _confirm(run, variables)
+    run.file("backbone").unlink(missing_ok=True)
+    if parent:
+        link_or_copy(parent.file("backbone"), run.file("backbone"))
+        return
+    config = run.config.backbone
+    shared = cache / "backbones" / f"{fingerprint(config.name, checksum(variables))}.safetensors"
+    if not _is_sound(shared):
+        write_tree(shared, variables)
+    note_use(shared, f"{config.name} with the weights {config.weights!r}")
+    link_or_copy(shared, run.file("backbone"))
+
+
+def _copy_tuned(run: Run, shared: Path) -> None:
+    """Not linked, as tuning again on other devices would not give the same weights."""
+    _confirm(run, tuned := read_tree(shared))
+    run.write("backbone", tuned)
+    note_use(shared, f"{run.config.backbone.name} tuned on {run.config.tuning.table or source_name(run.config.data)}")
+    (run.folder / "checkpoints" / "tuning").rmtree(missing_ok=True)
 
 
 def _tuning_set(run: Run, data: PreparedData, cache: Path) -> tuple[PreparedData, np.ndarray, list[list[str]]]:

@@ -14,7 +14,7 @@ import numpy as np
 from etils import epath
 
 from cmas_jax.errors import InputError, RunStoppedError
-from cmas_jax.files import absolute, read_json, write_json
+from cmas_jax.files import absolute, is_full_disk, read_json, write_json
 from cmas_jax.parallel import hosts
 from cmas_jax.runs.tensors import checksum
 
@@ -65,8 +65,7 @@ class Checkpoints:
         except Exception as error:  # TensorStore reports a full disk as a ValueError, and Orbax wraps that
             with contextlib.suppress(OSError):
                 _discard(folder)
-            full = "No space left" in f"{error} {error.__cause__}"
-            cause = "the disk is full" if full else f"{error!s:.300}"
+            cause = "the disk is full" if is_full_disk(error) else f"{error!s:.300}"
             raise RunStoppedError(
                 f"{folder}: cannot save the checkpoint ({cause}). Earlier ones are whole: free space and run again."
             ) from error

@@ -17,6 +17,7 @@ from etils import epath
 from cmas_jax.data.batches import steps_per_epoch
 from cmas_jax.data.progress import progress as progress_bar
 from cmas_jax.errors import RunStoppedError
+from cmas_jax.files import FULL_DISK_ADVICE, is_full_disk, require_space
 from cmas_jax.models.interface import Variables
 from cmas_jax.parallel import hosts
 from cmas_jax.runs.checkpoints import Checkpoints
@@ -30,6 +31,11 @@ _logger = logging.getLogger(__name__)
 _STEPS_IN_FLIGHT = 2  # the host reads a step's outcome this much later, so the devices never wait for it
 _STEPS_PER_RECORD = 200
 _PROFILED_STEPS = range(5, 10)
+# Adam's steps are bounded, so a rate that is far too high can leave every number finite.
+_DIVERGED_LOSS = 100  # times the first step's
+_DIVERGED_STEPS = 3  # in a row, as one odd batch proves nothing
+_DIVERGED_WEIGHT = 1000  # times the largest starting weight
+_CHECKPOINTS_AT_ONCE = 3  # two are kept while a third is written
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,7 @@ class Progress:
     best_score: float | None = None
     stale: int = 0  # validations since the best
     history: list[Record] = field(default_factory=list)
+    first_loss: float | None = None
     unlogged: list[dict[str, float]] = field(default_factory=list)  # the losses of steps since the last record
 
     def validation_at(self, step: int) -> Record | None:
@@ -66,6 +73,10 @@ def train(trainer: Trainer, stage: Stage, variables: Variables, folder: epath.Pa
     return loop.best, loop.progress
 
 
+def _largest(tree: object) -> float:
+    return float(np.max([np.abs(np.array(leaf)).max(initial=0) for leaf in jax.tree.leaves(tree)]))
+
+
 class _Loop:
     def __init__(self, trainer: Trainer, stage: Stage, variables: Variables, folder: epath.Path) -> None:
         self.trainer, self.stage, self.folder = trainer, stage, folder
@@ -73,11 +84,14 @@ class _Loop:
         fresh = (trainer.initial_state(variables), variables)
         (state, self.best), progress = self.checkpoints.restore(fresh) or (fresh, {})
         self.state, self.progress = trainer.mesh.replicate(state), Progress(**progress)
+        self.largest_weight = _DIVERGED_WEIGHT * max(1.0, _largest(variables["params"]))
+        self.checkpoint_bytes = sum(np.asarray(leaf).nbytes for leaf in jax.tree.leaves(fresh))
         self.epoch_steps = steps_per_epoch(trainer.objective.examples, trainer.batch_size)
         self.log = StageLog(folder / "logs", stage.name)
         self.in_flight: collections.deque[Outcome] = collections.deque()
         self.saved_at, self.saved_step = time.monotonic(), self.progress.step
         self.stop_due = self.save_due = False
+        self.soaring_steps = 0
 
     @property
     def out_of_patience(self) -> bool:
@@ -89,6 +103,8 @@ class _Loop:
             weights = parameter_overview.count_parameters(self.best["params"])
             start = f"resuming at step {progress.step}" if progress.step else f"{weights:,} weights"
             _logger.info("%s: %s, at most %d epochs of %d steps.", stage.name, start, stage.epochs, self.epoch_steps)
+            needed = self.checkpoint_bytes * (1 if progress.step else _CHECKPOINTS_AT_ONCE)
+            hosts.on_lead(lambda: require_space(self.folder, needed, f"Saving {stage.name}"))
             if stage.validate_first and not progress.history:
                 self._validate()
             self._take_steps(signals, last)
@@ -146,14 +162,23 @@ class _Loop:
         try:
             self.log.write(self.progress.history)
         except OSError as error:
-            raise RunStoppedError(f"{self.folder}: cannot write the log ({error}). {self._kept}") from error
+            advice = FULL_DISK_ADVICE if is_full_disk(error) else "Run the same command to resume."
+            raise RunStoppedError(
+                f"{self.folder}: cannot write the log ({error.strerror or error}). {self._kept} {advice}"
+            ) from error
 
     def _settle(self, leave: int = 0) -> None:
         """Reads the outcomes of finished steps, with what the hosts asked for."""
         while len(self.in_flight) > leave:
             losses, (stops, saves) = jax.device_get(self.in_flight.popleft())
-            if not math.isfinite(losses["loss"]):
-                raise self._diverged(f"the loss is {losses['loss']} at step {self.progress.step - len(self.in_flight)}")
+            loss, step = float(losses["loss"]), self.progress.step - len(self.in_flight)
+            if self.progress.first_loss is None:
+                self.progress.first_loss = loss
+            # REINFORCE's loss is noise about 0, whose size says nothing.
+            soars = "reward" not in losses and loss > _DIVERGED_LOSS * max(1.0, self.progress.first_loss)
+            self.soaring_steps = self.soaring_steps + 1 if soars else 0
+            if self.soaring_steps == _DIVERGED_STEPS or not math.isfinite(loss):
+                raise self._diverged(f"the loss is {loss:.3g} at step {step}")
             self.progress.unlogged.append({name: float(value) for name, value in losses.items()})
             self.stop_due, self.save_due = self.stop_due or bool(stops), self.save_due or bool(saves)
 
@@ -163,7 +188,7 @@ class _Loop:
 
     def _diverged(self, cause: str) -> RunStoppedError:
         advice = "Try a lower learning rate, or train.clip_norm."
-        return RunStoppedError(f"{self.stage.name}: {cause}. {self._kept} {advice}")
+        return RunStoppedError(f"{self.stage.name} has diverged: {cause}. {self._kept} {advice}")
 
     def _finite_copy(self, tree: object) -> object:
         """On the host. The step reuses its input's memory, so this must be a copy."""
@@ -172,7 +197,12 @@ class _Loop:
             raise self._diverged(f"the weights are not finite at step {self.progress.step}")
         return copy
 
+    def _check_weights(self) -> None:
+        if not (largest := _largest(self.state.variables["params"])) <= self.largest_weight:
+            raise self._diverged(f"a weight has reached {largest:.3g} at step {self.progress.step}")
+
     def _validate(self) -> None:
+        self._check_weights()
         progress, scores = self.progress, self.stage.validate(self.state.variables)
         if not math.isfinite(scores["selection"]):  # nothing would ever compare as better
             raise self._diverged(f"the validation score is {scores['selection']} at step {progress.step}")
@@ -189,6 +219,7 @@ class _Loop:
 
     def _save(self) -> None:
         self._settle()
+        self._check_weights()
         self.checkpoints.save(
             self.progress.step, (self._finite_copy(self.state), self.best), dataclasses.asdict(self.progress)
         )

@@ -247,6 +247,8 @@ def test_curves_mark_the_kept_step_and_outlast_bad_logs(tmp_path, caplog):
     assert stage == "findings-reinforce" and "tuning.jsonl is damaged" in caplog.text
     assert len(loss.points) == 200 and np.isfinite(loss.points).all() and loss.kept is None
     assert f1.kept == f1.points[1] and dict(f1.ticks)[f1.kept[1]] == "1"
+    _, last = stage_charts(epath.Path(tmp_path), keeps_last=True)[stage]
+    assert last.kept == last.points[2]
 
 
 def test_a_runs_page_shows_what_was_scored(trained_run):

@@ -1,15 +1,17 @@
 import errno
 import json
 import logging
+import shutil
 import signal
 import struct
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from cmas_jax.errors import InputError, RunStoppedError
 from cmas_jax.runs import checkpoints
-from cmas_jax.training import logs
+from cmas_jax.training import logs, loop
 from tests.faults.toy import EPOCH, TRUTH, assert_close, fit, saved_steps, send
 
 
@@ -131,6 +133,21 @@ def test_a_non_finite_loss_leaves_the_last_good_checkpoint(unbroken, tmp_path):
     with pytest.raises(RunStoppedError, match=r"at step 8\. The checkpoint of step [3-7] is whole"):
         fit(tmp_path, events={8: lambda batch: (batch[0] * np.nan, *batch[1:])}, checkpoint_seconds=0)
     assert_same(fit(tmp_path), unbroken)
+
+
+@pytest.mark.parametrize(("rate", "sign"), [(1e4, "the loss is"), (1e6, "a weight has reached")])
+def test_a_run_that_diverges_with_finite_numbers_stops(tmp_path, monkeypatch, rate, sign):
+    if "weight" in sign:  # as under REINFORCE, whose loss is not watched
+        monkeypatch.setattr(loop, "_DIVERGED_LOSS", float("inf"))
+    with pytest.raises(RunStoppedError, match=f"has diverged: {sign}.*Nothing was saved"):
+        fit(tmp_path, rate=rate)
+    assert not saved_steps(tmp_path)
+
+
+def test_space_is_checked_before_the_first_step(tmp_path, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=10))
+    with pytest.raises(RunStoppedError, match=f"Saving toy needs .* in {tmp_path}"):
+        fit(tmp_path, events={1: lambda _: pytest.fail("a step was taken")})
 
 
 def test_a_non_finite_validation_score_stops_the_run(tmp_path):

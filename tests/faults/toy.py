@@ -52,9 +52,9 @@ def closeness(variables):
     return {"selection": -float(np.abs(np.asarray(variables["params"]["w"]) - TRUTH).sum())}
 
 
-def fit(folder, epochs=4, events=None, accumulate=1, validate=closeness, **stage):
+def fit(folder, epochs=4, events=None, accumulate=1, validate=closeness, rate=0.1, **stage):
     """The selected weights, and the loop's progress."""
-    trainer = Trainer(Regression(events or {}), adam(0.1), DataMesh(), 5, 0, accumulate)
+    trainer = Trainer(Regression(events or {}), adam(rate), DataMesh(), 5, 0, accumulate)
     start = {"params": {"w": np.zeros(3, np.float32)}}
     best, progress = train(trainer, Stage("toy", epochs, validate, **stage), start, epath.Path(folder))
     return best["params"]["w"], progress

@@ -32,21 +32,24 @@ class Chart(NamedTuple):
     summary: str
 
 
-def stage_charts(logs: epath.Path) -> dict[str, list[Chart]]:
-    """By stage, in the order of training."""
+def stage_charts(logs: epath.Path, keeps_last: bool = False) -> dict[str, list[Chart]]:
+    """By stage, in the order of training. With `keeps_last`, the sections kept their last weights, not their best."""
     files = sorted(logs.glob("*.jsonl")) if logs.exists() else []
     stages = {}
     for file in (file for start in _STAGE_ORDER for file in files if file.stem.startswith(start)):
         try:
-            stages[file.stem] = _charts([json.loads(line) for line in file.read_text().splitlines()])
+            records = [json.loads(line) for line in file.read_text().splitlines()]
+            stages[file.stem] = _charts(records, keeps_last and file.stem != "tuning")
         except (ValueError, KeyError, TypeError):
             _logger.warning("%s is damaged, so the page has no curves from it.", file)
     return {stage: charts for stage, charts in stages.items() if charts}
 
 
-def _charts(records: list[dict[str, Any]]) -> list[Chart]:
+def _charts(records: list[dict[str, Any]], keeps_last: bool) -> list[Chart]:
     validated = [record for record in records if "selection" in record]
-    kept = max(validated, key=lambda record: record["selection"])["step"] if validated else None
+    kept = (
+        max(validated, key=lambda record: record["step" if keeps_last else "selection"])["step"] if validated else None
+    )
     charts = []
     for (split, name), title in _SERIES.items():
         series = {r["step"]: r[name] for r in records if r["split"] == split and math.isfinite(r.get(name, math.nan))}

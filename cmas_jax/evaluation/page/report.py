@@ -68,7 +68,7 @@ def report_page(run: Run, evaluation: Evaluation, groups: Mapping[str, Sequence[
         sections=[_scored(run, evaluation, section) for section in evaluation.scores],
         names={system: SYSTEM_NAMES.get(system, system) for scores in evaluation.scores.values() for system in scores},
         controls=CONTROLS,
-        stages=stage_charts(run.folder / "logs"),
+        stages=stage_charts(run.folder / "logs", run.config.train.select == "last"),
         groups=groups,
     )
 
