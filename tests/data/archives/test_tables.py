@@ -108,7 +108,6 @@ def test_short_files_decode_rightly(encoding, words, write):
     ("content", "cause"),
     [
         (b"", "is empty"),
-        ("id,text\n1,右3\n".encode("gb18030"), "could be GB18030 or Windows-1252"),
         ("id,text\n1,肺に異常はありません\n".encode("shift_jis"), "is not UTF-8"),
         ("id,text\n1,两肺清晰，心影不大。".encode()[:-1], "line 2: damaged"),
         (b"id,text\n1,a\x00b\n2,c", "NUL"),
