@@ -23,6 +23,7 @@ from cmas_jax.errors import InputError
 from cmas_jax.files import read_json
 from cmas_jax.text.labeller import UNCERTAIN_POLICIES, Labeller
 from cmas_jax.text.lexicon import Lexicon
+from cmas_jax.text.places import joint_side
 
 MAPPING = tomllib.loads(Path(__file__).with_name("labeller_mesh.toml").read_text(encoding="utf-8"))
 NOT_FINDINGS = ("normal", "no indexing", "technical quality of image unsatisfactory")
@@ -73,6 +74,31 @@ def count_outcomes(reports: Sequence[TaggedReport], labeller: Labeller) -> np.nd
     return outcomes
 
 
+def compare_sides(reports: Sequence[TaggedReport], labeller: Labeller) -> Iterator[tuple[str | None, str | None]]:
+    """The tags' side and the labeller's, for each term that both give a report."""
+    for report in reports:
+        mentions = [
+            mention
+            for name, text in report.sections.items()
+            for sentence in labeller.label(text, name).sentences
+            for mention in labeller.mentions(sentence.text, name)
+        ]
+        for term in {mention.term for mention in mentions}:
+            if parts := [part for tag in report.tags if term in tag_terms(tag) for part in tag_parts(tag)]:
+                tagged = joint_side(part for part in parts if part in ("left", "right", "bilateral"))
+                yield tagged, joint_side(mention.side for mention in mentions if mention.term == term)
+
+
+def print_sides(reports: Sequence[TaggedReport], labeller: Labeller) -> None:
+    pairs = list(compare_sides(reports, labeller))
+    sided, unsided = ([pair for pair in pairs if bool(pair[0]) == wanted] for wanted in (True, False))
+    agreed, omitted = sum(tagged == given for tagged, given in sided), sum(not given for _, given in sided)
+    print(f"sides: {agreed} of {len(sided)} tagged sides agree ({agreed / max(len(sided), 1):.3f}); {omitted} omitted")
+    print(
+        f"sides: {sum(bool(given) for _, given in unsided)} of {len(unsided)} terms tagged with no side are given one"
+    )
+
+
 def precision_recall_f1(counts: np.ndarray) -> np.ndarray:
     agreed, extra, missed = np.moveaxis(counts, -1, 0)
     return agreed / np.maximum([agreed + extra, agreed + missed, agreed + (extra + missed) / 2], 0.5)
@@ -107,7 +133,9 @@ def measure(args: argparse.Namespace) -> int:
         reports = translated(reports, args.chinese)
     if not reports:
         raise InputError(f"{args.reports}: none of its reports is in the {args.part} part. Check the files named.")
-    print_accuracy(reports, Labeller(Lexicon.load(args.lexicon, "zh" if args.chinese else "en"), args.uncertain))
+    labeller = Labeller(Lexicon.load(args.lexicon, "zh" if args.chinese else "en"), args.uncertain)
+    print_accuracy(reports, labeller)
+    print_sides(reports, labeller)
     return 0
 
 

@@ -32,6 +32,7 @@ _AFTER_STOP = "(?:(?<=[.;。；])|(?<=[.;。；] ))"
 _HEADING = re.compile(
     rf"[【\[]({_ANY})[:：]?[】\]] ?[:：]?"
     rf"|^[#* ]*(?=[^a-z]|(?:findings|impression) ?:)({_ANY})[* ]*(?:[:：]\**|$)"  # not a wrapped line's 'study'
+    rf"|(?:^|{_AFTER_STOP})(?=[A-Z]{{2}}|Findings|Impression)({_ANY}) [-–—] "
     rf"|({_WITHIN_CHINESE})[:：]"
     rf"|{_AFTER_STOP}({_ANY}) ?[:：]"
     rf"|(?<= )(?=[^a-z])({_ANY}) ?[:：]"  # in mid-line, 'the following findings:' is no heading
@@ -51,6 +52,7 @@ _BY_WORD = {
     "findings": re.compile(r"\bFINDINGS\b"),
     "front": re.compile(r"\b(?:HISTORY|COMPARISON|INDICATION|REASON|CLINICAL|DATE|TECHNIQUE|CONDITION)"),
 }
+_WHOLE_TEXT = re.compile(r"report|results?|interpretation", re.I)
 _REMARK = re.compile(r"comments?|notes?|communication|critical results?|attestation", re.I)
 _PART_OF_BODY = re.compile(
     r"\b(?:lung|pulmonary|pleura|heart|cardi|mediastin|hil[au]|bon[ey]|osseous|(?:musculo)?skelet|ribs?\b|spine|soft"
@@ -93,4 +95,6 @@ def _kind(title: str) -> str:
                 return kind
     if _REMARK.fullmatch(title):
         return "remark"
-    return "views" if VIEWS.search(title) else "part" if _PART_OF_BODY.search(title) else "unknown"
+    if VIEWS.search(title) or _WHOLE_TEXT.fullmatch(title):
+        return "views"
+    return "part" if _PART_OF_BODY.search(title) else "unknown"

@@ -25,6 +25,7 @@ _WRAP = re.compile(r"(?<=[.,;:!?])\n|\n(?=[a-z])")
 _CHINESE_WRAP = re.compile(r"(?<=[。，、；：！？])\n")
 _FINAL_REPORT = re.compile(r"^FINAL REPORT$", re.MULTILINE)  # MIMIC-CXR's. Provisional reads and addenda precede it
 _NOTHING = re.compile(r"(?:none|n/?a|nan|null|not (?:provided|available)|无|無|_+)[.。]?", re.IGNORECASE)
+_FRONT_END = re.compile(r"\n\n|(?<=\ANone\.)\s")
 _STOP = re.compile(r"[.。]")
 
 
@@ -91,8 +92,7 @@ def _parts(text: str, unheaded: str) -> Iterator[tuple[str, str]]:
         if not following:
             continue
         if kind == "front" and following != "front":
-            first, _, rest = part.strip().partition("\n\n")
-            yield from (("front", first), ("body", rest))
+            yield from zip(("front", "body"), _FRONT_END.split(part.strip(), maxsplit=1), strict=False)
         elif kind in ("opening", "views") and following == "front" and _is_title(part, kind, bool(final)):
             yield "front", part
         else:
@@ -102,9 +102,8 @@ def _parts(text: str, unheaded: str) -> Iterator[tuple[str, str]]:
 
 def _is_title(part: str, kind: str, is_mimic: bool) -> bool:
     """Whether what stands above the history only names the examination."""
-    return (is_mimic and kind == "opening") or (
-        not _STOP.search(part) and (kind == "views" or bool(VIEWS.search(part)))
-    )
+    is_sentence = bool(_STOP.search(part)) and not (is_mimic and part.isupper())
+    return not is_sentence and (is_mimic or kind == "views" or bool(VIEWS.search(part)))
 
 
 def _opens(heading: Heading, current: str, part: str, is_mimic: bool, unheaded: str) -> str:

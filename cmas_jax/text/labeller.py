@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from cmas_jax.text.lexicon import SECTIONS, Lexicon, Term
+from cmas_jax.text.places import Mention, places_of
 from cmas_jax.text.sentences import split_sentences
 
 UNCERTAIN_POLICIES = ("present", "absent")
@@ -41,6 +42,20 @@ class Labeller:
 
     def whole_report_terms(self, text_of: Callable[[str], str], sections: Sequence[str] = SECTIONS) -> set[str]:
         return {term for section in sections for term in self.label(text_of(section), section).terms}
+
+    def mentions(self, sentence: str, section: str = "findings") -> list[Mention]:
+        """The terms that one sentence asserts, in its order, each with its side and zone."""
+        if not self._cached_sentence(sentence, section).terms:
+            return []
+        form, spans, asserted, end = self.lexicon.form(sentence), [], [], 0
+        for clause in self._clauses(form):
+            start = form.index(clause, end)
+            end = start + len(clause)
+            found = (match for entry in self._entries[section] for match in _mentions(entry, clause))
+            spans += [(start + match.start(), start + match.end()) for match in found]
+            asserted += [((start + m.start(), start + m.end()), name) for name, m in self._asserted(clause, section)]
+        places = places_of(self.lexicon.language)
+        return list(dict.fromkeys(places.place(form, name, span, spans) for span, name in sorted(asserted)))
 
     def denies(self, pattern: re.Pattern[str], form: str) -> Iterator[re.Match[str]]:
         """The matches of `pattern`, each in its own clause, that a cue denies."""

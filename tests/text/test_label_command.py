@@ -48,6 +48,25 @@ def test_a_whole_report_is_read_by_its_headings(label):
     assert "--columns" in label(row, name="a.jsonl", status=2).err
 
 
+def test_a_line_and_a_section_s_cell_are_cut_at_headings_too(label):
+    output = label("History: Pneumonia. Impression: Edema.\nMass.", "--json")
+    assert terms(output) == [["edema"], ["mass"]]
+    assert f"Left out {len('Pneumonia.')} characters outside Findings and Impression, from 1 of" in output.err
+    output = label("findings,impression\nNULL,History: Pneumonia. Impression: Edema.\n", "--json", name="a.csv")
+    assert [sentence["text"] for sentence in json.loads(output.out)[0]["sentences"]] == ["Edema."]
+
+
+def test_it_names_the_columns_that_it_used_and_ignored(label):
+    output = label("Study ID,Patient,Report Text,Addendum\n7,p1,Edema.,Mass.\n", name="a.csv")
+    assert "id from 'Study ID', report from 'Report Text'." in output.err
+    assert "ignored: 'Patient', 'Addendum'." in output.err
+
+
+def test_each_sentence_lists_its_mentions(label):
+    sentences = json.loads(label("No mass. Left basal scarring.", "--json").out)[0]["sentences"]
+    assert [s["mentions"] for s in sentences] == [[], [{"term": "scarring", "side": "left", "zone": "lower"}]]
+
+
 def test_the_policy_section_and_lexicon_are_used(label, tmp_path):
     assert terms(label("Possible edema.", "--json", "--uncertain", "absent")) == [[]]
     lexicon = tmp_path / "mine.toml"

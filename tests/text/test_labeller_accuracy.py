@@ -11,10 +11,10 @@ from experiments import labeller_accuracy
 
 # Made up. The labeller agrees on two terms, adds one (edema) and misses one (nodule).
 REPORTS = {
-    "CXR1": ("Low lung volumes. Edema.", ["Lung/hypoinflation/mild"]),
+    "CXR1": ("Low lung volumes. Edema.", ["Lung/hypoinflation/bilateral"]),
     "CXR2": ("Large heart.", ["Cardiomegaly", "Cardiac Shadow/enlarged", "Nodule/lung", "Lung/azygos lobe"]),
     "CXR3": ("No mass.", ["normal"]),
-    "CXR4": ("Mass.", ["Mass"]),
+    "CXR4": ("Left mass.", ["Mass/lung/left"]),
 }
 
 
@@ -39,8 +39,11 @@ def test_a_worked_example_counts_only_the_part_asked_for(tmp_path, capsys):
     assert "precision 0.667, recall 0.667, F1 0.667" in output
     assert "macro: F1 0.667 over the 3 terms" in output
     assert "4 of 5 finding tags" in output
+    assert "0 of 1 tagged sides agree (0.000); 1 omitted" in output
     assert labeller_accuracy.main([*files, "--part", "development"]) == 0
-    assert "macro: F1 1.000 over the 1 terms" in capsys.readouterr().out
+    output = capsys.readouterr().out
+    assert "macro: F1 1.000 over the 1 terms" in output
+    assert "1 of 1 tagged sides agree" in output
 
 
 @pytest.mark.skipif(not os.environ.get("CMAS_JAX_TEST_DATA"), reason="needs the IU X-Ray reports")
