@@ -1,8 +1,9 @@
-"""DICOM files. Of the header, only the ids and the view leave this module.
+"""DICOM files. Of the header, only the ids, the view and our verdicts on it leave this module.
 
 pydicom quotes header values in its errors, warnings and logs, so none of those is passed on.
 """
 
+import functools
 import logging
 import warnings
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from cmas_jax.data import dicom_display, dicom_kinds
 from cmas_jax.data.image_limits import MAX_PIXELS, several_frames, too_many_pixels
 from cmas_jax.errors import InputError
 from cmas_jax.files import PathLike
@@ -18,7 +20,7 @@ from cmas_jax.files import PathLike
 if TYPE_CHECKING:
     from pydicom import Dataset
 
-LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # the weights of red, green and blue in Pillow's grey
+_logger = logging.getLogger(__name__)
 
 _PREAMBLE = 128
 _PYDICOM_MODULES = r"pydicom(\.|$)"
@@ -33,6 +35,9 @@ class DicomIdentity:
     accession: str
     view: str
     is_image: bool = True  # exports also hold reports and presentation states
+    unfit: str = ""  # why it is no chest radiograph for presentation, in words that files can be counted by
+    doubtful: bool = False  # a captured picture that may or may not be a radiograph
+    caveats: tuple[str, ...] = ()  # what the user should know if it is used
 
 
 def is_dicom(path: PathLike) -> bool:
@@ -53,11 +58,19 @@ def is_dicom(path: PathLike) -> bool:
 def read_identity(path: PathLike) -> DicomIdentity:
     try:
         header = _open(Path(path), stop_before_pixels=True)
-        patient, study_uid, accession, view = (
-            str(header.get(name) or "").strip()
-            for name in ("PatientID", "StudyInstanceUID", "AccessionNumber", "ViewPosition")
+        patient, study_uid, accession = (
+            str(header.get(name) or "").strip() for name in ("PatientID", "StudyInstanceUID", "AccessionNumber")
         )
-        return DicomIdentity(patient, study_uid, accession, view, is_image="Rows" in header)
+        return DicomIdentity(
+            patient,
+            study_uid,
+            accession,
+            dicom_kinds.view(header),
+            is_image="Rows" in header,
+            unfit=dicom_kinds.unfit(header),
+            doubtful=dicom_kinds.is_doubtful(header),
+            caveats=(*dicom_kinds.caveats(header), *dicom_display.caveats(header)),
+        )
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror or 'cut short'}). Export it again.") from None
     except Exception:
@@ -71,7 +84,9 @@ def read_pixels(path: Path) -> np.ndarray:
     try:
         dataset = _open(path, stop_before_pixels=False)
         _check_is_one_image(dataset, path)
-        return _displayed(stored_pixels(dataset), dataset)
+        if dicom_display.has_unusable_table(dataset):
+            _warn_once(f"A DICOM file {dicom_display.UNUSABLE_TABLE}.")
+        return dicom_display.displayed(stored_pixels(dataset), dataset)
     except InputError:
         raise
     except Exception:
@@ -79,6 +94,11 @@ def read_pixels(path: Path) -> np.ndarray:
             f"{path}: the DICOM file is damaged, cut short or compressed in an unsupported way. "
             "Export it again, uncompressed if you can."
         ) from None
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    _logger.warning("%s", message)
 
 
 def _open(path: Path, stop_before_pixels: bool) -> "Dataset":
@@ -108,56 +128,3 @@ def _check_is_one_image(dataset: "Dataset", path: Path) -> None:
         raise too_many_pixels(path)
     if int(dataset.get("NumberOfFrames") or 1) > 1:
         raise several_frames(path)
-
-
-def _displayed(stored: np.ndarray, dataset: "Dataset") -> np.ndarray:
-    from pydicom.pixels import apply_color_lut
-
-    if dataset.PhotometricInterpretation == "PALETTE COLOR":
-        stored = apply_color_lut(stored, dataset)
-    if stored.ndim == 3:
-        return stored[..., :3] @ LUMA
-    if stored.itemsize > 2:
-        return _grey_levels(stored, dataset)
-    # The look-ups run on each possible value once, not on each of millions of pixels.
-    low, high = int(stored.min()), int(stored.max())
-    table = np.zeros(1 << 16, np.float32)
-    values = np.arange(low, high + 1)
-    table[values] = _grey_levels(values, dataset)  # a negative value counts from the end, here and below
-    pixels = table[stored]
-    if (padding := _padding(stored, dataset)) is not None:
-        pixels[padding] = pixels[~padding].min()
-    return pixels
-
-
-def _padding(stored: np.ndarray, dataset: "Dataset") -> np.ndarray | None:
-    """The pixels that only fill the frame. A value next to the image's own may be saturation, and is left alone."""
-    if not isinstance(value := dataset.get("PixelPaddingValue"), int):
-        return None
-    limit = dataset.get("PixelPaddingRangeLimit")
-    low, high = sorted((value, limit if isinstance(limit, int) else value))
-    padding = (stored >= low) & (stored <= high)
-    image = stored[~padding]
-    return padding if image.size and (high + 1 < image.min() or low - 1 > image.max()) else None
-
-
-def _grey_levels(stored: np.ndarray, dataset: "Dataset") -> np.ndarray:
-    """The standard's greyscale pipeline (PS3.3 C.11): modality LUT, VOI LUT or window, then polarity."""
-    from pydicom.pixels import apply_modality_lut
-
-    rescaled = dataset.get("RescaleSlope") and dataset.get("RescaleIntercept") is not None
-    levels = apply_modality_lut(stored, dataset) if rescaled or dataset.get("ModalityLUTSequence") else stored
-    levels = _values_of_interest(levels, dataset).astype(np.float32)
-    return -levels if dataset.PhotometricInterpretation == "MONOCHROME1" else levels
-
-
-def _values_of_interest(levels: np.ndarray, dataset: "Dataset") -> np.ndarray:
-    from pydicom.pixels import apply_voi_lut
-
-    if dataset.get("VOILUTSequence"):
-        levels = np.rint(levels).astype(np.int64)
-    try:
-        windowed = apply_voi_lut(levels, dataset)
-    except (TypeError, ValueError):  # anonymisers leave empty values, and windows of width 0
-        return levels
-    return windowed if windowed.max() > windowed.min() else levels  # a window that misses every pixel is a mistake

@@ -7,15 +7,18 @@ import numpy as np
 from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from cmas_jax.data import dicom
+from cmas_jax.data.dicom_display import LUMA
 from cmas_jax.data.image_limits import MAX_PIXELS, check_file_size, several_frames, too_many_pixels
 from cmas_jax.errors import InputError
 from cmas_jax.files import PathLike
 
-VERSION = 1  # raise it when any file would decode to other pixels: caches are keyed by it
+VERSION = 2  # raise it when any file would decode to other pixels: caches are keyed by it
 
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "JPEG2000", "WEBP", "GIF", "PPM")
 _MOST_TIFF_PAGES = 32
 _WHITE_IS_ZERO = 0
+_SAMPLED_SIDE = 256
+_FAR = 1.5  # times the anatomy's range
 
 
 def read_image(path: PathLike, size: int) -> np.ndarray:
@@ -23,11 +26,18 @@ def read_image(path: PathLike, size: int) -> np.ndarray:
     path = Path(path)
     check_image_file(path)
     grey = Image.fromarray(dicom.read_pixels(path)) if dicom.is_dicom(path) else _read_picture(path, size)
-    # Bilinear is antialiased in Pillow, and unlike bicubic it never overshoots the range that is stretched next.
-    small = np.asarray(grey.resize((size, size), Image.Resampling.BILINEAR, reducing_gap=2.0), np.float32)
+    small = _resized(grey, size)
     if not np.isfinite(small).all():
         raise InputError(f"{path}: some pixels are not finite numbers. Export the image again.")
+    if grey.mode == "F" and (far := _outliers(np.asarray(grey))).any():
+        anatomy = small[_resized(Image.fromarray(far.astype(np.float32)), size) == 0]
+        small = small.clip(anatomy.min(), anatomy.max()) if anatomy.size else small
     return _stretched(small)
+
+
+def _resized(image: Image.Image, size: int) -> np.ndarray:
+    # Bilinear is antialiased in Pillow, and unlike bicubic it never overshoots the range that is stretched next.
+    return np.asarray(image.resize((size, size), Image.Resampling.BILINEAR, reducing_gap=2.0), np.float32)
 
 
 def check_image_file(path: Path) -> None:
@@ -92,7 +102,7 @@ def _deep_colour_as_grey(image: Image.Image, path: Path) -> Image.Image:
     import imagecodecs
 
     pixels = (imagecodecs.png_decode if image.format == "PNG" else imagecodecs.tiff_decode)(path.read_bytes())
-    grey = Image.fromarray(pixels[..., :3] @ dicom.LUMA if pixels.shape[-1] >= 3 else pixels[..., 0].astype(np.float32))
+    grey = Image.fromarray(pixels[..., :3] @ LUMA if pixels.shape[-1] >= 3 else pixels[..., 0].astype(np.float32))
     grey.getexif()[ExifTags.Base.Orientation] = image.getexif().get(ExifTags.Base.Orientation, 1)
     return _grey(grey)
 
@@ -107,6 +117,18 @@ def _grey(image: Image.Image) -> Image.Image:
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
     return image.convert("L")
+
+
+def _outliers(pixels: np.ndarray) -> np.ndarray:
+    """A marker drawn at 65,535 on 12 bits of anatomy would leave the anatomy a sixteenth of the greys."""
+    darkest, brightest = pixels.min(), pixels.max()
+    step = min(pixels.shape) // _SAMPLED_SIDE + 1
+    sample = pixels[::step, ::step]
+    # Markers and borders are flat, and lie at an end of the range. The percentiles pass over their soft edges.
+    anatomy = sample[(sample > darkest) & (sample < brightest)]
+    low, high = np.percentile(anatomy, (2, 98)) if anatomy.size else (0, 0)
+    reach = _FAR * (high - low) or np.inf
+    return (pixels < low - reach) | (pixels > high + reach)
 
 
 def _stretched(pixels: np.ndarray) -> np.ndarray:

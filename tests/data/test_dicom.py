@@ -200,3 +200,137 @@ def test_header_values_reach_no_error_warning_or_log(tmp_path, caplog, capfd, fi
 def test_a_real_monochrome1_chest_has_dark_lungs_beside_a_bright_spine():
     pixels = read_image(Path(os.environ["CMAS_JAX_TEST_DATA"]) / "dicom" / "RG1_J2KI.dcm", 64)
     assert pixels[12:24, 16:24].mean() + 50 < pixels[24:48, 29:34].mean()
+
+
+def raw_table(descriptor, data, kind="OW"):
+    table = pydicom.Dataset()
+    table.add_new("LUTDescriptor", "US", descriptor)
+    table.add_new("LUTData", kind, data)
+    return [table]
+
+
+def coded(value, meaning=""):
+    code = pydicom.Dataset()
+    code.CodeValue, code.CodeMeaning = value, meaning
+    return [code]
+
+
+FALLING = np.arange(4095, -1, -1)
+PACKED = (FALLING // 16).astype(np.uint8)
+REVERSING = {
+    "negative slope and a window": {
+        "RescaleSlope": -1,
+        "RescaleIntercept": 4095,
+        "WindowCenter": 2048,
+        "WindowWidth": 4096,
+    },
+    "8-bit VOI LUT": {"VOILUTSequence": raw_table([4096, 0, 8], PACKED.astype("<u2").tobytes())},
+    "packed VOI LUT": {"VOILUTSequence": raw_table([4096, 0, 8], PACKED.tobytes())},
+    "packed, as numbers": {"VOILUTSequence": raw_table([4096, 0, 8], PACKED.view("<u2").tolist(), "US")},
+    "12-bit modality LUT": {"ModalityLUTSequence": raw_table([4096, 0, 12], FALLING.tolist(), "US")},
+    "VOI LUT from below zero": {
+        "RescaleSlope": 1,
+        "RescaleIntercept": -1024,
+        "VOILUTSequence": raw_table([4096, 65536 - 1024, 16], FALLING.tolist(), "US"),
+    },
+}
+
+
+@pytest.mark.parametrize("form", REVERSING)
+def test_a_pipeline_that_reverses_the_values_reverses_a_ramp(tmp_path, form):
+    row = read_image(saved(dicom(RAMP, **REVERSING[form]), tmp_path), 64)[0]
+    np.testing.assert_allclose(row, np.linspace(255, 0, 64), atol=1)
+
+
+@pytest.mark.parametrize("sequence", ["VOILUTSequence", "ModalityLUTSequence"])
+@pytest.mark.parametrize("table", [raw_table([4096, 0, 12], [9] * 2048, "US"), [pydicom.Dataset()]])
+def test_an_unusable_table_gives_way_to_the_window_with_a_warning(tmp_path, sequence, table):
+    window = {"WindowCenter": 1024, "WindowWidth": 2048}
+    expected = read_image(saved(dicom(RAMP, **window), tmp_path), 64)
+    path = saved(dicom(RAMP, **window, **{sequence: table}), tmp_path)
+    np.testing.assert_array_equal(read_image(path, 64), expected)
+    assert read_identity(path).caveats == ("has an unusable look-up table (LUT), which is ignored",)
+
+
+@pytest.mark.parametrize(
+    ("orientation", "stored"),
+    [
+        ("L\\F", TWELVE_BIT),
+        ("R\\F", TWELVE_BIT[:, ::-1]),
+        ("RP\\F", TWELVE_BIT[:, ::-1]),
+        ("L\\H", TWELVE_BIT[::-1]),
+        ("R\\H", np.rot90(TWELVE_BIT, 2)),
+        ("F\\L", TWELVE_BIT.T),
+        ("F\\R", np.rot90(TWELVE_BIT)),
+        ("H\\L", np.rot90(TWELVE_BIT, -1)),
+        ("A\\H", TWELVE_BIT[::-1]),
+        ("P\\F", TWELVE_BIT),
+        ("R", TWELVE_BIT),
+        ("R\\R", TWELVE_BIT),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_an_image_is_turned_the_usual_way(tmp_path, orientation, stored):
+    path = saved(dicom(np.ascontiguousarray(stored), PatientOrientation=orientation), tmp_path)
+    assert_is_the_chest(path)
+    assert bool(read_identity(path).caveats) == (stored is not TWELVE_BIT)
+
+
+EDGES = ("LeftVertical", "RightVertical", "UpperHorizontal", "LowerHorizontal")
+RECTANGLE = {f"Shutter{edge}Edge": place for edge, place in zip(EDGES, (9, 40, 5, 64), strict=True)}
+CIRCLE = {"CenterOfCircularShutter": [21, 41], "RadiusOfCircularShutter": 10}
+
+
+@pytest.mark.parametrize(
+    ("shutter", "box"),
+    [
+        ({"ShutterShape": "RECTANGULAR", **RECTANGLE}, (4, 63, 8, 39)),
+        ({"ShutterShape": "RECTANGULAR", "PatientOrientation": "R\\F", **RECTANGLE}, (4, 63, 24, 55)),
+        ({"ShutterShape": "CIRCULAR", **CIRCLE}, (10, 30, 30, 50)),
+        ({"ShutterShape": ["RECTANGULAR", "CIRCULAR"], **RECTANGLE, **CIRCLE}, (11, 29, 30, 39)),
+        ({"ShutterShape": "POLYGONAL", "VerticesOfThePolygonalShutter": [3, 11, 3, 61, 33, 11]}, (2, 32, 10, 60)),
+        ({"ShutterShape": "RECTANGULAR", **dict.fromkeys(RECTANGLE, 0)}, (0, 63, 0, 63)),
+        ({"ShutterShape": "RECTANGULAR"}, (0, 63, 0, 63)),
+    ],
+)
+def test_what_a_shutter_hides_is_black(tmp_path, shutter, box):
+    stored = np.full((64, 64), 100, np.uint16)
+    stored[15, 35] = 4000  # the one dark pixel, as MONOCHROME1 is inverted
+    rows, columns = read_image(saved(dicom(stored, photometric="MONOCHROME1", **shutter), tmp_path), 64).nonzero()
+    assert (rows.min(), rows.max(), columns.min(), columns.max()) == box
+
+
+@pytest.mark.parametrize(
+    ("header", "view"),
+    [
+        ({"ViewPosition": "AP", "ViewCodeSequence": coded("272479007")}, "AP"),
+        ({"ViewCodeSequence": coded("272479007", "p.-a. Strahlengang")}, "PA"),
+        ({"ViewPosition": "", "ViewCodeSequence": coded("R-10236")}, "LL"),
+        ({"ViewCodeSequence": coded("7", "lateral")}, "lateral"),
+        ({"ViewCodeSequence": [], "PatientOrientation": "A\\F"}, "lateral"),
+    ],
+)
+def test_the_view_is_found_wherever_the_header_has_it(tmp_path, header, view):
+    assert read_identity(saved(dicom(RAMP, **header), tmp_path)).view == view
+
+
+@pytest.mark.parametrize(
+    ("header", "reason"),
+    [
+        ({"Modality": "DX", "BodyPartExamined": "PECHO", "PresentationIntentType": "FOR PRESENTATION"}, ""),
+        ({"Modality": "CR", "BodyPartExamined": "CHESTABDOMEN"}, ""),
+        ({"Modality": "CR", "SOPClassUID": uid.SecondaryCaptureImageStorage, "ConversionType": "WSD"}, ""),
+        ({"Modality": "OT", "ViewPosition": "PA"}, ""),
+        ({"Modality": "OT"}, "is no radiograph"),
+        ({"Modality": "CT", "BodyPartExamined": "CHEST"}, "is no radiograph"),
+        ({"SOPClassUID": uid.MRImageStorage}, "is no radiograph"),
+        ({"Modality": "CR", "ConversionType": "SD"}, "is no radiograph"),
+        ({"Modality": "DX", "ImageType": ["DERIVED", "SECONDARY", "SCREEN SAVE"]}, "is no radiograph"),
+        ({"Modality": "DX", "BodyPartExamined": "LSPINE"}, "is not of the chest"),
+        ({"AnatomicRegionSequence": coded("72696002", "Knee")}, "is not of the chest"),
+        ({"PresentationIntentType": "FOR PROCESSING"}, "is not for presentation"),
+        ({"SOPClassUID": uid.DigitalXRayImageStorageForProcessing}, "is not for presentation"),
+    ],
+)
+def test_only_a_chest_radiograph_for_presentation_is_fit(tmp_path, header, reason):
+    assert read_identity(saved(dicom(RAMP, **header), tmp_path)).unfit == reason

@@ -159,3 +159,27 @@ def test_a_damaged_header_gives_pixels_or_our_error(decode, form, at, damage):
         assert decode(content[:at] + damage + content[at + len(damage) :]).shape == (64, 64)
     except InputError as error:
         assert "scan: " in str(error)
+
+
+@pytest.mark.parametrize(
+    ("anatomy", "marker"),
+    [
+        (TWELVE_BIT, [65535]),
+        (TWELVE_BIT * 4, [65535]),
+        (TWELVE_BIT // 4, [4095]),
+        (TWELVE_BIT, [20000, 50000, 65535, 65535]),
+        (TWELVE_BIT + 30000, [0]),
+    ],
+    ids=["12 bits", "14 bits", "10 bits", "soft edges", "black"],
+)
+def test_a_marker_far_outside_the_range_takes_none_of_the_greys(decode, anatomy, marker):
+    marked = anatomy.copy()
+    marked[:16, :16] = marker * (16 // len(marker))
+    difference = np.abs(decode(encoded(marked)).astype(int) - decode(encoded(anatomy)))[8:]
+    assert difference.max() <= 1
+
+
+def test_a_marker_in_an_8_bit_image_is_left_alone(decode):
+    faint = np.tile(np.arange(16, dtype=np.uint8), (16, 1))
+    faint[0, 0] = 255
+    np.testing.assert_array_equal(decode(encoded(faint), 16), faint)
