@@ -50,6 +50,7 @@ def _listed(title: str, lines: list[str], most: int = _MOST_SHOWN) -> Iterator[s
 
 def _summary(report: dict[str, Any]) -> Iterator[str]:
     yield f"Layout      {report['layout']}, language {report['language']}"
+    yield from (f"{topic.capitalize():<11} {note}" for topic, note in report["read"].items())
     left_out = len(report["skipped"])
     yield f"Studies     {report['studies']:,} usable, of {report['patients']:,} patients; {left_out:,} left out"
     yield f"Splits      {_counts(report['splits'])}"
@@ -90,6 +91,6 @@ def _faults(report: dict[str, Any]) -> Iterator[str]:
         for group in report["near_identical"]
     ]
     yield from _listed("Near-identical images across splits:", groups)
-    yield from _listed("Warnings:", report["warnings"])
+    yield from _listed("Warnings:", report["warnings"], len(report["warnings"]))
     yield from _listed("Problems:", report["problems"], 5 * _MOST_SHOWN)
     yield from ("", "Ready to train." if report["ok"] else "A run would stop on these problems.")

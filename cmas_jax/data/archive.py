@@ -1,6 +1,7 @@
 """From a config to the studies that a run will use. No pixels are opened."""
 
-from collections import Counter, defaultdict
+import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,31 +10,41 @@ from cmas_jax import files
 from cmas_jax.config.data import DataConfig
 from cmas_jax.data import limits
 from cmas_jax.data.buckets import on_disk, read_from_bucket
+from cmas_jax.data.doubts import other_languages, respelt_patients
 from cmas_jax.data.image_files import ImageFinder
+from cmas_jax.data.image_matching import ImageMatches
 from cmas_jax.data.pseudonyms import HIDDEN_DETAIL, load_secret, pseudonymise
+from cmas_jax.data.radiographs import keep_radiographs, may_be_dicom
 from cmas_jax.data.readers.layouts import read_layout
 from cmas_jax.data.readers.r2gen import apply_r2gen_split
 from cmas_jax.data.sections import tidy
 from cmas_jax.data.splits import empty_splits, shared_patients, split_by_patient, split_named
-from cmas_jax.data.study import SPLITS, Archive, Study
+from cmas_jax.data.study import NOTE_TOPICS, SPLITS, Archive, Study
 from cmas_jax.data.views import parse_views, select_views
 from cmas_jax.text.language import detect_language
 
 _LANGUAGE_SAMPLE = 2000
+_HTML = re.compile(r"<br ?/?>|</?p>|&\w{2,6};", re.IGNORECASE)
+_STRAY_SHARE = 0.01
 
 
 def read_archive(config: DataConfig, cache: Path, required_splits: Sequence[str] = SPLITS) -> Archive:
     """Every study of the archive ends in `studies` or in `skipped`. Only an unreadable archive raises an error."""
     archive, finder = _read_source(config, cache)
+    listed = list(archive.studies)
     if config.split_file:
         apply_r2gen_split(archive, on_disk(config.split_file, cache))
     duplicates = _duplicate_ids(archive.studies, config.pseudonymise)
+    _note_text(archive)
     _keep_complete(archive)
+    archive.warnings += respelt_patients(archive.studies, config.pseudonymise)
     _name_patients(archive)
     _assign_splits(archive, config)
+    matches = ImageMatches(finder, _names_to_find(archive.studies, config), listed)
+    keep_radiographs(archive, matches.paths, config.any_dicom)
     _select_views(archive, config)
     placed = list(archive.studies)
-    _find_images(archive, finder)
+    matches.apply(archive)
     if config.pseudonymise:
         pseudonymise(archive, load_secret(cache))
     archive.problems += duplicates
@@ -43,6 +54,9 @@ def read_archive(config: DataConfig, cache: Path, required_splits: Sequence[str]
         advice = " Name the folder of images with data.images (--images)." if placed else ""
         archive.problems.append(f"No study can be used.{advice}")
     archive.language = _language(placed) if config.language == "auto" else config.language
+    archive.warnings += other_languages(placed, archive.language)
+    topics = () if archive.layout == "phantoms" else NOTE_TOPICS
+    archive.notes = {topic: archive.notes[topic] for topic in topics if topic in archive.notes}
     return archive
 
 
@@ -75,15 +89,36 @@ def _phantom_manifest(config: DataConfig, cache: Path) -> Path:
     return files.build_folder_once(folder, draw) / "manifest.csv"
 
 
+def _note_text(archive: Archive) -> None:
+    total, left_out = (sum(cut[part] for cut in archive.cuts.values()) for part in (0, 1))
+    reports = sum(bool(unused) for _, unused in archive.cuts.values())
+    archive.notes["text"] = (
+        f"{left_out:,} of {total:,} characters ({left_out / total:.0%}), in {reports:,} of {len(archive.cuts):,} "
+        "reports, are left out as neither Findings nor Impression"
+        if left_out
+        else "nothing is cut from the reports that are read"
+    )
+    archive.cuts.clear()
+
+
+def _break_up(markup: re.Match[str]) -> str:
+    """`tidy` then sees no HTML here, and removes the invisible space."""
+    return f"{markup[0][0]}\u200b{markup[0][1:]}"
+
+
 def _keep_complete(archive: Archive) -> None:
     studies, archive.studies = archive.studies, []
+    # A few IU X-Ray reports hold a stray '<BR>' or '&gt;'. If their text changed, no stored run on it could resume.
+    is_html = sum(bool(_HTML.search(s.findings + s.impression)) for s in studies) > _STRAY_SHARE * len(studies)
     for study in studies:
         length = len(study.findings) + len(study.impression)
         if length > limits.MAX_REPORT_CHARACTERS:
             cause = f"the report has {length:,} characters, over the limit of {limits.MAX_REPORT_CHARACTERS:,}"
             archive.skip(study, "report too long", cause, broken=True)
             continue
-        findings, impression = tidy(study.findings), tidy(study.impression)
+        findings, impression = (
+            tidy(text if is_html else _HTML.sub(_break_up, text)) for text in (study.findings, study.impression)
+        )
         if not study.images:
             archive.skip(study, "lists no image")
         elif not (findings or impression):
@@ -106,7 +141,12 @@ def _name_patients(archive: Archive) -> None:
 def _assign_splits(archive: Archive, config: DataConfig) -> None:
     if not any(study.split for study in archive.studies):
         archive.studies = split_by_patient(archive.studies, config)
+        archive.notes["split"] = (
+            f"made here, at random by patient: {config.validation_share:.0%} for validation and "
+            f"{config.test_share:.0%} for test, with data.split_seed {config.split_seed}"
+        )
         return
+    archive.notes.setdefault("split", "the archive's own")
     studies, archive.studies = archive.studies, []
     for study in studies:
         if split := split_named(study.split):
@@ -116,6 +156,17 @@ def _assign_splits(archive: Archive, config: DataConfig) -> None:
             archive.skip(study, "unknown split", cause, broken=True)
 
 
+def _names_to_find(studies: list[Study], config: DataConfig) -> list[str]:
+    """The images that may be used, so that no other is copied from a bucket."""
+    wanted, names = parse_views(config.views), list[str]()
+    for study in studies:
+        if any(map(may_be_dicom, study.images)):  # their headers decide
+            names += study.images
+        else:
+            names += select_views(study, wanted if any(study.views) else frozenset()).images[: config.max_views]
+    return names
+
+
 def _select_views(archive: Archive, config: DataConfig) -> None:
     wanted, most = parse_views(config.views), config.max_views
     if wanted and not any(any(study.views) for study in archive.studies):
@@ -123,6 +174,8 @@ def _select_views(archive: Archive, config: DataConfig) -> None:
         wanted = frozenset()
     studies, archive.studies = archive.studies, []
     unwanted = surplus = 0
+    if wanted and (unnamed := sum(len(study.images) - sum(map(bool, study.views)) for study in studies)):
+        archive.warnings.append(f"{unnamed:,} images have no known view, so data.views cannot select them.")
     for study in studies:
         selected = select_views(study, wanted)
         if not selected.images:
@@ -137,21 +190,6 @@ def _select_views(archive: Archive, config: DataConfig) -> None:
         archive.warnings.append(f"{unwanted:,} images are left out, since data.views is {config.views!r}.")
     if surplus:
         archive.warnings.append(f"{surplus:,} images are left out, since data.max_views is {most}.")
-
-
-def _find_images(archive: Archive, finder: ImageFinder) -> None:
-    studies, archive.studies = archive.studies, []
-    paths = finder.find_all(name for study in studies for name in study.images)
-    for study in studies:
-        found = [paths[name] for name in study.images]
-        if all(found):
-            archive.studies.append(replace(study, images=tuple(filter(None, found))))
-        else:
-            names = ", ".join(f'"{name}"' for name, path in zip(study.images, found, strict=True) if not path)
-            archive.skip(study, "image not found", f"image {names} not found under {finder.root}", broken=True)
-    uses = Counter(image for study in archive.studies for image in study.images)
-    if repeated := sum(count > 1 for count in uses.values()):
-        archive.warnings.append(f"{repeated:,} image files are listed more than once.")
 
 
 def _duplicate_ids(studies: list[Study], hidden: bool) -> list[str]:

@@ -17,6 +17,7 @@ from cmas_jax.text.labeller import Labeller
 from cmas_jax.text.lexicon import Lexicon
 
 _FEATURE_BYTES = 7 * 7 * 2048 * 2  # ResNet-50's last map, in float16
+_LEAST_ABNORMAL_SHARE = 0.05
 
 
 def audit(data: DataConfig, text: TextConfig, cache: Path) -> dict[str, Any]:
@@ -40,6 +41,7 @@ def audit(data: DataConfig, text: TextConfig, cache: Path) -> dict[str, Any]:
         "ok": not problems,
         "layout": archive.layout,
         "language": archive.language,
+        "read": archive.notes,
         "studies": len(studies),
         "patients": len({study.patient for study in studies}),
         "images": image_count,
@@ -47,7 +49,12 @@ def audit(data: DataConfig, text: TextConfig, cache: Path) -> dict[str, Any]:
         "views": dict(Counter(view for study in studies for view in study.views if view).most_common()),
         "skipped": [asdict(skipped) for skipped in archive.skipped],
         "problems": problems,
-        "warnings": [*archive.warnings, *_image_warnings(images), *_text_warnings(reports)],
+        "warnings": [
+            *archive.warnings,
+            *_image_warnings(images),
+            *_text_warnings(reports),
+            *_lexicon_warnings(reports),
+        ],
         "near_identical": [[{"id": s.id, "split": s.split} for s in group] for group in images.near_identical],
         **reports,
         "cache_bytes": {"pixels": image_count * data.stored_size**2, "features": image_count * _FEATURE_BYTES},
@@ -71,6 +78,16 @@ def _image_warnings(images: ImageAudit) -> list[str]:
             "Remove the copies, or give them one patient id."
         )
     return warnings
+
+
+def _lexicon_warnings(reports: dict[str, Any]) -> list[str]:
+    counts = sum(map(Counter, reports["balance"]["studies"].values()), Counter[str]())
+    if counts["abnormal"] >= _LEAST_ABNORMAL_SHARE * counts.total():
+        return []
+    return [
+        f"The lexicon finds next to nothing in this text: {counts['abnormal']:,} of {counts.total():,} studies assert "
+        "a term. Unless nearly all are normal, give a lexicon for their language and wording in text.lexicon."
+    ]
 
 
 def _text_warnings(reports: dict[str, Any]) -> list[str]:

@@ -3,14 +3,17 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
+from types import MappingProxyType
 
 from cmas_jax.data import limits
 from cmas_jax.errors import InputError
 
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".dcm", ".dicom")
+IMAGE_SUFFIXES = (*PICTURE_SUFFIXES, ".jp2", ".webp", ".gif", ".pgm")
 
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 
@@ -37,48 +40,115 @@ def walk_files(root: Path) -> Iterator[Path]:
         yield from (parent / name for name in sorted(names) if not name.startswith("."))
 
 
-def _parts(name: str) -> list[str]:
-    return [part for part in unicodedata.normalize("NFC", name).casefold().split("/") if part not in ("", ".")]
+def _parts(name: str) -> tuple[str, ...]:
+    plain = unicodedata.normalize("NFC", name).casefold().replace("\\", "/")
+    return tuple(part for part in plain.split("/") if part not in ("", "."))
+
+
+def _stem(name: str) -> str:
+    return name.rpartition(".")[0] if name.endswith(IMAGE_SUFFIXES) else name
 
 
 class ImageFinder:
-    """Finds images under a folder, whatever the slashes and the case of their names, but never guesses between two.
+    """Finds images under a folder, whatever the slashes, case and extension of their names. It never picks between two.
 
     `moved` says that the user named the folder, so a name may begin with folders that are no longer there.
     """
+
+    # By name, after `find_all`:
+    loose: Mapping[str, str] = MappingProxyType({})  # how it was found, if not as it is written
+    refused: Mapping[str, str] = MappingProxyType({})  # why it has no file, though one fits
 
     def __init__(self, root: Path, *, moved: bool = False) -> None:
         self.root = root.absolute()
         self._moved = moved
 
-    def find_all(self, names: Iterable[str]) -> dict[str, str | None]:
-        return {name: self.find(name) for name in names}
-
     def find(self, name: str) -> str | None:
-        name = name.replace("\\", "/")
-        direct = os.path.normpath(os.path.join(self.root, name))  # noqa: PTH118 (pathlib triples the time of a read)
-        if os.path.isfile(direct):  # noqa: PTH113
-            return direct
-        whole, endings = self._index
+        return self.find_all([name])[name]
+
+    def find_all(self, names: Iterable[str]) -> dict[str, str | None]:
+        """Give it every name of the archive at once: what one name may mean depends on the others."""
+        found = {name: self._as_written(name) for name in names}
+        exact = set(found.values())
+        fits = {name: self._fits(name) for name, path in found.items() if not path}
+        fits = {name: fit for name, fit in fits.items() if fit[0]}
+        self.refused = refused = dict[str, str]()
+        if any(dropped for _, dropped in fits.values()):
+            depths = {name: 0 for name, path in found.items() if path} | {name: fit[1] for name, fit in fits.items()}
+            refused |= dict.fromkeys(_cut_too_far(found, depths), "only a file outside its own folder fits")
+        claims = defaultdict(set)
+        for name, (paths, _) in fits.items():
+            if name not in refused:
+                claims[paths[0]].add(os.path.normpath(name.replace("\\", "/")))
+        self.loose = loose = {}
+        for name, (paths, dropped) in fits.items():
+            if len(paths) > 1:
+                refused[name] = f"several files fit, such as {paths[0]} and {paths[1]}. Narrow data.images (--images)"
+            elif paths[0] in exact or len(claims[paths[0]]) > 1:
+                refused[name] = "the only file that fits is also claimed by another listed path"
+            elif name not in refused:
+                found[name], loose[name] = paths[0], self._way(name, paths[0], dropped)
+        return found
+
+    def _as_written(self, name: str) -> str | None:
+        path = os.path.normpath(os.path.join(self.root, name.replace("\\", "/")))  # noqa: PTH118 (pathlib is slower)
+        return path if os.path.isfile(path) else None  # noqa: PTH113
+
+    def _fits(self, name: str) -> tuple[list[str], int]:
+        """The first files that fit best, and how many of the name's first folders had to be dropped."""
+        whole, endings, folders = self._index
         parts = _parts(name)
-        if found := whole.get("/".join(parts)) or endings.get("/".join(parts)):
-            return found
-        if self._moved or _ABSOLUTE.match(name):
-            shortened = ("/".join(parts[start:]) for start in range(1, len(parts)))
-            return next((whole[ending] for ending in shortened if ending in whole), None)
-        return None
+        for dropped in range(len(parts) if self._moved or _ABSOLUTE.match(name.replace("\\", "/")) else 1):
+            key = "/".join(parts[dropped:])
+            deeper = {} if dropped else endings
+            # Another extension in the listed folder is as likely as the same one in a deeper folder.
+            converted = whole.get(_stem(key), [])
+            if paths := whole.get(key) or [*deeper.get(key, ()), *converted] or deeper.get(_stem(key)):
+                return paths, dropped
+            if key.rpartition("/")[0] in folders:  # its folder is here, and lacks it
+                break
+        return [], 0
+
+    def _way(self, name: str, path: str, dropped: int) -> str:
+        listed, real = _parts(name), _parts(path)
+        ways = {
+            "by the end of the listed path": dropped,
+            "in a deeper folder": len(real) - len(_parts(str(self.root))) > len(listed),
+            "with another extension": real[-1] != listed[-1],
+        }
+        return " and ".join(way for way, true in ways.items() if true) or "in another letter case"
 
     @cached_property
-    def _index(self) -> tuple[dict[str, str | None], dict[str, str | None]]:
-        """Files by their whole path under the root, and by each ending of it. A key that two files share holds None."""
-        whole: dict[str, str | None] = {}
-        endings: dict[str, str | None] = {}
+    def _index(self) -> tuple[dict[str, list[str]], dict[str, list[str]], set[str]]:
+        """Up to two files for each whole path under the root, and for each ending of one. Then the folders."""
+        whole: dict[str, list[str]] = {}
+        endings: dict[str, list[str]] = {}
+        folders = set()
         depth = len(self.root.parts)
         for path in walk_files(self.root) if self.root.is_dir() else ():
             file, parts = str(path), _parts("/".join(path.parts[depth:]))
-            suffix = path.suffix.casefold()
+            folders.add("/".join(parts[:-1]))
             for start in range(len(parts)):
                 index, key = endings if start else whole, "/".join(parts[start:])
-                for spelling in {key, key.removesuffix(suffix)} if suffix in PICTURE_SUFFIXES else {key}:
-                    index[spelling] = None if spelling in index else file
-        return whole, endings
+                for spelling in {key, _stem(key)}:
+                    if len(files := index.setdefault(spelling, [])) < 2:
+                        files.append(file)
+        return whole, endings, folders - {""}
+
+
+def _cut_too_far(names: Iterable[str], depths: Mapping[str, int]) -> list[str]:
+    """The names whose dropped folders, of which `depths` gives the number, tell them apart from other names.
+
+    Either what is left is also the ending of another name, or another name shows that fewer folders were moved.
+    """
+    listed = {(*parts[:-1], _stem(parts[-1])) for parts in map(_parts, names) if parts}
+    endings = Counter(parts[start:] for parts in listed for start in range(len(parts)))
+    is_absolute = {name: bool(_ABSOLUTE.match(name.replace("\\", "/"))) for name in depths}
+    moves = {(is_absolute[name], _parts(name)[:depth]) for name, depth in depths.items()} - {(True, ())}
+
+    def too_far(name: str, depth: int) -> bool:
+        parts = _parts(name)
+        shared = endings[(*parts[depth:-1], _stem(parts[-1]))] > 1
+        return shared or any((is_absolute[name], parts[:fewer]) in moves for fewer in range(depth))
+
+    return [name for name, depth in depths.items() if depth and too_far(name, depth)]

@@ -51,6 +51,8 @@ class PreparedData:
 def prepare(config: DataConfig, cache: Path, required_splits: Sequence[str] = SPLITS) -> PreparedData:
     """Reads the archive, and decodes its images unless the cache has them. One error lists every fault."""
     archive = read_archive(config, cache, required_splits)
+    for topic, note in archive.notes.items():
+        _logger.info("%s: %s.", topic.capitalize(), note)
     for warning in archive.warnings:
         _logger.warning("%s", warning)
     if _faults(archive.problems, archive.skipped, config.skip_bad) and archive.studies:

@@ -1,9 +1,14 @@
 """What every reader gives."""
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from cmas_jax.data.dicom import DicomIdentity
 
 SECTIONS = ("findings", "impression")
 SPLITS = ("train", "validation", "test")
+NOTE_TOPICS = ("columns", "ignored", "rows", "files", "split", "text")
 
 
 @dataclass(frozen=True)
@@ -42,8 +47,14 @@ class Archive:
     studies: list[Study] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)  # faults of the whole archive, which stop a run
-    warnings: list[str] = field(default_factory=list)  # counts only: they name no study and no patient
+    warnings: list[str] = field(default_factory=list)  # with data.pseudonymise, they name no study and no patient
     language: str = "en"
+    notes: dict[str, str] = field(default_factory=dict)  # how it was read, by the topics of NOTE_TOPICS
+    # What a reader hands on to `read_archive`:
+    cuts: dict[str, tuple[int, int]] = field(
+        default_factory=dict
+    )  # by id: a whole report's characters, and unused ones
+    headers: "dict[str, DicomIdentity]" = field(default_factory=dict)  # by path
 
     def skip(self, study: Study, reason: str, cause: str = "", *, broken: bool = False) -> None:
         self.skipped.append(Skipped(study.id, reason, f"{study.origin}: {cause or reason}", broken))

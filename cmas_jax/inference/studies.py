@@ -8,17 +8,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cmas_jax.config.data import DataConfig
-from cmas_jax.data.dicom import is_dicom, read_identity
-from cmas_jax.data.image_files import PICTURE_SUFFIXES, walk_files
+from cmas_jax.data.dicom import DicomIdentity, is_dicom, read_identity
+from cmas_jax.data.image_files import IMAGE_SUFFIXES, walk_files
 from cmas_jax.data.images import check_image_file
+from cmas_jax.data.radiographs import reasons_to_leave_out
 from cmas_jax.data.study import Study
 from cmas_jax.data.views import parse_views, select_views
 from cmas_jax.errors import InputError
 from cmas_jax.files import PathLike
 
 _logger = logging.getLogger(__name__)
-
-_SUFFIXES = (*PICTURE_SUFFIXES, ".jp2", ".webp", ".gif", ".pgm")
 
 
 class StudyFiles(NamedTuple):
@@ -29,7 +28,7 @@ class StudyFiles(NamedTuple):
 
 class _Image(NamedTuple):
     path: str
-    view: str = ""
+    header: DicomIdentity | None = None
     study_uid: str = ""
 
 
@@ -44,12 +43,28 @@ def find_studies(paths: Sequence[PathLike], config: DataConfig, one_study: bool)
             problems.append(str(error))
     if one_study and groups:
         groups = [[image for group in groups for image in group]]
-    return [_as_in_training(group, config) for group in groups], problems
+    studies, left_out = [], []
+    for group in groups:
+        reasons = reasons_to_leave_out([image.header for image in group], config.any_dicom)
+        pairs = list(zip(group, reasons, strict=True))
+        unfit = [f"{image.path}: left out, as it {reason}." for image, reason in pairs if reason]
+        if kept := [image for image, reason in pairs if not reason]:
+            studies.append(_as_in_training(kept, config, unfit))
+        elif unfit:
+            left_out.append(unfit[0] + f" So are {len(unfit) - 1:,} more of its study." * (len(unfit) > 1))
+    if not studies:
+        return [], [*problems, *left_out]
+    for line in left_out:
+        _logger.warning("%s", line)
+    if left_out:
+        _logger.warning("Studies that get no report, as they have no chest radiograph: %d.", len(left_out))
+    return studies, problems
 
 
 def _named(path: PathLike) -> _Image:
     check_image_file(Path(path))  # here, since a surplus view is never decoded
-    return _Image(os.fspath(path), read_identity(path).view if is_dicom(path) else "")
+    header = read_identity(path) if is_dicom(path) else None
+    return _Image(os.fspath(path), header if header and header.is_image else None)  # decoding refuses the latter
 
 
 def _in_folder(folder: Path, problems: list[str]) -> list[list[_Image]]:
@@ -62,9 +77,9 @@ def _in_folder(folder: Path, problems: list[str]) -> list[list[_Image]]:
             problems.append(str(error))
             continue
         if identity and identity.is_image:
-            image = _Image(str(path), identity.view, identity.study_uid)
+            image = _Image(str(path), identity, identity.study_uid)
             groups.setdefault(image.study_uid or image.path, []).append(image)
-        elif not identity and path.suffix.lower() in _SUFFIXES:
+        elif not identity and path.suffix.lower() in IMAGE_SUFFIXES:
             groups[str(path)] = [_Image(str(path))]
         else:
             others.append(path.name)
@@ -75,12 +90,14 @@ def _in_folder(folder: Path, problems: list[str]) -> list[list[_Image]]:
     return list(groups.values())
 
 
-def _as_in_training(images: Sequence[_Image], config: DataConfig) -> StudyFiles:
+def _as_in_training(images: Sequence[_Image], config: DataConfig, warnings: list[str]) -> StudyFiles:
     """Frontal views come first, and the run's `data.views` and `data.max_views` apply."""
-    first, wanted, warnings = images[0], parse_views(config.views), []
+    first, wanted = images[0], parse_views(config.views)
+    headers = {image.path: image.header for image in images if image.header}
     # A pseudonym needs the training machine's secret, and could not be traced to its files. So no UID is given at all.
     name = first.study_uid if first.study_uid and not config.pseudonymise else first.path
-    study = Study(name, "", tuple(image.path for image in images), views=tuple(image.view for image in images))
+    views = tuple(image.header.view if image.header else "" for image in images)
+    study = Study(name, "", tuple(image.path for image in images), views=views)
     study = select_views(study, frozenset())
     if wanted and all(study.views):
         selected = select_views(study, wanted)
@@ -94,4 +111,6 @@ def _as_in_training(images: Sequence[_Image], config: DataConfig) -> StudyFiles:
             study = replace(study, images=selected.images)
     most = config.max_views
     warnings += [f"{path}: left out, as the run's data.max_views is {most}." for path in study.images[most:]]
+    for path in filter(headers.__contains__, study.images[:most]):
+        warnings += [f"{path}: {caveat}." for caveat in headers[path].caveats]
     return StudyFiles(name, study.images[:most], tuple(warnings))

@@ -2,6 +2,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pydicom
 import pytest
 
 from cmas_jax.config.data import DataConfig
@@ -53,6 +54,25 @@ def test_a_study_with_no_wanted_view_is_kept_with_a_warning(export, images):
     lateral, unnamed = studies_of([export[0], images[0]], views="frontal")
     assert lateral.images == (export[0],) and "other views" in lateral.warnings[0]
     assert unnamed.images == (images[0],) and not unnamed.warnings
+
+
+def test_what_is_no_chest_radiograph_gets_no_report(tmp_path, export, caplog):
+    lateral, frontal, other = export
+    for path, header in (
+        (lateral, {"PresentationIntentType": "FOR PROCESSING"}),
+        (frontal, {"BurnedInAnnotation": "YES"}),
+        (other, {"Modality": "CT"}),
+    ):
+        dataset = pydicom.dcmread(path)
+        dataset.update(header)
+        dataset.save_as(path)
+    ((_, kept, (raw, burnt_in)),) = studies_of(tmp_path)
+    assert (kept, raw) == ((frontal,), f"{lateral}: left out, as it is not for presentation.")
+    assert burnt_in.startswith(f"{frontal}: has burnt-in text")
+    assert f"{other}: left out, as it is no radiograph." in caplog.text and "no chest radiograph: 1." in caplog.text
+    with pytest.raises(InputError, match="is no radiograph"):
+        studies_of(other)
+    assert len(studies_of(other, any_dicom=True)) == 1
 
 
 def test_every_unreadable_input_is_listed_at_once(tmp_path, images, write_dicom):

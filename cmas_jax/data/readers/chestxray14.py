@@ -23,11 +23,11 @@ def read_chestxray14(table: PathLike, images_folder: PathLike) -> list[Study]:
         entries.require(column, advice="Name ChestX-ray14's Data_Entry table.")
     if blank := [row.origin for row in entries.rows if not all(row[column] for column in _REQUIRED)]:
         raise InputError.listing(f"{table}: rows lack an image, a label or a patient.", blank)
-    finder = ImageFinder(Path(images_folder).expanduser(), moved=True)
+    paths = ImageFinder(Path(images_folder).expanduser(), moved=True).find_all(r["Image Index"] for r in entries.rows)
     studies = []
     for row in entries.rows:
         stem = Path(row["Image Index"]).stem
-        if image := finder.find(row["Image Index"]) or finder.find(stem):  # copies are often converted to JPEG
+        if image := paths[row["Image Index"]]:
             labels = (label.strip() for label in row["Finding Labels"].split("|"))
             tags = tuple(label for label in labels if label and label.casefold() != "no finding")
             views = (row["View Position"],)

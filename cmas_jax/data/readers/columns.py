@@ -25,6 +25,12 @@ _NAMES = {
 ADVICE = "Name other columns with data.columns (--columns), as in 'id=Accession No,findings=Body'."
 
 
+class Columns(dict[str, str]):
+    """Each field's column, or '' where the table has none."""
+
+    named: frozenset[str] = frozenset()  # the fields whose column the user chose
+
+
 def parse_mapping(mapping: str) -> dict[str, str]:
     """'id=Accession No,split=' renames one field's column, and ignores another's."""
     named = {}
@@ -41,8 +47,7 @@ def expected_columns(named: dict[str, str]) -> list[str]:
     return [name for field, names in _NAMES.items() for name in ((named[field],) if field in named else names)]
 
 
-def choose_columns(table: Table, named: dict[str, str]) -> dict[str, str]:
-    """Each field's column, or '' where the table has none."""
+def choose_columns(table: Table, named: dict[str, str]) -> Columns:
     taken = {column_key(column) for column in named.values()}
     columns = {
         field: table.find(*(name for name in names if column_key(name) not in taken)) for field, names in _NAMES.items()
@@ -52,4 +57,13 @@ def choose_columns(table: Table, named: dict[str, str]) -> dict[str, str]:
         columns |= {section: "" for section in ("findings", "impression") if section not in named}
     if not (columns["findings"] or columns["impression"] or columns["report"]):
         table.require("findings", "impression", "report", advice=ADVICE)
-    return columns
+    chosen = Columns(columns)
+    chosen.named = frozenset(named)
+    return chosen
+
+
+def rival_columns(table: Table, columns: Columns, field: str) -> list[str]:
+    """The unused columns that also bear one of the field's names."""
+    taken = set(map(column_key, columns.values()))
+    names = () if field in columns.named else _NAMES[field]
+    return [name for name in names if table.find(name) and column_key(name) not in taken]

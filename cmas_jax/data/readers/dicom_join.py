@@ -6,14 +6,15 @@ from pathlib import Path
 
 from cmas_jax.data.dicom import DicomIdentity, is_dicom, read_identity
 from cmas_jax.data.image_files import walk_files
-from cmas_jax.data.readers.columns import ADVICE
+from cmas_jax.data.readers.column_account import account_for_columns
+from cmas_jax.data.readers.columns import ADVICE, Columns
 from cmas_jax.data.readers.manifest import cell, row_study
 from cmas_jax.data.study import Archive, Skipped
 from cmas_jax.data.tables import Table
 from cmas_jax.errors import InputError
 
 
-def read_dicom_join(table: Table, columns: dict[str, str], root: Path) -> Archive:
+def read_dicom_join(table: Table, columns: Columns, root: Path) -> Archive:
     archive = Archive("dicom_join")
     keys = [columns[field] for field in ("study_uid", "accession") if columns[field]] or [columns["id"]]
     identities = _read_headers(root, archive) if any(keys) else {}
@@ -22,6 +23,8 @@ def read_dicom_join(table: Table, columns: dict[str, str], root: Path) -> Archiv
             f"{table.name}: has no 'images' column, and no accession numbers or UIDs of DICOM files under {root}. "
             f"Name the DICOM folder with data.images (--images). {ADVICE}"
         )
+    account_for_columns(table, columns, archive)
+    archive.headers = {str(path): identity for path, identity in identities.items()}
     files: dict[str, list[Path]] = defaultdict(list)
     padded: dict[str, set[str]] = defaultdict(set)
     for path, identity in identities.items():
@@ -29,14 +32,17 @@ def read_dicom_join(table: Table, columns: dict[str, str], root: Path) -> Archiv
             files[key].append(path)
         padded[identity.accession.lstrip("0")].add(identity.accession)
     used: set[Path] = set()
+    mended = 0
     for row in table.rows:
         if (study := row_study(row, columns, archive)) is None:
             continue
         names = [name for column in keys if (name := cell(row, column))]
+        exact = any(name in files for name in names)
         # A spreadsheet drops the leading zeros of an accession number.
         names += [min(padded[name]) for name in names if len(padded.get(name, ())) == 1]
         paths = next((files[name] for name in names if name in files), [])
         used.update(paths)
+        mended += bool(paths) and not exact
         patients = {identities[path].patient for path in paths} - {""}
         if not paths:
             archive.skip(study, "report matches no DICOM file")
@@ -46,6 +52,10 @@ def read_dicom_join(table: Table, columns: dict[str, str], root: Path) -> Archiv
             views = tuple(identities[path].view for path in paths)
             patient = min(patients, default=study.patient)
             archive.studies.append(replace(study, patient=patient, images=tuple(map(str, paths)), views=views))
+    archive.notes["files"] = (
+        f"{len(used):,} joined by {' or '.join(map(repr, keys))} to DICOMs' accession numbers and study UIDs"
+        + f"; for {mended:,} rows, only with leading zeros added" * bool(mended)
+    )
     _list_unmatched({path: identity for path, identity in identities.items() if path not in used}, archive)
     return archive
 

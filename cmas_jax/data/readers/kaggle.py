@@ -22,6 +22,7 @@ def read_kaggle(folder: Path) -> Archive:
     for row in projections.rows:
         images[row["uid"]].append(row)
     archive = Archive("kaggle_indiana")
+    archive.notes["rows"] = "reports and projections are joined by 'uid'"
     for row in reports.rows:
         study_id, listed = f"CXR{row['uid']}", images.get(row["uid"], [])
         tags = tuple(tag.strip() for tag in row["MeSH"].split(";") if tag.strip())

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from cmas_jax.data.image_files import ImageFinder, walk_files
-from cmas_jax.data.readers import kaggle, open_i
+from cmas_jax.data.image_files import IMAGE_SUFFIXES, ImageFinder, walk_files
+from cmas_jax.data.readers import chexpert_plus, kaggle, open_i
 from cmas_jax.data.readers.columns import choose_columns, expected_columns, parse_mapping
 from cmas_jax.data.readers.dicom_join import read_dicom_join
 from cmas_jax.data.readers.manifest import read_manifest
@@ -17,6 +17,7 @@ from cmas_jax.data.tarballs import TAR_SUFFIXES, unpack_images
 from cmas_jax.errors import InputError
 
 _KAGGLE_FILES = (kaggle.REPORTS_FILE, kaggle.PROJECTIONS_FILE)
+_PROBES = 50  # images to look for, as a copy may lack some
 
 
 def read_layout(path: Path, images: Path | None, columns: str, cache: Path) -> tuple[Archive, ImageFinder]:
@@ -48,7 +49,9 @@ def _read_file(path: Path, images: Path | None, columns: str) -> Archive:
     if re.fullmatch(r"mimic-cxr-.*(split|metadata)\.csv(\.gz)?", name):
         return read_mimic(path.parent)
     named = parse_mapping(columns)
-    table = read_table(path, expected_columns(named))
+    table = read_table(path, [*expected_columns(named), *chexpert_plus.COLUMNS.values()])
+    if chexpert_plus.is_chexpert_plus(table):
+        return chexpert_plus.read_chexpert_plus(table, named)
     chosen = choose_columns(table, named)
     if chosen["images"]:
         return read_manifest(table, chosen)
@@ -90,10 +93,11 @@ def _read_folder(folder: Path, images: Path | None, columns: str) -> Archive:
 
 def _open_i_images(archive: Archive, folder: Path, cache: Path) -> Path:
     """The images lie with the reports or beside their folder, unpacked or not."""
-    first = next((study.images[0] for study in archive.studies if study.images), "")
+    stems = [name.removesuffix(".png") for study in archive.studies for name in study.images]
+    probes = [stem + suffix for stem in stems[:: len(stems) // _PROBES + 1] for suffix in IMAGE_SUFFIXES]
     for place in (folder, folder.parent):
         for candidate in (place, place / "NLMCXR_png", place / "images"):
-            if (candidate / first).is_file():
+            if any((candidate / name).is_file() for name in probes):
                 return candidate
         if (place / open_i.IMAGES_FILE).is_file():
             return unpack_images(place / open_i.IMAGES_FILE, cache)

@@ -1,10 +1,13 @@
 """A table with one row for each study, or one for each image."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 from cmas_jax.data import limits
-from cmas_jax.data.sections import split_report
+from cmas_jax.data.readers.column_account import account_for_columns
+from cmas_jax.data.readers.columns import Columns
+from cmas_jax.data.readers.report_files import cut_and_count
 from cmas_jax.data.splits import split_named
 from cmas_jax.data.study import Archive, Skipped, Study
 from cmas_jax.data.tables import Row, Table
@@ -27,8 +30,9 @@ def split_list(text: str) -> list[str]:
     return [item.strip() for item in re.split(r"[|\n]", text)] if text else []
 
 
-def read_manifest(table: Table, columns: dict[str, str]) -> Archive:
+def read_manifest(table: Table, columns: Columns, derived: Sequence[str] = ()) -> Archive:
     archive = Archive("manifest")
+    account_for_columns(table, columns, archive, derived)
     latest: dict[str, int] = {}
     for row in table.rows:
         study = row_study(row, columns, archive)
@@ -39,19 +43,31 @@ def read_manifest(table: Table, columns: dict[str, str]) -> Archive:
         else:  # a second study of this id is reported as a duplicate
             latest[study.id] = len(archive.studies)
             archive.studies.append(study)
+    key = _id_field(columns) or "list of images"
+    archive.notes["rows"] = f"{len(table.rows):,} give {len(latest):,} studies, one for each {key}"
     return archive
+
+
+def _id_field(columns: dict[str, str]) -> str:
+    return next((field for field in ("id", "accession", "study_uid") if columns[field]), "")
 
 
 def row_study(row: Row, columns: dict[str, str], archive: Archive) -> Study | None:
     """The study of one row. A row that gives none is added to the archive's skipped studies."""
     values = {field: cell(row, column) if column else "" for field, column in columns.items()}
     images = tuple(filter(None, split_list(values["images"])))
-    id_field = next((field for field in ("id", "accession", "study_uid") if columns[field]), "")
+    id_field = _id_field(columns)
     study_id = values[id_field] if id_field else "|".join(images).replace("\\", "/")
     findings, impression = values["findings"], values["impression"]
-    if not findings and (report := values["report"]):
-        findings, found = (report, "") if len(report) > limits.MAX_REPORT_CHARACTERS else split_report(report)
-        impression = impression or found
+    if len(report := values["report"]) > limits.MAX_REPORT_CHARACTERS:
+        findings = findings or report
+    elif report:
+        cut_findings, cut_impression = cut_and_count(report, study_id, archive)
+        if not findings:
+            findings, impression = cut_findings, impression or cut_impression
+        elif not impression:  # a row with Findings of its own takes nothing from the whole report
+            length, unused = archive.cuts[study_id]
+            archive.cuts[study_id] = (length, unused + len(cut_impression))
     if not study_id:  # with neither image nor text it is a footer or a note, not a study
         broken = bool(images or (id_field and (findings or impression)))
         archive.skipped.append(Skipped(f"row {row.number}", "has no id", f"{row.origin}: has no id", broken))

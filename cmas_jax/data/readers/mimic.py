@@ -3,6 +3,7 @@
 from collections import defaultdict
 from pathlib import Path
 
+from cmas_jax.data.readers.manifest import cell
 from cmas_jax.data.readers.report_files import add_with_report
 from cmas_jax.data.study import Archive, Study
 from cmas_jax.data.tables import Row, Table, read_table
@@ -23,8 +24,10 @@ def read_mimic(folder: Path) -> Archive:
     for row in _read(folder, "split", _SPLIT_COLUMNS).rows:
         images[row["study_id"]].append(row)
     views = {
-        row["dicom_id"]: row["ViewPosition"] for row in _read(folder, "metadata", ("dicom_id", "ViewPosition")).rows
+        row["dicom_id"]: cell(row, "ViewPosition") or cell(row, "ViewCodeSequence_CodeMeaning")
+        for row in _read(folder, "metadata", ("dicom_id", "ViewPosition")).rows
     }
+    archive.notes["rows"] = "joined by 'study_id'; the view is 'ViewPosition', or else the view code's meaning"
     reports = _reports_folder(folder)
     for study_id, rows in images.items():
         subject = rows[0]["subject_id"]

@@ -7,7 +7,7 @@ from xml.etree.ElementTree import ParseError
 from defusedxml import DefusedXmlException, ElementTree
 
 from cmas_jax.data import limits
-from cmas_jax.data.study import Archive, Skipped, Study
+from cmas_jax.data.study import SECTIONS, Archive, Skipped, Study
 from cmas_jax.data.tables import read_bytes
 from cmas_jax.data.tarballs import tar_files
 from cmas_jax.errors import InputError
@@ -57,6 +57,8 @@ def _add_report(archive: Archive, name: str, content: bytes) -> None:
     if identity is None or not (study_id := identity.get("id", "").strip()):
         return refuse("not an Open-i report, since it has no uId")
     sections = {node.get("Label", "").lower(): "".join(node.itertext()) for node in root.iter("AbstractText")}
+    length = sum(map(len, sections.values()))
+    archive.cuts[study_id] = (length, length - sum(len(sections.get(section, "")) for section in SECTIONS))
     return archive.studies.append(
         Study(
             id=study_id,

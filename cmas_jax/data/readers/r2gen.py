@@ -12,6 +12,11 @@ from cmas_jax.errors import InputError
 
 def read_r2gen(path: Path) -> Archive:
     """Its reports are Findings alone. The MIMIC-CXR file names patients; IU X-Ray has one study a patient."""
+    return _read(path)[0]
+
+
+def _read(path: Path) -> tuple[Archive, list[str]]:
+    """Also each entry's study in the original collection, since the MIMIC-CXR file has an entry for each image."""
     annotation = parse_json(read_text(path), str(path))
     lists = (
         {key: value for key, value in annotation.items() if isinstance(value, list)}
@@ -20,7 +25,7 @@ def read_r2gen(path: Path) -> Archive:
     )
     if not any(map(split_named, lists)):
         raise InputError(f'{path}: not an R2Gen annotation, which has a list under "train", "val" and "test".')
-    archive = Archive("r2gen")
+    archive, originals = Archive("r2gen"), []
     for split, entries in lists.items():
         for number, entry in enumerate(entries, 1):
             origin = f"{path.name}, {split} entry {number}"
@@ -34,7 +39,10 @@ def read_r2gen(path: Path) -> Archive:
             images = tuple(filter(None, fields["imagepath"].split("|")))
             patient = fields.get("subjectid") or _open_i_id(fields["id"])
             archive.studies.append(Study(fields["id"], patient, images, fields["report"], split=split, origin=origin))
-    return archive
+            originals.append(fields.get("studyid") or _open_i_id(fields["id"]) or fields["id"])
+    if len(set(originals)) < len(originals):
+        archive.notes["rows"] = f"{len(originals):,} entries of {len(set(originals)):,} studies each count as a study"
+    return archive, originals
 
 
 def _open_i_id(r2gen_id: str) -> str:
@@ -44,16 +52,27 @@ def _open_i_id(r2gen_id: str) -> str:
 
 def apply_r2gen_split(archive: Archive, path: Path) -> None:
     """Gives the archive's studies the file's split, and leaves out those that it does not list."""
-    listed = read_r2gen(path)
+    listed, originals = _read(path)
     if listed.skipped:
         raise InputError.listing(f"{path}: cannot serve as a split.", [entry.detail for entry in listed.skipped])
-    splits = {name: study.split for study in listed.studies for name in (study.id, _open_i_id(study.id))}
+    splits: dict[str, str] = {}
+    original_of: dict[str, str] = {}
+    for entry, original in zip(listed.studies, originals, strict=True):
+        if splits.setdefault(original, entry.split) != entry.split:
+            raise InputError(f"{entry.origin}: its study is also in the {splits[original]} split. Keep it in one.")
+        original_of |= dict.fromkeys((entry.id, original, f"s{original}"), original)  # MIMIC-CXR's folders add the s
     studies, archive.studies = archive.studies, []
     for study in studies:
-        if study.id in splits:
-            archive.studies.append(replace(study, split=splits[study.id]))
+        if study.id in original_of:
+            archive.studies.append(replace(study, split=splits[original_of[study.id]]))
         else:
             archive.skip(study, "not in the split file")
-    present = {study.id for study in archive.studies}
-    if absent := sum(not {study.id, _open_i_id(study.id)} & present for study in listed.studies):
+    if absent := len(splits.keys() - {original_of[study.id] for study in archive.studies}):
         archive.warnings.append(f"{absent:,} studies of the split file are not in the archive.")
+    archive.notes["split"] = "from data.split_file, matched by the study's id"
+    entry_ids = {entry.id for entry in listed.studies}
+    if any(s.id not in entry_ids and not _open_i_id(s.id) for s in archive.studies):
+        archive.warnings.append(
+            f"The split file's {len(originals):,} images are matched by study_id. R2Gen scores each image, and this "
+            "run each study, so its scores are not directly comparable with those published on that split."
+        )

@@ -1,19 +1,26 @@
-"""A report in a text file of its own."""
+"""A whole report, in a cell or in a text file of its own."""
 
 from dataclasses import replace
 from pathlib import Path
 
 from cmas_jax.data import limits
-from cmas_jax.data.sections import split_report
+from cmas_jax.data.sections import cut_report
 from cmas_jax.data.study import Archive, Study
 from cmas_jax.data.tables import read_text
 from cmas_jax.errors import InputError
 
 
+def cut_and_count(report: str, study_id: str, archive: Archive) -> tuple[str, str]:
+    """Findings and Impression. The archive keeps count of the rest."""
+    findings, impression, left_out, _ = cut_report(report)
+    archive.cuts[study_id] = (len(findings) + len(impression) + left_out, left_out)
+    return findings, impression
+
+
 def add_with_report(archive: Archive, study: Study, path: Path) -> None:
     """Adds the study with the file's sections, or lists it as broken."""
     try:
-        findings, impression = split_report(read_text(path, limits.MAX_REPORT_FILE_BYTES))
+        findings, impression = cut_and_count(read_text(path, limits.MAX_REPORT_FILE_BYTES), study.id, archive)
     except InputError as error:
         archive.skip(study, "unreadable report", str(error), broken=True)
     else:

@@ -32,11 +32,12 @@ def tgz(members, kind=tarfile.REGTYPE):
     return buffer.getvalue()
 
 
-def dicom(patient, accession, view="PA", image=True):
+def dicom(patient, accession, view="PA", image=True, **header):
     dataset = pydicom.Dataset()
     dataset.PatientID, dataset.AccessionNumber, dataset.ViewPosition = patient, accession, view
     dataset.StudyInstanceUID = f"1.2.{int(accession)}"
     dataset.SOPClassUID, dataset.SOPInstanceUID = pydicom.uid.ComputedRadiographyImageStorage, "1.2.3"
+    dataset.update(header)
     if image:
         dataset.Rows = 1
     buffer = io.BytesIO()
@@ -149,6 +150,72 @@ def test_mimic(write, read, tmp_path):
     study = archive.studies[0]
     assert (study.findings, study.impression, study.split) == ("Lungs are clear.", "Normal.", "validation")
     assert reasons(archive) == {"52": "unreadable report"}
+
+
+def test_mimic_with_coded_views_and_r2gens_split(write, read, tmp_path):
+    write("mimic-cxr-2.0.0-split.csv", "dicom_id,study_id,subject_id,split\nx,51,1007,train\ny,51,1007,train\n")
+    write("mimic-cxr-2.0.0-metadata.csv", "dicom_id,ViewPosition,ViewCodeSequence_CodeMeaning\ny,,antero-posterior\n")
+    write("files/p10/p1007/s51/y.jpg")
+    write("files/p10/p1007/s51.txt", "FINDINGS: Clear.")
+    x, y = ({"id": name, "study_id": 51, "report": "Clear.", "image_path": []} for name in "xy")
+    archive = read(tmp_path, views="frontal", split_file=str(write("split.json", json.dumps({"test": [x, y]}))))
+    assert (outline(archive), archive.studies[0].split) == ([("51", "1007", ["y.jpg"])], "test")
+    assert "R2Gen scores each image" in archive.warnings[0]
+    assert archive.warnings[1].startswith("1 images have no known view")
+    with pytest.raises(InputError, match="test entry 1: its study is also in the train split"):
+        read(tmp_path, split_file=str(write("split.json", json.dumps({"train": [x], "test": [y]}))))
+
+
+def test_listings_find_images_of_another_extension(write, read, tmp_path):
+    for name in ("images/c.jpg", "images/CXR2_IM-1/0.jpeg"):
+        write(name)
+    write("reports/NLMCXR_reports.tgz", tgz(REPORTS))
+    assert outline(read(tmp_path / "reports")) == [("CXR10", "CXR10", ["c.jpg"])]
+    assert outline(read(write("annotation.json", json.dumps(ANNOTATION)))) == [("CXR2_IM-1", "CXR2", ["0.jpeg"])]
+
+
+def test_chexpert_plus(write, table, read):
+    whole = "NARRATIVE: Two views. IMPRESSION: Normal."
+    rows = []
+    for image, side, projection in (("study1/2", "Lateral", ""), ("study1/1", "Frontal", "AP"), ("study2/1", "", "")):
+        write(f"PNG/valid/patient7/{image}.png")
+        rows.append(f"valid/patient7/{image}.jpg,{side},{projection},patient7,{whole},,Normal.,valid")
+    header = "path_to_image,frontal_lateral,ap_pa,deid_patient_id,report,section_findings,section_impression,split"
+    archive = read(table(header, *rows, name="plus.csv"))
+    assert outline(archive) == [
+        ("patient7_study1", "patient7", ["1.png", "2.png"]),
+        ("patient7_study2", "patient7", ["1.png"]),
+    ]
+    study = archive.studies[0]
+    assert (study.views, study.findings, study.impression) == (("AP", "lateral"), "", "Normal.")
+    assert (archive.layout, archive.notes["ignored"], study.split) == ("chexpert_plus", "'report'", "validation")
+
+
+@pytest.mark.parametrize("layout", ["join", "manifest", "text files"])
+def test_only_chest_radiographs_for_presentation_are_used(layout, write, table, read, tmp_path):
+    images = {
+        "1/lateral": dicom("P1", "1", "LL", BurnedInAnnotation="YES"),
+        "1/raw": dicom("P1", "1", PresentationIntentType="FOR PROCESSING"),
+        "1/scan": dicom("P1", "1", "", SOPClassUID=pydicom.uid.SecondaryCaptureImageStorage),
+        "1/upright": dicom("P1", "1"),
+        "2/head": dicom("P2", "2", "", Modality="CT"),
+        "3/captured": dicom("P3", "3", "", SOPClassUID=pydicom.uid.SecondaryCaptureImageStorage),
+    }
+    for name, content in images.items():
+        write(name, content)
+    if layout == "join":
+        table("accession,findings", *(f"{study},Clear." for study in "123"))
+    elif layout == "manifest":
+        table("id,images,findings", *(f"{name[0]},{name},Clear." for name in images))
+    else:
+        for study in "123":
+            write(f"{study}.txt", "Clear.")
+    archive = read(tmp_path)
+    assert [names for *_, names in outline(archive)] == [["upright", "lateral"], ["captured"]]
+    assert reasons(archive) == {"2": "has no chest radiograph"}
+    said = " ".join(archive.warnings)
+    assert all(words in said for words in ("presentation: 1.", "no radiograph: 1.", "radiographs: 1.", "burnt-in"))
+    assert sum(len(study.images) for study in read(tmp_path, any_dicom=True, max_views=4).studies) == 6
 
 
 def test_images_with_text_files(write, read, tmp_path):

@@ -144,3 +144,9 @@ def test_no_path_gives_phantoms(own_cache):
 def test_an_unrecognised_findings_column_is_not_silent(table, read):
     archive = read(table("id,patient,images,Body,impression", "1,1,a.png,Clear.,Normal."))
     assert archive.warnings[0].startswith("No study has Findings.")
+
+
+@pytest.mark.parametrize(("others", "text"), [(1, "Clear. Size < 5."), (200, "Clear.<BR>Size &lt; 5.")])
+def test_html_is_read_as_such_unless_it_is_a_rare_stray(others, text, table, read):
+    rows = (f"{number},a.png,Clear." for number in range(others))
+    assert read(table("id,images,findings", "x,a.png,Clear.<BR>Size &lt; 5.", *rows)).studies[0].findings == text

@@ -1,0 +1,69 @@
+"""Keeps from the model the DICOM files that are no chest radiograph for presentation."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from cmas_jax.data.dicom import DicomIdentity, is_dicom, read_identity
+from cmas_jax.data.image_files import IMAGE_SUFFIXES
+from cmas_jax.data.study import Archive
+from cmas_jax.errors import InputError
+
+_PLAIN_SUFFIXES = tuple(suffix for suffix in IMAGE_SUFFIXES if suffix not in (".dcm", ".dicom"))
+
+
+def may_be_dicom(name: str) -> bool:
+    """Opening each of MIMIC-CXR's 377,110 JPEGs to be sure would slow the start of every run."""
+    return not name.lower().endswith(_PLAIN_SUFFIXES)
+
+
+def reasons_to_leave_out(headers: Sequence[DicomIdentity | None], any_dicom: bool = False) -> list[str]:
+    """For each image of one study, why the model must not see it, or ''. None stands for a file that is no DICOM."""
+    if any_dicom:
+        return [""] * len(headers)
+    has_sure_one = any(header and not (header.unfit or header.doubtful) for header in headers)
+    doubt = "is a captured picture with no view, beside true radiographs" * has_sure_one
+    return [header.unfit or doubt * header.doubtful if header else "" for header in headers]
+
+
+def keep_radiographs(archive: Archive, paths: Mapping[str, str | None], any_dicom: bool) -> None:
+    """Also gives each image its header's view, where the archive names none. `paths` gives the file of each name."""
+    studies, archive.studies = archive.studies, []
+    left_out: Counter[str] = Counter()
+    caveats: Counter[str] = Counter()
+    for study in studies:
+        headers = [_header(paths.get(name), archive) for name in study.images]
+        if not any(headers):
+            archive.studies.append(study)
+            continue
+        reasons = reasons_to_leave_out(headers, any_dicom)
+        left_out.update(filter(None, reasons))
+        caveats.update(caveat for header in headers if header for caveat in header.caveats)
+        views = study.views or ("",) * len(headers)
+        kept = [
+            (name, view or (header.view if header else ""))
+            for name, view, header, reason in zip(study.images, views, headers, reasons, strict=True)
+            if not reason
+        ]
+        if kept:
+            images, views = zip(*kept, strict=True)
+            archive.studies.append(replace(study, images=images, views=views if any(views) else ()))
+        else:
+            archive.skip(study, "has no chest radiograph", f"its image {reasons[0]}")
+    archive.headers.clear()
+    archive.warnings += [
+        f"DICOM files left out, as each {reason}: {count:,}. data.any_dicom (--any-dicom) keeps them."
+        for reason, count in left_out.items()
+    ]
+    archive.warnings += [f"DICOM files of which each {caveat}: {count:,}." for caveat, count in caveats.items()]
+
+
+def _header(path: str | None, archive: Archive) -> DicomIdentity | None:
+    if path in archive.headers:
+        return archive.headers[path]
+    try:
+        header = read_identity(path) if path and may_be_dicom(path) and is_dicom(Path(path)) else None
+    except InputError:
+        return None  # decoding will say what is wrong
+    return header if header and header.is_image else None  # a file cut short seems to hold no image
