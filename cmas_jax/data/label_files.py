@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 
 from cmas_jax.data.readers.manifest import cell
+from cmas_jax.data.sections import tidy
 from cmas_jax.data.tables import Row, read_table
 from cmas_jax.errors import InputError
 from cmas_jax.files import PathLike
@@ -33,7 +34,7 @@ def read_labels(paths: Sequence[PathLike], uncertain: str) -> OutsideLabeller:
                 raise InputError(f"{row.origin}: the same report has other labels elsewhere. Use one labeller for all.")
     if absent := [name for name in CLASSES if name not in classes]:
         logger.warning("The label files lack %s, which the chexpert averages take as empty.", ", ".join(absent))
-    return OutsideLabeller(conditions, labelled.items(), uncertain)
+    return OutsideLabeller(conditions, ((tidy(text), terms) for text, terms in labelled.items()), uncertain)
 
 
 def _label(row: Row, condition: str) -> str | None:

@@ -116,7 +116,15 @@ def _from_table(
     if not table.rows:
         raise InputError(f"{path}: holds no reports.")
     column = _first(table, named_texts) or text_column(table, role, section)
-    texts, left_out = _section_texts(table, column, section, is_annotation=_is_annotation(table, path))
+    patient, split, images, whole = (_first(table, field_names(n)) for n in ("patient", "split", "images", "report"))
+    texts, left_out = _section_texts(table, column, section, are_whole=_is_annotation(table, path))
+    if images and whole and role == REFERENCE and column == _first(table, field_names(section)) and not all(texts):
+        fallbacks, _ = _section_texts(table, whole, section, are_whole=True)
+        findings = _first(table, field_names("findings"))  # as in training, a row without them gives its whole report
+        rows = zip(texts, fallbacks, table.rows, strict=True)
+        texts = [text or ("" if cell(row, findings) else fallback) for text, fallback, row in rows]
+    else:
+        whole = ""
     if not column or (section_of(column) not in (section, "") and not any(texts)):
         raise InputError(
             f"{table.name}: has no column of the {role}s' {section}. Its columns are {_listed(table.header)}. "
@@ -124,7 +132,6 @@ def _from_table(
         )
     chosen = spelt(table, named_ids)[:1]
     ids = chosen or id_columns(table, [column])
-    patient, split, images = (_first(table, field_names(name)) for name in ("patient", "split", "images"))
     reports = [
         Report(
             tidy(text) or (text if role == PREDICTION else ""),
@@ -137,7 +144,7 @@ def _from_table(
     ]
     reports = [report for report in reports if report.id or report.text or not ids]  # the others are footers
     reports = _studies(reports, ids[0]) if images and ids else reports
-    used = {section: [column], "ids": ids, "patients": [patient], "the split": [split]}
+    used = {section: list(filter(None, (column, whole))), "ids": ids, "patients": [patient], "the split": [split]}
     parts = [f"{len(table.rows):,} rows", *(f"{use} from {_listed(own)}" for use, own in used.items() if any(own))]
     if ignored := [name for name in table.header if name and not any(name in own for own in used.values())]:
         parts.append(f"ignored {_listed(ignored)}")
@@ -151,15 +158,15 @@ def _is_annotation(table: Table, path: Path) -> bool:
     return path.suffix.lower() == ".json" and len(spelt(table, ("report", "image_path", "split"))) == 3
 
 
-def _section_texts(table: Table, column: str, section: str, is_annotation: bool) -> tuple[list[str], int]:
-    """Each cell's `section`, and how many characters lay outside it."""
+def _section_texts(table: Table, column: str, section: str, are_whole: bool) -> tuple[list[str], int]:
+    """Each cell's `section`, and how many characters lay outside it. A whole report's bare text is its Findings."""
     cells = [cell(row, column) for row in table.rows]
     if table.header[: len(_RUN_COLUMNS)] == _RUN_COLUMNS and section_of(column) == section:
         return cells, 0  # as the run scored them
     cut = functools.cache(cut_report)
     unheaded = section_of(column)
     if not unheaded:
-        are_whole = is_annotation or any(all(cut(text, "findings")[:2]) for text in cells)
+        are_whole = are_whole or any(all(cut(text, "findings")[:2]) for text in cells)
         unheaded = "findings" if are_whole else section
     reports = [cut(text, unheaded) for text in cells]
     texts = [getattr(report, section) for report in reports]

@@ -97,6 +97,13 @@ def test_a_section_that_says_none_is_missing_and_a_whole_report_gives_either_sec
     assert [text for text, _ in paired("p.txt", "w.csv", "impression")] == ["Fine.", "A tumour.", ""]
 
 
+def test_a_manifests_row_without_findings_gives_those_of_its_whole_report():
+    rows = [(IDS[0], "a.png", "", f"FINDINGS: {TRUE[0]}"), (IDS[1], "b.png", TRUE[1], "Other words.")]
+    files.write_csv("m.csv", ["id", "image", "findings", "report"], rows)
+    files.write_text("p.txt", lines(*SAID[:2]))
+    assert paired("p.txt", "m.csv") == RIGHT[:2]
+
+
 def write_open_i(path):
     with tarfile.open(path, "w:gz") as tar:
         for number, text in zip((3, 30, 303, 4), (*TRUE, "Not scored."), strict=True):
