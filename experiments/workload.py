@@ -14,7 +14,7 @@ from cmas_jax.config.model import DecodeConfig
 from cmas_jax.config.schema import Config
 from cmas_jax.config.training import ReinforceConfig
 from cmas_jax.data.readers.open_i import read_open_i_tar
-from cmas_jax.features.cache import FeatureCache
+from cmas_jax.features.cache import FeatureCache, key_of
 from cmas_jax.inference.decoder import SectionDecoder
 from cmas_jax.metrics.cider import DocumentFrequencies
 from cmas_jax.metrics.voting import Voter
@@ -127,6 +127,7 @@ class Workload:
 
 def _random_features(shape: tuple[int, int], scratch: Path) -> Callable[[np.ndarray], Inputs]:
     """Read from disk for every batch, as a run reads them."""
-    cache = FeatureCache(scratch / "x".join(map(str, shape)), [1] * _IMAGES, shape)
-    cache.store(range(_IMAGES), (np.random.default_rng(0).random((_IMAGES, *shape)) * 0.2).astype(np.float16))
+    keys, random = [[key_of(str(image).encode())] for image in range(_IMAGES)], np.random.default_rng(0)
+    cache = FeatureCache(scratch / "x".join(map(str, shape)), keys, shape)
+    cache.filled(lambda images: random.random((len(images), *shape)) * 0.2)
     return lambda studies: cache.read(np.where(studies >= 0, studies % _IMAGES, studies))

@@ -1,10 +1,14 @@
-"""Frozen features on local disk, shared by every run with the same pixels and backbone.
+"""Features on local disk, found by each image's content, so that runs, splits and archives share them.
 
-A shard is a raw float16 file that appears whole or not at all, so jobs may build one cache at once, or be killed.
+A shard holds its images' keys and then their float16 features, and its name holds its checksum. It appears whole or
+not at all, so jobs may build one cache at once, or be killed.
 """
 
+import hashlib
 import logging
 import math
+import zlib
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -18,63 +22,95 @@ from cmas_jax.parallel import hosts
 
 _logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_KEY_BYTES = 16
+
+
+def key_of(content: bytes) -> bytes:
+    return hashlib.sha256(content).digest()[:_KEY_BYTES]
 
 
 class FeatureCache:
-    def __init__(self, folder: Path, view_counts: list[int], shape: tuple[int, int]) -> None:
-        self._folder, self._shape = folder, shape
-        self._first_image = np.cumsum([0, *view_counts])
-        self._views = max(view_counts)
-        self._image_bytes = 2 * math.prod(shape)
+    """`keys` has, for each study, a key for each of its views."""
+
+    def __init__(self, folder: Path, keys: Sequence[Sequence[bytes]], shape: tuple[int, int]) -> None:
+        self.folder, self.keys, self.shape = folder, keys, shape
+        self._views, self._image_bytes = max(map(len, keys)), 2 * math.prod(shape)
+        self._places: dict[bytes, tuple[Path, int]] = {}
 
     @classmethod
     def build(cls, data: PreparedData, encoder: FrozenEncoder, root: Path) -> "FeatureCache":
-        """Computes the shards that any host lacks. Batches are shuffled globally, so each host keeps them all."""
-        folder = root / "features" / fingerprint(FORMAT_VERSION, data.pixels_fingerprint, encoder.fingerprint)
-        cache = cls(folder, [len(study.images) for study in data.studies], encoder.backbone.feature_shape)
-        remove_partial_files(folder)
-        total = int(cache._first_image[-1])
-        shards = [range(start, min(start + IMAGES_PER_SHARD, total)) for start in range(0, total, IMAGES_PER_SHARD)]
-        lacking = [number for number, images in enumerate(shards) if not cache._holds(images)]
-        missing = [shards[number] for number in sorted(set().union(*hosts.gather_json(lacking)))]
-        if not missing:
-            return cache
+        """Of the frozen backbone."""
+        keys = []
+        with progress("Looking up features", len(data.studies), "studies") as report:
+            for study in range(len(data.studies)):
+                keys.append([key_of(image.tobytes()) for image in data.pixels(study)])
+                report(study + 1)
 
-        def load(image: int) -> np.ndarray:
-            study = int(np.searchsorted(cache._first_image, image, "right")) - 1
-            return data.pixels(study)[image - cache._first_image[study]]
+        def encode(images: Sequence[tuple[int, int]]) -> np.ndarray:
+            def load(n: int) -> np.ndarray:
+                return data.pixels(images[n][0])[images[n][1]]
 
-        count = sum(map(len, missing))
-        _logger.info(
-            "Caching the features of %d images (%.0f MB) in %s.", count, count * cache._image_bytes / 1e6, folder
-        )
-        with progress("Features", len(missing), "shards") as report:
-            for done, images in enumerate(missing, 1):
-                cache.store(images, encoder.encode(images, load, len(load(images[0]))))
-                report(done)
-        return cache
+            return encoder.encode(range(len(images)), load, len(load(0)))
 
-    def store(self, images: range, features: np.ndarray) -> None:
-        """Writes one whole shard."""
-        write_bytes(self._shard(images[0]), features.tobytes())
+        folder = root / "features" / fingerprint(FORMAT_VERSION, encoder.fingerprint)
+        return cls(folder, keys, encoder.backbone.feature_shape).filled(encode)
 
-    def _shard(self, image: int) -> Path:
-        return self._folder / f"{image // IMAGES_PER_SHARD:06d}.f16"
+    def filled(self, compute: Callable[[Sequence[tuple[int, int]]], np.ndarray]) -> "FeatureCache":
+        """Computes each (study, view) that any host lacks. Batches are shuffled globally, so each host keeps all."""
+        images = {key: (study, view) for study, own in enumerate(self.keys) for view, key in enumerate(own)}
+        remove_partial_files(self.folder)
+        for shard in sorted(self.folder.glob("*.f16")):
+            self._open(shard, images)
+        lacking = hosts.gather_json([image for key, image in images.items() if key not in self._places])
+        if missing := sorted({(study, view) for own in lacking for study, view in own}):
+            size = len(missing) * self._image_bytes
+            _logger.info("Caching the features of %d images (%.0f MB) in %s.", len(missing), size / 1e6, self.folder)
+            with progress("Features", len(missing), "images") as report:
+                for start in range(0, len(missing), IMAGES_PER_SHARD):
+                    part = missing[start : start + IMAGES_PER_SHARD]
+                    self._store([self.keys[study][view] for study, view in part], compute(part))
+                    report(start + len(part))
+        return self
 
-    def _holds(self, images: range) -> bool:
-        shard = self._shard(images[0])
-        return shard.exists() and shard.stat().st_size == len(images) * self._image_bytes
+    def _store(self, keys: Sequence[bytes], features: np.ndarray) -> None:
+        content = b"".join(keys) + features.astype(np.float16).tobytes()
+        shard = self.folder / f"{keys[0].hex()}-{zlib.crc32(content):08x}.f16"
+        write_bytes(shard, content)
+        self._note(shard, keys)
+
+    def _open(self, shard: Path, wanted: dict[bytes, tuple[int, int]]) -> None:
+        """Only a shard that will be read is checked in full, or one whose very first key is wrong."""
+        try:
+            with shard.open("rb") as file:
+                header = file.read(shard.stat().st_size // (_KEY_BYTES + self._image_bytes) * _KEY_BYTES)
+                keys = [header[start : start + _KEY_BYTES] for start in range(0, len(header), _KEY_BYTES)]
+                first, _, checksum = shard.stem.partition("-")
+                needed = any(key in wanted and key not in self._places for key in keys)
+                if not needed and header[:_KEY_BYTES].hex() == first:
+                    return
+                sound = f"{zlib.crc32(file.read(), zlib.crc32(header)):08x}" == checksum
+        except FileNotFoundError:  # another job has just found it damaged
+            return
+        if sound:
+            self._note(shard, keys)
+        else:
+            _logger.warning("%s is damaged, and its features will be computed again.", shard)
+            shard.unlink(missing_ok=True)
+
+    def _note(self, shard: Path, keys: Sequence[bytes]) -> None:
+        self._places |= {key: (shard, len(keys) * _KEY_BYTES + n * self._image_bytes) for n, key in enumerate(keys)}
 
     def read(self, studies: np.ndarray) -> Inputs:
         """A negative study is a padding row."""
-        features = np.zeros((len(studies), self._views, *self._shape), np.float16)
+        features = np.zeros((len(studies), self._views, *self.shape), np.float16)
         views = np.zeros((len(studies), self._views), bool)
         for row in np.flatnonzero(studies >= 0):
-            for view, image in enumerate(range(*self._first_image[studies[row] : studies[row] + 2])):
+            for view, key in enumerate(self.keys[studies[row]]):
+                shard, offset = self._places[key]
                 # Read and not mapped: a large archive has more shards than a process may keep open.
-                with self._shard(image).open("rb", buffering=0) as file:
-                    file.seek(image % IMAGES_PER_SHARD * self._image_bytes)
+                with shard.open("rb", buffering=0) as file:
+                    file.seek(offset)
                     if file.readinto(features[row, view].data) != self._image_bytes:
                         raise OSError(f"{file.name} is cut short. Run the same command again to rebuild it.")
                 views[row, view] = True

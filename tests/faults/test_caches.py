@@ -52,15 +52,23 @@ def test_two_jobs_build_one_cache_at_once(build, tmp_path):
     assert len(list(tmp_path.glob("features/*/*"))) == 3
 
 
-def test_only_a_damaged_shard_is_rebuilt_and_old_leftovers_go(build, tmp_path):
+@pytest.mark.parametrize("damage", [lambda old: old[:-1], lambda old: bytes(len(old)), lambda old: old[:-2] + b"??"])
+def test_only_a_damaged_shard_is_rebuilt_and_old_leftovers_go(build, tmp_path, damage):
     build(RowsAsFeatures())
-    (shard,) = tmp_path.glob("features/*/000001.f16")
-    shard.write_bytes(shard.read_bytes()[:-1])
+    shard = next(path for path in tmp_path.glob("features/*/*") if path.stat().st_size > 5 * 2 * 32 * 32)
+    shard.write_bytes(damage(shard.read_bytes()))
     old, young = (shard.with_name(f".{shard.name}.{digit * 32}.partial") for digit in "01")
     old.touch(), young.touch(), os.utime(old, (0, 0))
     build(encoder := RowsAsFeatures())
-    assert encoder.encoded == [5, 6, 7, 8, 9]
+    assert len(encoder.encoded) == 5
     assert young.exists() and not old.exists()
+
+
+def test_another_listing_of_the_same_images_computes_nothing(build, tmp_path):
+    before, manifest = build(RowsAsFeatures()), tmp_path / "data" / "manifest.csv"
+    header, *rows = manifest.read_text(encoding="utf-8-sig").splitlines()
+    manifest.write_text("\n".join([header, *reversed(rows)]))
+    assert (build(encoder := RowsAsFeatures()) == before[::-1]).all() and not encoder.encoded
 
 
 def test_a_replaced_image_is_noticed(build, tmp_path):
