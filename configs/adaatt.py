@@ -9,7 +9,7 @@ from cmas_jax.config import default_config
 
 
 def get_config(preset: str = "") -> ConfigDict:
-    config = default_config(preset)
+    config = default_config(f"reading,{preset}")
     config.model.name = "adaatt"
     config.model.impression_inputs = "vision"
     return config

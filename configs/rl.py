@@ -10,7 +10,7 @@ from cmas_jax.config import default_config
 
 
 def get_config(preset: str = "") -> ConfigDict:
-    config = default_config(preset, own=("paper",))
+    config = default_config(f"reading,{preset}", own=("paper",))
     config.train.objective = "reinforce"
     config.train.epochs = 6
     config.train.learning_rate = 5e-5

@@ -11,6 +11,8 @@ class BackboneConfig:
     weights: str = setting("imagenet", "'imagenet' (downloaded once), a model hub id, a folder, or 'random'")
     image_size: int = setting(224, "the side of the image that the backbone sees", low=32, high=1024)
     frozen_layers: int = setting(0, "ViT layers that are frozen and cached; the model trains the rest", low=0, high=12)
+    head_components: int = setting(0, "if above 0, a fitted head keeps this many components of each region", low=0)
+    head_classes: int = setting(0, "and adds a probe's scores for this many of the commonest findings", low=0)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """The model that writes each section, and how it decodes."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from cmas_jax.config.baselines import BaselinesConfig
 from cmas_jax.config.metransformer import MetransformerConfig
@@ -21,7 +21,7 @@ class ModelConfig:
     impression_inputs: str = setting("both", "what Impression is written from", choices=("both", "vision", "text"))
     planner_weight: float = setting(1.0, "lambda_PL of CMAS eq. 20", low=0)
     normal_weight: float = setting(1.0, "lambda_NW of CMAS eq. 20", low=0)
-    abnormal_weight: float = setting(1.0, "lambda_AW of CMAS eq. 20", low=0)
+    abnormal_weight: float = setting(1.0, "lambda_AW of CMAS eq. 20; in METransformer, of abnormal words", low=0)
     fast: bool = setting(True, "use the fast path; False runs the plain modules, to the same result")
     metransformer: MetransformerConfig = field(default_factory=MetransformerConfig)
     baselines: BaselinesConfig = field(default_factory=BaselinesConfig)
@@ -37,4 +37,13 @@ class DecodeConfig:
     ban_unknown: bool = setting(False, "never write <unk>")
     ban_repeats: bool = setting(False, "remove a sentence that repeats an earlier one")
     drop_contradictions: bool = setting(False, "remove a sentence that denies what another of its section asserts")
+    drop_faults: bool = setting(False, "remove a sentence that is garbled, or that says again what others have said")
     abnormal_bias: float = setting(0.0, "on the log-odds of calling the abnormality writer: more recall")
+    findings_bias: float = setting(0.0, "added to abnormal_bias in the Findings alone")
+    report_end_penalty: float = setting(0.0, "off the log-odds of ending the Findings: more sentences")
+    sentence_end_penalty: float = setting(0.0, "off the log-odds of ending a sentence of the Findings: longer ones")
+
+    def of_section(self, section: str) -> "DecodeConfig":
+        if section == "findings":
+            return replace(self, abnormal_bias=self.abnormal_bias + self.findings_bias, findings_bias=0.0)
+        return replace(self, findings_bias=0.0, report_end_penalty=0.0, sentence_end_penalty=0.0)

@@ -12,6 +12,28 @@ if TYPE_CHECKING:
 
 PRESETS: dict[str, dict[str, Any]] = {
     "iu_xray": {"data.download": "iu_xray"},
+    # What makes a model read the image, where the paper is silent. docs/method.md gives the reasons.
+    "reading": {
+        "text.learn_blanks": False,
+        "backbone.head_components": 29,
+        "backbone.head_classes": 32,
+        "model.dropout": 0.1,
+        "train.epochs": 10,
+        "train.learning_rate": 1.5e-3,
+        "train.warmup_steps": 40,
+        "train.decay": True,
+        "train.select": "last",
+        "train.validate_every": 5,
+        "reinforce.imitation_epochs": 10,
+        "reinforce.imitation_learning_rate": 1e-3,
+        "decode.ban_unknown": True,
+        "decode.ban_repeats": True,
+        "decode.drop_contradictions": True,
+        "decode.drop_faults": True,
+        "decode.findings_bias": 0.7,
+        "decode.report_end_penalty": 4.0,
+        "decode.sentence_end_penalty": 1.0,
+    },
     "phantoms": {
         "data.stored_size": 64,
         "text.max_words": 16,
@@ -26,12 +48,16 @@ PRESETS: dict[str, dict[str, Any]] = {
         "tuning.learning_rate": 3e-3,
         "model.hidden_size": 64,
         "model.embedding_size": 64,
+        "model.dropout": 0.0,
         "train.epochs": 16,
         "train.batch_size": 16,
         "train.learning_rate": 4e-3,
         "train.validate_every": 2,
         "reinforce.imitation_epochs": 16,
         "reinforce.imitation_learning_rate": 4e-3,
+        "decode.findings_bias": 0.0,
+        "decode.report_end_penalty": 0.0,
+        "decode.sentence_end_penalty": 0.0,
     },
 }
 

@@ -12,6 +12,8 @@ class TrainConfig:
     batch_size: int = setting(32, "studies in a step, over all devices", low=1)
     accumulate: int = setting(1, "each device takes its share of a batch in this many parts, to save memory", low=1)
     learning_rate: float = setting(5e-4, "Adam's rate", low=0)
+    warmup_steps: int = setting(0, "steps over which the rate rises from 0", low=0)
+    pretrained_rate: float = setting(1.0, "the rate of weights that were pretrained, as a multiple of Adam's", low=0)
     decay: bool = setting(False, "let the rate fall in a line to 0 over the epochs")
     clip_norm: float = setting(0.0, "the largest gradient norm; 0 means no clipping", low=0)
     select: str = setting(
@@ -47,7 +49,9 @@ class ReinforceConfig:
 class EvalConfig:
     split: str = setting("test", "scored when a run ends; use validation while tuning", choices=("test", "validation"))
     protocol: str = setting(
-        "auto", "tokenisation for scores", choices=("auto", "r2gen", "letters", "none", "jieba", "characters")
+        "auto",
+        "tokenisation for scores",
+        choices=("auto", "r2gen", "r2gen_published", "letters", "none", "jieba", "characters"),
     )
     meteor: str = setting("", "also score METEOR: see docs/evaluation.md")
     batch_size: int = setting(32, "studies decoded at once, over all devices", low=1)

@@ -1,5 +1,6 @@
 """Scores a run on one split of a data set, beside the controls."""
 
+import copy
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from cmas_jax.evaluation import controls
 from cmas_jax.evaluation.training_controls import Reports, TrainingControls
 from cmas_jax.evaluation.verdict import warnings_of
 from cmas_jax.features.cache import FeatureCache
+from cmas_jax.features.head import Head
 from cmas_jax.inference.decoder import GivenFindings, SectionDecoder, texts_of
 from cmas_jax.metrics.faults import fault_rates
 from cmas_jax.metrics.scorer import Scorer
@@ -41,9 +43,16 @@ class Evaluation:
 class Evaluator:
     """A run with a data set. It also serves training, so that each section's decoder is compiled once."""
 
-    def __init__(self, run: Run, data: PreparedData, features: FeatureCache, mesh: DataMesh) -> None:
-        self.run, self.data, self.features, self.mesh = run, data, features, mesh
+    def __init__(self, run: Run, data: PreparedData, frozen: FeatureCache, mesh: DataMesh) -> None:
+        self.run, self.data, self.mesh, self._frozen = run, data, mesh, frozen
+        self.features = Head(**run.read("head")).cached(frozen) if run.config.backbone.head_components else frozen
         self.decoder = functools.cache(lambda section: SectionDecoder.of(run, section, mesh))
+
+    def with_decoding(self, **settings: object) -> "Evaluator":
+        other = copy.copy(self)
+        other.run = self.run.with_decoding(**settings)
+        other.decoder = functools.cache(lambda section: SectionDecoder.of(other.run, section, self.mesh))
+        return other
 
     @property
     def protocol(self) -> str:
@@ -59,7 +68,8 @@ class Evaluator:
     def scorer(self, studies: np.ndarray, section: str, meteor: str = "") -> Scorer:
         patients = [self.data.studies[index].patient for index in studies]
         references, terms = self.references(studies, section), self.run.scored_terms[section]
-        return Scorer(references, self.run.labeller, self.protocol, section, terms, patients, meteor)
+        training = self.references(self.split("train"), section)
+        return Scorer(references, self.run.labeller, self.protocol, section, terms, patients, meteor, training=training)
 
     @functools.cached_property
     def scored_tags(self) -> list[str]:
@@ -142,10 +152,8 @@ class Evaluator:
 
     def _uncleaned(self, studies: np.ndarray) -> Reports | None:
         """Decoded afresh, as cleaning also changes the votes and what Impression reads. None if nothing is cleaned."""
-        plain = self.run.with_decoding(ban_unknown=False, ban_repeats=False, drop_contradictions=False)
-        if plain.config == self.run.config:
-            return None
-        return Evaluator(plain, self.data, self.features, self.mesh).write_reports(studies)
+        plain = self.with_decoding(ban_unknown=False, ban_repeats=False, drop_contradictions=False, drop_faults=False)
+        return None if plain.run.config == self.run.config else plain.write_reports(studies)
 
     def _faults(self, stages: dict[str, Reports], section: str) -> dict[str, dict[str, float]]:
         """Over the studies that are scored."""
@@ -156,7 +164,7 @@ class Evaluator:
         }
 
     def _describe(self, studies: np.ndarray) -> np.ndarray:
-        """One vector for each study's images."""
-        features, views = self.features.read(studies)[:2]
+        """One vector for each study's images. The controls do without the run's head."""
+        features, views = self._frozen.read(studies)[:2]
         vectors = self.run.backbone.describe(np.asarray(features).reshape(-1, *features.shape[2:]))
         return vectors.reshape(*views.shape, -1).sum(1) / np.asarray(views).sum(1, keepdims=True)

@@ -16,6 +16,7 @@ CONTROLS = ("constant", "nearest_neighbour", "linear_probe", "shuffled_images")
 SCORE_NAMES = {"bleu4": "BLEU-4", "rouge_l": "ROUGE-L", "cider": "CIDEr", "f1": "F1", "tag_f1": "tag F1"}
 
 _HANDFUL = 10
+_COLLAPSED_SHARE = 0.6
 
 
 def warnings_of(scores: Mapping[str, Mapping[str, Any]]) -> list[str]:
@@ -28,12 +29,17 @@ def warnings_of(scores: Mapping[str, Mapping[str, Any]]) -> list[str]:
     gain = model["minus_shuffled"]["f1"]
     if gain["ci95"][0] <= 0:
         warnings.append(
-            "These scores do not show that the model reads the image: its F1 less that on shuffled images is "
-            f"{gain['difference']:+.3f} (95% interval {gain['ci95'][0]:+.3f} to {gain['ci95'][1]:+.3f})."
+            f"These scores do not show that the model reads the image: its F1 is {model['f1']:.3f}, and "
+            f"{model['f1'] - gain['difference']:.3f} with other patients' images (the 95% interval of the gain is "
+            f"{gain['ci95'][0]:+.3f} to {gain['ci95'][1]:+.3f})."
         )
     if model["distinct_reports"] <= min(_HANDFUL, model["studies"] // 2):
         warnings.append(
             f"The model writes only {model['distinct_reports']} distinct "
             f"report{'s' * (model['distinct_reports'] > 1)} for {model['studies']} studies."
+        )
+    elif model["commonest_report_share"] > _COLLAPSED_SHARE and model["studies"] >= _HANDFUL:
+        warnings.append(
+            f"The model writes one and the same report for {model['commonest_report_share']:.0%} of studies."
         )
     return warnings

@@ -53,7 +53,7 @@ class SectionDecoder:
         voter = Voter(config.decode.vote, frequencies, run.vocabulary.words)
         cleaner = Cleaner(config.decode, run.codec, section)
         batch_size = batch_size or config.eval.batch_size
-        return cls(run.model(section), config.decode, voter, mesh, batch_size, config.seed, cleaner)
+        return cls(run.model(section), config.decode.of_section(section), voter, mesh, batch_size, config.seed, cleaner)
 
     def candidates(
         self, variables: Variables, load: LoadInputs, rows: np.ndarray, salts: Sequence[int] | None = None

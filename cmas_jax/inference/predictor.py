@@ -11,6 +11,7 @@ from cmas_jax.data.novelty import Familiarity
 from cmas_jax.data.progress import progress
 from cmas_jax.errors import InputError
 from cmas_jax.features.encoder import FrozenEncoder
+from cmas_jax.features.head import Head
 from cmas_jax.files import PathLike
 from cmas_jax.inference.decoder import Candidates, GivenFindings, SectionDecoder, take_rows
 from cmas_jax.inference.pixels import StudyPixels
@@ -35,6 +36,7 @@ class Predictor:
         self.run = run = run.with_decoding(**decode)
         mesh = DataMesh(jax.local_devices()[:1])
         self._encoder = FrozenEncoder(run.backbone, run.read("backbone"), mesh)
+        self._head = Head(**run.read("head")) if run.config.backbone.head_components else lambda inputs: inputs
         self._weights = {section: mesh.replicate(run.read(section)) for section in run.sections}
         self._decoders = {section: SectionDecoder.of(run, section, mesh, _BATCH_SIZE) for section in run.sections}
         self._familiarity = Familiarity.from_arrays(run.read("familiarity"))
@@ -116,4 +118,4 @@ class Predictor:
         views = np.arange(counts.max()) < counts[:, None]
         features = np.zeros((*views.shape, *self._encoder.backbone.feature_shape), np.float16)
         features[views] = self._encoder.encode(range(len(flat)), flat.__getitem__, len(flat[0]))
-        return Inputs(features, views)  # type: ignore[arg-type]
+        return self._head(Inputs(features, views))  # type: ignore[arg-type]

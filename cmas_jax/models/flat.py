@@ -57,6 +57,7 @@ def decode(
         word = jnp.where((previous == EOS) | (previous == BOS), 0, word + 1)
         sentences += previous == EOS
         state, logits = step(state, previous, place)
+        logits -= options.report_end_penalty * (jnp.arange(logits.shape[-1]) == END)
         return (state, word, sentences), constrain(logits, word, sentences, place, spec)
 
     zeros = jnp.zeros(len(uniforms), jnp.int32)

@@ -118,6 +118,10 @@ class ReportModel(abc.ABC):
         """The terms that a model means to assert, if it settles them before it writes."""
         return None
 
+    def is_pretrained(self, name: str) -> bool:
+        """Whether `init` takes this weight, such as "encoder/norm/scale", from the backbone."""
+        return False
+
     @abc.abstractmethod
     def init(self, key: Key[Array, ""], inputs: Inputs, corpus: Corpus) -> Variables:
         """Runs under jit. No variable's shape may depend on the number of views or on the corpus."""

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Key
 
 from cmas_jax.config.model import DecodeConfig
-from cmas_jax.text.vocabulary import BOS, PAD, UNK
+from cmas_jax.text.vocabulary import BOS, EOS, PAD, UNK
 
 IMPOSSIBLE = -1e9  # finite, so that masked rows and gradients never hold NaN
 _BLOCK = 32
@@ -32,9 +32,11 @@ def draw_uniforms(keys: Key[Array, " batch"], copies: int, shape: tuple[int, ...
     return jax.vmap(lambda key: jax.random.uniform(key, (copies, *shape)))(keys).reshape(-1, *shape)
 
 
-def ban_unknown(logits: Float[Array, "... vocabulary"], options: DecodeConfig) -> Float[Array, "... vocabulary"]:
+def penalised(logits: Float[Array, "... vocabulary"], options: DecodeConfig) -> Float[Array, "... vocabulary"]:
+    token = jnp.arange(logits.shape[-1])
+    logits = logits - options.sentence_end_penalty * (token == EOS)
     # Half as low as the impossible, so that it still beats them where nothing else is allowed.
-    return logits + jnp.where(jnp.arange(logits.shape[-1]) == UNK, IMPOSSIBLE / 2, 0) if options.ban_unknown else logits
+    return logits + jnp.where(token == UNK, IMPOSSIBLE / 2, 0) if options.ban_unknown else logits
 
 
 def choose(
@@ -90,7 +92,7 @@ def search(
     def advance(carry: tuple[Any, ...]) -> tuple[Any, ...]:
         position, state, previous, found, done = carry
         state, logits = step(state, previous, position)
-        logits = ban_unknown(logits.astype(jnp.float32), options)
+        logits = penalised(logits.astype(jnp.float32), options)
         if width == 1:
             token, log_prob = choose(logits, uniforms[:, position], options)
         else:

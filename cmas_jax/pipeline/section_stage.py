@@ -5,7 +5,6 @@ import logging
 
 import jax
 import numpy as np
-import optax
 from flax import traverse_util
 
 from cmas_jax.config.training import TrainConfig
@@ -21,9 +20,9 @@ from cmas_jax.runs.run import Run
 from cmas_jax.training.examples import Examples, SectionText
 from cmas_jax.training.imitation import Imitation
 from cmas_jax.training.loop import Progress, Stage, train
+from cmas_jax.training.optimiser import optimiser_of
 from cmas_jax.training.reinforce import Reinforce
 from cmas_jax.training.reward import Reward
-from cmas_jax.training.step import adam
 from cmas_jax.training.trainer import Trainer
 from cmas_jax.training.validation import Validation
 
@@ -51,8 +50,7 @@ def train_section(evaluator: Evaluator, section: str, parent: Run | None) -> Non
         reinforces = settings.objective == "reinforce"
         objective = Reinforce(model, training, reward, mesh) if reinforces else Imitation(model, training)
         steps = settings.epochs * steps_per_epoch(len(training), settings.batch_size)
-        rate = optax.linear_schedule(settings.learning_rate, 0, steps) if settings.decay else settings.learning_rate
-        optimiser = adam(rate, settings.clip_norm)
+        optimiser = optimiser_of(settings, steps, model.is_pretrained)
         stage = Stage(
             f"{section}-{settings.objective}",
             settings.epochs,

@@ -30,6 +30,7 @@ from cmas_jax.parallel import hosts
 from cmas_jax.parallel.mesh import DataMesh
 from cmas_jax.pipeline import workdir
 from cmas_jax.pipeline.backbone_stage import freeze_backbone
+from cmas_jax.pipeline.head_stage import fit_head
 from cmas_jax.pipeline.section_stage import train_section
 from cmas_jax.runs.rare_words import record_patient_counts
 from cmas_jax.runs.run import Run
@@ -59,7 +60,9 @@ def train_and_evaluate(config: Config, path: PathLike) -> Evaluation:
         hosts.on_lead(lambda: record_patient_counts(run, data.studies, parent))
         freeze_backbone(run, data, parent, mesh, cache)
         hosts.on_lead(lambda: _learn_what_is_familiar(run, data))
-        evaluator = evaluator_of(run, data, mesh, cache)
+        frozen = _frozen_features(run, data, mesh, cache)
+        hosts.on_lead(lambda: fit_head(run, data, frozen, parent, cache))
+        evaluator = Evaluator(run, data, frozen, mesh)
         for section in run.sections:
             train_section(evaluator, section, parent)
         before = None
@@ -102,8 +105,11 @@ def _check_before_any_work(config: Config, folder: epath.Path) -> None:
 
 
 def evaluator_of(run: Run, data: PreparedData, mesh: DataMesh, cache: Path) -> Evaluator:
-    encoder = FrozenEncoder(run.backbone, run.read("backbone"), mesh)
-    return Evaluator(run, data, FeatureCache.build(data, encoder, cache), mesh)
+    return Evaluator(run, data, _frozen_features(run, data, mesh, cache), mesh)
+
+
+def _frozen_features(run: Run, data: PreparedData, mesh: DataMesh, cache: Path) -> FeatureCache:
+    return FeatureCache.build(data, FrozenEncoder(run.backbone, run.read("backbone"), mesh), cache)
 
 
 def _learn_what_is_familiar(run: Run, data: PreparedData) -> None:

@@ -13,6 +13,7 @@ from etils import epath
 from cmas_jax.config.schema import Config
 from cmas_jax.config.values import to_config, to_values, under
 from cmas_jax.errors import InputError
+from cmas_jax.features.head import model_feature_shape
 from cmas_jax.files import write_text
 from cmas_jax.metrics.voting import voting_weights
 from cmas_jax.models.interface import Inputs, Variables
@@ -26,6 +27,7 @@ CARD = "MODEL_CARD.md"
 _KEPT = (
     *("seed", "model", "decode", "runtime.dtype", "eval.protocol", "eval.batch_size"),
     *("backbone.name", "backbone.image_size", "backbone.frozen_layers"),
+    *("backbone.head_components", "backbone.head_classes"),
     *("data.stored_size", "data.views", "data.max_views", "data.pseudonymise"),
     *("text.uncertain", "text.min_count", "text.max_words", "text.max_sentences", "text.max_tokens"),
 )
@@ -36,7 +38,8 @@ def export_run(run: Run, out: Path, min_patients: int, named: Sequence[str]) -> 
     out = out.expanduser().resolve()
     if out.exists() and not (out.is_dir() and not any(out.iterdir())):
         raise InputError(f"{out} exists and is not an empty folder. Name a new one: an export overwrites nothing.")
-    arrays = {name: run.read(name) for name in ("backbone", "familiarity", *run.sections)}
+    head = ["head"] if run.config.backbone.head_components else []
+    arrays = {name: run.read(name) for name in ("backbone", *head, "familiarity", *run.sections)}
     config = _shared_config(run.config)
     if "cider" in voting_weights(config.decode.vote):
         if any(_candidates(run, section, arrays[section]) > 1 for section in run.sections):
@@ -66,7 +69,8 @@ def _shared_config(config: Config) -> Config:
 def _candidates(run: Run, section: str, variables: Variables) -> int:
     """How many reports the model writes for a study. Only shapes are computed."""
     model = run.model(section)
-    inputs = Inputs(np.zeros((1, 1, *run.backbone.feature_shape), np.float16), np.ones((1, 1), bool))  # type: ignore[arg-type]
+    shape = model_feature_shape(run.config.backbone, run.backbone.feature_shape)
+    inputs = Inputs(np.zeros((1, 1, *shape), np.float16), np.ones((1, 1), bool))  # type: ignore[arg-type]
     if section == "impression":
         blank = run.codec.encode("", "findings")
         inputs = inputs._replace(findings=blank.tokens[None], stated=blank.terms[:1])  # type: ignore[arg-type]

@@ -1,5 +1,6 @@
 """One section of one split, as arrays."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -9,6 +10,12 @@ from cmas_jax.data.study import Study
 from cmas_jax.inference.decoder import GivenFindings, take_rows
 from cmas_jax.models.interface import Batch, Inputs, Reports
 from cmas_jax.text.encoding import SectionCodec
+from cmas_jax.text.vocabulary import UNK, Vocabulary
+
+
+def blank_ids(vocabulary: Vocabulary) -> list[int]:
+    """What de-identification left in place of a word."""
+    return [n for n, word in enumerate(vocabulary.words) if re.search("xxx|___", word)]
 
 
 @dataclass(frozen=True)
@@ -39,6 +46,8 @@ class SectionText:
             asserted = codec.labeller.label(text, section).terms
             terms[row] = [name in asserted for name in names]
             split_sentences, cut_studies = split_sentences + splits, cut_studies + bool(cut)
+        if not limits.learn_blanks:
+            tokens[np.isin(tokens, blank_ids(codec.vocabulary))] = UNK
         return cls(chosen, tokens, actions, terms, sentence_terms, split_sentences, cut_studies)
 
 

@@ -1,7 +1,5 @@
 """Finds the sentences with which a policy could raise its word-overlap scores while writing a worse report."""
 
-import re
-
 import numpy as np
 
 from cmas_jax.inference.cleaning import sentences_to_drop
@@ -10,13 +8,13 @@ from cmas_jax.metrics.ngrams import NGrams
 from cmas_jax.text.contradictions import Contradictions
 from cmas_jax.text.encoding import SectionCodec
 from cmas_jax.text.vocabulary import EOS, PAD, UNK
+from cmas_jax.training.examples import blank_ids
 
 
 class FaultFinder:
     def __init__(self, frequencies: DocumentFrequencies, codec: SectionCodec, section: str) -> None:
         self._frequencies, self._codec, self._section = frequencies, codec, section
-        blanks = (n for n, word in enumerate(codec.vocabulary.words) if re.search("xxx|___", word))  # de-identified
-        self._no_words = [UNK, *blanks]
+        self._no_words = [UNK, *blank_ids(codec.vocabulary)]
         self._contradictions = Contradictions(codec.labeller.lexicon)
 
     def __call__(self, tokens: np.ndarray, max_sentences: int) -> np.ndarray:

@@ -38,7 +38,7 @@ class Validation:
         gains = self._reward.gains(written, Reports(examples.text.tokens, examples.text.actions))  # type: ignore[arg-type]
         scored = self._scorer.score(texts_of(written, self._run.codec))
         scores = {"reward": float(gains.sum(-1).mean())} | {
-            k: scored[k] for k in ("bleu4", "cider", "f1", "distinct_reports")
+            k: scored[k] for k in ("bleu4", "cider", "f1", "distinct_reports", "commonest_report_share")
         }
         names = () if config.train.select == "last" else config.train.select.split("+")
         return scores | {"selection": sum(scores[name] for name in names)}

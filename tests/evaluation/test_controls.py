@@ -110,3 +110,8 @@ def test_varied_reports_that_ignore_the_image_are_found_out():
     warnings = verdict([REFERENCES[n] for n in np.random.default_rng(1).permutation(40)])
     assert "do not show that the model reads the image" in warnings
     assert "distinct" not in warnings
+
+
+def test_one_report_for_most_studies_is_called_out_however_many_others_there_are():
+    assert "one and the same report for 65% of studies" in verdict(REFERENCES[:1] * 26 + REFERENCES[26:])
+    assert "same report" not in verdict(REFERENCES[:1] * 20 + REFERENCES[20:])

@@ -16,7 +16,7 @@ from cmas_jax.models.backbones import conversion
 from cmas_jax.models.backbones.preprocessing import to_images
 from cmas_jax.models.backbones.resnet import ResNet50
 from cmas_jax.models.backbones.tiny import TinyNetwork
-from cmas_jax.models.backbones.vit import PATCH, FrozenVit
+from cmas_jax.models.backbones.vit import PATCH, VIT_BASE, FrozenVit
 from cmas_jax.models.backbones.weights import read_tensors
 from cmas_jax.models.interface import Variables
 
@@ -97,7 +97,14 @@ def build_backbone(config: BackboneConfig, dtype: str = "float32") -> Backbone:
         raise InputError(
             f"config.backbone.image_size is {config.image_size}, but {config.name} needs a multiple of {multiple}."
         )
+    if config.head_classes and not config.head_components:
+        raise InputError("config.backbone.head_classes needs a head. Set config.backbone.head_components too.")
     if config.name == "vit_base":
+        if config.head_components and config.frozen_layers < VIT_BASE.layers:
+            raise InputError(
+                f"A head needs a wholly frozen ViT. Set config.backbone.frozen_layers to {VIT_BASE.layers}, "
+                "or config.backbone.head_components and config.backbone.head_classes to 0."
+            )
         return Backbone(config, FrozenVit(config.frozen_layers, dtype=jnp.dtype(dtype)))
     if config.name == "resnet50":
         return Backbone(config, ResNet50(jnp.dtype(dtype)))

@@ -82,11 +82,12 @@ class HierarchicalBaseline(Baseline):
         spec = self.spec
         plan, done = repeat_rows((self.plan(variables, inputs)[1], ~inputs.views.any(1)), options.samples)
         uniforms = draw_uniforms(keys, options.samples, (spec.max_sentences, spec.max_words + 3))
+        stops = plan.stop.at[..., 0].add(options.report_end_penalty)
 
         def sentence(carry: tuple[Array, Array], index: Array) -> tuple[Any, Any]:
             start, done = carry
             done |= layout.must_stop(index, start, spec)
-            stop, of_stop = choose(plan.stop[:, index], uniforms[:, index, 0], options)
+            stop, of_stop = choose(stops[:, index], uniforms[:, index, 0], options)
             source, of_source = choose(plan.source[:, index], uniforms[:, index, 1], options)
             action = jnp.where(done | (stop == 1), STOP, NO_WRITER + source)
             generated = action == NO_WRITER

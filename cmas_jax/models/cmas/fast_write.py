@@ -15,7 +15,7 @@ from cmas_jax.models.cmas.writer import writable
 from cmas_jax.models.scheduled.lstm import hidden_of, word_step
 from cmas_jax.models.scheduled.program import NOWHERE, apply_layer, cast_kernels, dense_of, widths
 from cmas_jax.models.scheduled.queue import while_pending
-from cmas_jax.models.search import ban_unknown, choose
+from cmas_jax.models.search import choose, penalised
 from cmas_jax.text.encoding import ABNORMAL
 from cmas_jax.text.vocabulary import BOS, EOS, PAD
 
@@ -78,7 +78,7 @@ def _write_sentences(
         previous, word, place = page.cursor[rows].T
         state = word_step(dense, {"gates": table[previous], "state": page.local[rows]})
         logits = writable(dense("output", hidden_of(state)), layout.must_end_sentence(word, place, spec))
-        token, log_prob = choose(ban_unknown(logits, options), uniforms[rows, place], options)
+        token, log_prob = choose(penalised(logits, options), uniforms[rows, place], options)
         more = token != EOS
         cursor = jnp.stack([jnp.where(more, token, BOS), jnp.where(more, word + 1, 0), place + 1], 1)
         return more, _Page(

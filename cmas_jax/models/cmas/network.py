@@ -18,7 +18,7 @@ from cmas_jax.models.interface import Inputs, ModelSpec
 from cmas_jax.models.layers import LstmState, Memory, regions
 from cmas_jax.models.products import dense_product
 from cmas_jax.models.search import choose
-from cmas_jax.text.encoding import ABNORMAL
+from cmas_jax.text.encoding import ABNORMAL, STOP
 
 
 class Scene(NamedTuple):
@@ -118,7 +118,8 @@ class Agents:
         that primes the writer."""
         if cues is None:
             logits = self.plan(global_state)
-            logits += options.abnormal_bias * (jnp.arange(logits.shape[-1]) == ABNORMAL)
+            choices = jnp.arange(logits.shape[-1])
+            logits += options.abnormal_bias * (choices == ABNORMAL) - options.report_end_penalty * (choices == STOP)
             return *choose(logits, uniform, options), global_state
         cue, due = cues.after(said)  # the bias has made this agenda longer or shorter
         return *choose(self.plan(global_state + cue, due), uniform, options), global_state + cue

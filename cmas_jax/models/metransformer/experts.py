@@ -26,7 +26,9 @@ class ExpertTransformer(nn.Module):
     ) -> tuple[Float[Array, "n experts width"], Float[Array, "n positions width"]]:
         width, heads, layers = self.size
         segments = self.param("segments", nn.initializers.zeros, (2, width))
-        experts = self.param("experts", nn.initializers.normal(1), (self.experts, width)) + segments[1]
+        # Much smaller than the tokens, the experts would be drowned by what they attend to, and come out alike.
+        start = nn.initializers.normal(jnp.maximum(tokens.std(), 1) if self.is_initializing() else 1)
+        experts = self.param("experts", start, (self.experts, width)) + segments[1]
         x = jnp.concatenate([tokens + segments[0], jnp.broadcast_to(experts, (len(tokens), *experts.shape))], 1)
         if mask is not None:
             mask = jnp.pad(mask, ((0, 0), (0, self.experts)), constant_values=True)

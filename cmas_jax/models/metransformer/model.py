@@ -16,6 +16,7 @@ from cmas_jax.models.interface import Batch, Corpus, Generation, Inputs, ReportM
 from cmas_jax.models.metransformer.decoder import Cache, Context, Decoder, empty_cache
 from cmas_jax.models.metransformer.encoder import Encoded, Encoder, trained_vit_layers, with_pretrained_vit
 from cmas_jax.models.registry import register
+from cmas_jax.text.encoding import ABNORMAL
 from cmas_jax.text.vocabulary import PAD
 
 _CHUNK = 16  # steps that training takes at once
@@ -46,6 +47,10 @@ class Metransformer(ReportModel):
         decoder = Decoder(spec).init(decoder_key, method=lambda module: module(module.context(encoded), words))
         return {"params": {"encoder": encoder, "decoder": decoder["params"]}}
 
+    def is_pretrained(self, name: str) -> bool:
+        of_vit = ("encoder/image/embedding/", "encoder/image/transformer/layers/", "encoder/image/transformer/norm/")
+        return trained_vit_layers(self.spec.backbone) > 0 and name.startswith(of_vit)
+
     def encode(self, variables: Variables, inputs: Inputs) -> Any:
         return Encoder(self.spec).apply({"params": variables["params"]["encoder"]}, inputs)
 
@@ -57,14 +62,25 @@ class Metransformer(ReportModel):
         encoded, overlap, _ = self.encode(variables, batch.inputs)
         words, targets = flat.teacher_forcing(batch.targets.tokens)
         targets = jnp.where(batch.present[:, None], targets, PAD)
-        log_probs = self._score(variables, encoded, words[:, None, None], targets[:, None, None], keys)
+        encoded = self._drawn_experts(encoded, keys)
+        log_probs = self._score(variables, encoded, words[:, None, None], targets[:, None, None], keys).mean((1, 2))
+        writers = jnp.take_along_axis(batch.targets.actions, layout.sentence_ids(targets), 1, mode="fill", fill_value=0)
+        log_probs *= jnp.where(writers == ABNORMAL, self.spec.config.abnormal_weight, 1)
         weight = self.spec.config.metransformer.orthogonal_weight
         return {
-            "words": Term(-log_probs.sum() / self.experts, (targets != PAD).sum(dtype=jnp.float32)),
+            "words": Term(-log_probs.sum(), (targets != PAD).sum(dtype=jnp.float32)),
             "orthogonal": Term(
                 jnp.where(batch.present, overlap, 0).sum(), batch.present.sum(dtype=jnp.float32), weight
             ),
         }
+
+    def _drawn_experts(self, encoded: Encoded, keys: Key[Array, " batch"] | None) -> Encoded:
+        """A few experts for each study. Their mean loss is an unbiased estimate of all the experts', and is cheaper."""
+        count = self.spec.config.metransformer.trained_experts
+        if keys is None or not 0 < count < self.experts:
+            return encoded
+        drawn = jax.vmap(lambda key, own: jax.random.choice(key, own, (count,), replace=False))(keys, encoded.experts)
+        return encoded._replace(experts=drawn)
 
     def log_probs(self, variables: Variables, inputs: Inputs, reports: Reports) -> Array:
         batch, _, length = reports.tokens.shape
@@ -91,7 +107,7 @@ class Metransformer(ReportModel):
         chunks = -(-steps // _CHUNK)
 
         def follow(context: Context, words: Array, targets: Array, keys: Array | None) -> Array:
-            rows = (len(words), self.experts, words.shape[2])
+            rows = (*context.experts.shape[:2], words.shape[2])
             words, targets = (jnp.pad(x, [(0, 0)] * 3 + [(0, chunks * _CHUNK - steps)]) for x in (words, targets))
             places = (words, targets, layout.word_positions(targets), layout.sentence_ids(targets))
 

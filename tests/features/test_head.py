@@ -1,0 +1,71 @@
+import json
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from cmas_jax.config.values import to_config
+from cmas_jax.data.study import Study
+from cmas_jax.features.cache import FeatureCache, key_of
+from cmas_jax.features.head import Head, model_feature_shape
+from cmas_jax.pipeline.head_stage import fit_head
+from cmas_jax.runs.run import Run
+from cmas_jax.text.lexicon import Lexicon
+from cmas_jax.text.vocabulary import Vocabulary
+
+COUNT, SHAPE = 90, (4, 6)
+SIDES = np.array(["", "left", "right"] * 30)
+CONFIG = to_config({"backbone.head_components": 8, "backbone.head_classes": 4})
+
+
+def fitted(folder, hidden_text=""):
+    """An effusion brightens one channel of one column, in features that are mostly common to all images."""
+    random = np.random.default_rng(0)
+    features = 20 + random.normal(0, 0.1, (COUNT, 2, *SHAPE))
+    features[SIDES == "left", :, 1::2, 0] += 1
+    features[SIDES == "right", :, 0::2, 0] += 1
+    keys = [[key_of(json.dumps([n, view]).encode()) for view in range(1 + n % 2)] for n in range(COUNT)]
+    frozen = FeatureCache(folder / "features" / "frozen", keys, SHAPE)
+    frozen.filled(lambda images: np.array([features[image] for image in images]))
+    splits = ["train"] * 60 + ["validation"] * 15 + ["test"] * 15
+    texts = [f"There is a {side} effusion." if side else "Normal." for side in SIDES[:75]] + [hidden_text] * 15
+    studies = [Study(str(n), str(n), (), texts[n], split=splits[n]) for n in range(COUNT)]
+    run = Run(folder / "run", CONFIG, Vocabulary(), Lexicon.load("", "en"), {}, "", True)
+    fit_head(run, SimpleNamespace(studies=studies), frozen, None, folder)
+    return Head(**run.read("head")), frozen
+
+
+@pytest.fixture(scope="module")
+def head_and_features(tmp_path_factory):
+    return fitted(tmp_path_factory.mktemp("head"))
+
+
+def test_the_scores_tell_the_finding_and_its_side_in_unseen_studies(head_and_features):
+    head, frozen = head_and_features
+    features = head(frozen.read(np.arange(75, COUNT))).features
+    assert features.shape[2:] == model_feature_shape(CONFIG.backbone, SHAPE)
+    effusion, left, right, unused = features[:, 0, 0, 8:12].T
+    assert ((effusion > 0) == (SIDES[75:] != "")).all()
+    assert ((left > 0) == (SIDES[75:] == "left")).all() and ((right > 0) == (SIDES[75:] == "right")).all()
+    assert not unused.any()
+    assert abs(features[:, 0, :, :6].mean()) < 0.2
+
+
+def test_each_region_knows_its_place_and_view_and_an_absent_view_is_zero(head_and_features):
+    head, frozen = head_and_features
+    features = head(frozen.read(np.array([0, 1]))).features
+    assert len(np.unique(features[1, :, :, -3:].reshape(-1, 3), axis=0)) == 2 * SHAPE[0]
+    assert not features[0, 1].any()
+
+
+def test_the_cache_gives_what_prediction_computes(head_and_features):
+    head, frozen = head_and_features
+    studies = np.array([7, 2, -1, 89])
+    np.testing.assert_allclose(
+        head.cached(frozen).read(studies).features, head(frozen.read(studies)).features, atol=5e-3
+    )
+
+
+def test_the_test_split_has_no_say(head_and_features, tmp_path):
+    for ours, other in zip(head_and_features[0], fitted(tmp_path, "Cardiomegaly.")[0], strict=True):
+        np.testing.assert_array_equal(ours, other)
