@@ -11,6 +11,7 @@ from cmas_jax.config.loading import load_config, packaged_configs, resumed_confi
 from cmas_jax.config.schema import Config
 from cmas_jax.config.values import FIELDS, to_values
 from cmas_jax.errors import InputError
+from cmas_jax.files import cache_root
 from cmas_jax.training.interrupts import exit_on_sigterm
 
 _logger = logging.getLogger(__name__)
@@ -84,13 +85,14 @@ def run(argv: Sequence[str] | None) -> int:
 def _train(config: Config, workdir: str) -> None:
     start = time.monotonic()
     # Imported late, so that a mistyped flag is answered at once.
-    from cmas_jax.evaluation.results import score_tables
+    from cmas_jax.cli.ending import ending
+    from cmas_jax.data.cache_contents import in_use
     from cmas_jax.parallel import hosts, peers, runtime
     from cmas_jax.parallel.compile_clock import compile_clock
     from cmas_jax.pipeline.stages import train_and_evaluate
 
     runtime.start(config.runtime)
-    with peers.joined(config.runtime), compile_clock() as compiling:
+    with peers.joined(config.runtime), in_use(cache_root(config.runtime.cache)), compile_clock() as compiling:
         if not hosts.is_lead():
             logging.getLogger("cmas_jax").setLevel(logging.ERROR)
         if not (config.data.path or config.data.download):
@@ -99,4 +101,4 @@ def _train(config: Config, workdir: str) -> None:
         evaluation = train_and_evaluate(config, workdir)
         _logger.info("That took %.0f s, with %.0f s of tracing and compiling.", time.monotonic() - start, compiling())
         if hosts.is_lead():
-            print(f"\n{score_tables(evaluation)}\nTo write a report: cmas-jax predict {workdir} IMAGE")
+            print(f"\n{ending(evaluation, config, workdir)}")

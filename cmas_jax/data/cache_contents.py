@@ -21,6 +21,7 @@ KINDS = {
     "unpacked": "the images of .tgz archives",
     "buckets": "copies of files in buckets",
     "phantoms": "synthetic studies",
+    "samples": "sample images of runs that lie in buckets",
     "compiled": "compiled steps",
     "downloads": "public archives",
 }

@@ -1,6 +1,8 @@
 import csv
 import dataclasses
 import json
+import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -10,8 +12,12 @@ import numpy as np
 import pytest
 
 import cmas_jax
+from cmas_jax import cli
+from cmas_jax.cli.ending import ending
 from cmas_jax.config.values import to_config
+from cmas_jax.data.images import read_image
 from cmas_jax.data.study import SECTIONS, Study
+from cmas_jax.evaluation.evaluator import Evaluation
 from cmas_jax.pipeline.backbone_stage import _tuning_set, without_held_out
 from cmas_jax.pipeline.section_stage import grown
 from cmas_jax.runs.run import Run
@@ -59,13 +65,30 @@ def test_a_run_ends_with_scores_beside_controls(trained_run):
 
 
 def test_running_again_trains_nothing_and_gives_the_same_scores(trained_run, tmp_path, capsys):
-    run = shutil.copytree(trained_run, tmp_path / "moved")
+    run = shutil.copytree(trained_run, tmp_path / "moved run")
     (run / "metrics.json").unlink()
     assert train(run) == 0
     output = capsys.readouterr()
     assert "epoch" not in output.err and "phantoms" in output.err
     assert "the model on shuffled images" in output.out
     assert (run / "metrics.json").read_text() == (trained_run / "metrics.json").read_text()
+    # The last line works as printed, and writes the first report that was shown.
+    program, *words = shlex.split(output.out.splitlines()[-1])
+    assert program == "cmas-jax" and cli.main([*words, "--json"]) == 0
+    (report,) = json.loads(capsys.readouterr().out)
+    assert report["findings"] == " ".join(re.findall("(?s)generated:(.*?)Findings, ref", output.out)[0].split())
+
+
+@pytest.mark.parametrize("pseudonymise", [False, True])
+def test_the_ending_shows_patients_only_if_the_run_is_not_pseudonymised(phantom_manifest, tmp_path, pseudonymise):
+    views = tuple(map(str, sorted(phantom_manifest.parent.glob("images/*"))[:2]))
+    study = Study("Acc7", "p", views, "Seen by Dr Quill.\x1b[2J")
+    evaluation = Evaluation("test", False, [study], {"findings": {"model": ["Clear."]}}, {}, {})
+    text = ending(evaluation, to_config({"data.pseudonymise": pseudonymise, "data.stored_size": 64}), str(tmp_path))
+    samples = [read_image(path, 64) for path in sorted(tmp_path.glob("samples/*"))]
+    copied = [np.array_equal(sample, read_image(view, 64)) for sample, view in zip(samples, views, strict=False)]
+    assert copied == ([False] if pseudonymise else [True, True])
+    assert {part in text for part in ("Acc7", "Dr Quill", "--one-study")} == {not pseudonymise} and "\x1b" not in text
 
 
 def test_a_second_hospital_by_reinforce(trained_run, phantom_manifest, tmp_path, capsys):
