@@ -19,7 +19,7 @@ from cmas_jax.data.readers.layouts import read_layout
 from cmas_jax.data.readers.r2gen import apply_r2gen_split
 from cmas_jax.data.sections import tidy
 from cmas_jax.data.splits import empty_splits, shared_patients, split_by_patient, split_named
-from cmas_jax.data.study import NOTE_TOPICS, SPLITS, Archive, Study
+from cmas_jax.data.study import NOTE_TOPICS, SECTIONS, SPLITS, Archive, Study
 from cmas_jax.data.views import parse_views, select_views
 from cmas_jax.text.language import detect_language
 
@@ -193,16 +193,17 @@ def _select_views(archive: Archive, config: DataConfig) -> None:
 
 
 def _duplicate_ids(studies: list[Study], hidden: bool) -> list[str]:
-    origins = defaultdict(list)
+    by_id = defaultdict(list)
     for study in studies:
-        origins[study.id].append(study.origin)
-    return [
-        f"Duplicate id ({HIDDEN_DETAIL})."
-        if hidden
-        else f"Duplicate id {study_id!r}: {'; '.join(places[:5])}. Rows may share one only to list more images."
-        for study_id, places in origins.items()
-        if len(places) > 1
-    ]
+        by_id[study.id].append(study)
+    return [f"Duplicate id ({HIDDEN_DETAIL})." if hidden else _clash(same) for same in by_id.values() if len(same) > 1]
+
+
+def _clash(same: list[Study]) -> str:
+    differing = [name for name in ("patient", *SECTIONS, "split") if len({getattr(s, name) for s in same} - {""}) > 1]
+    cause = f", and these differ in their {' and '.join(differing)}" * bool(differing)
+    places = "; ".join(study.origin for study in same[:5])
+    return f"Duplicate id {same[0].id!r}: {places}. Rows may share one only to list more images{cause}."
 
 
 def _language(studies: list[Study]) -> str:

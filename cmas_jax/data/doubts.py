@@ -9,6 +9,7 @@ from cmas_jax.data.study import Study
 from cmas_jax.text.language import detect_language
 
 _MOST_NAMED = 5
+_NUMBER_FORMAT = re.compile(r"(?<=\d)([.,]00?$|[., '](?=\d{3}\b))")  # empty decimals, and marks between thousands
 _LANGUAGE_NAMES = {"en": "English", "zh": "Chinese"}
 # Not 'no' or 'normal', which Spanish and French share.
 _ENGLISH = re.compile(
@@ -22,7 +23,7 @@ def respelt_patients(studies: Sequence[Study], hidden: bool) -> list[str]:
     """Spreadsheets turn '001' into '1' and '1.0', and people type 'p-1' for 'P1'."""
     spellings = defaultdict(list)
     for patient in dict.fromkeys(study.patient for study in studies if study.patient):
-        plain = re.sub(r"(?<=\d)[.,]0+$", "", unicodedata.normalize("NFKC", patient).casefold())
+        plain = _NUMBER_FORMAT.sub("", unicodedata.normalize("NFKC", patient).casefold())
         spellings[tuple(run.lstrip("0") for run in re.findall(r"\d+|[^\W\d_]+", plain))].append(patient)
     groups = [group for group in spellings.values() if len(group) > 1]
     if not groups:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from cmas_jax.config.data import DataConfig
 from cmas_jax.data.study import Study
+from cmas_jax.data.tables import column_key
 from cmas_jax.errors import InputError
 
 _SPELLINGS = {
@@ -19,7 +20,7 @@ _SPLIT_BY_SPELLING = {spelling: split for split, spellings in _SPELLINGS.items()
 
 def split_named(spelling: str) -> str:
     """'train', 'validation' or 'test', or '' for an unknown spelling."""
-    return _SPLIT_BY_SPELLING.get(spelling.strip().casefold(), "")
+    return _SPLIT_BY_SPELLING.get(column_key(spelling), "")
 
 
 def split_by_patient(studies: Sequence[Study], config: DataConfig) -> list[Study]:

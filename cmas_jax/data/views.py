@@ -2,6 +2,7 @@
 
 import functools
 import re
+import unicodedata
 from dataclasses import replace
 
 from cmas_jax.data.study import Study
@@ -22,7 +23,7 @@ def _names(view: str) -> frozenset[str]:
 
 
 def _plain(view: str) -> str:
-    return " ".join(re.findall(r"[^\W_]+", view.casefold()))
+    return " ".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", view).casefold()))
 
 
 def _rank(view: str) -> int:

@@ -104,6 +104,8 @@ def test_check_imports_no_jax(table):
 @pytest.mark.skipif("CMAS_JAX_TEST_DATA" not in os.environ, reason="needs the real archives")
 def test_the_real_archives_are_accounted_for(read):
     folder = Path(os.environ["CMAS_JAX_TEST_DATA"]) / "iu_xray"
-    counts = Counter(skipped.reason for skipped in read(folder / "NLMCXR_reports.tgz").skipped)
-    assert counts == {"image not found": 3826, "lists no image": 104, "has no Findings or Impression": 25}
+    archive = read(folder / "NLMCXR_reports.tgz")
+    counts = Counter(skipped.reason for skipped in archive.skipped)
+    assert len(archive.studies) + counts.pop("image not found", 0) == 3826  # a copy may lack some images
+    assert counts == {"lists no image": 104, "has no Findings or Impression": 25}
     assert len(read(folder / "r2gen_annotation.json").skipped) == 2955

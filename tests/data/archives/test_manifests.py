@@ -20,10 +20,12 @@ def names(study):
 
 
 def test_rows_of_one_study_merge_with_frontal_first(table, read):
-    path = table("id,images,view,findings,tags", "1,a.png,LL,Clear.,X", "1,b.png,PA,,x|y", "1,c.png,AP Supine,Clear.,")
+    path = table(
+        "id,images,view,findings,tags", "1,a.png,LL,Clear.,X", "1,b.png,ＰＡ,,x|y", "1,c.png,AP Supine,Clear.,"
+    )
     archive = read(path)
     (study,) = archive.studies
-    assert (names(study), study.views, study.tags) == (["b.png", "c.png"], ("PA", "AP Supine"), ("x", "y"))
+    assert (names(study), study.views, study.tags) == (["b.png", "c.png"], ("ＰＡ", "AP Supine"), ("x", "y"))
     assert "1 images are left out, since data.max_views is 2." in archive.warnings
     assert names(read(path, views="lateral").studies[0]) == ["a.png"]
     assert names(read(path, views="ap").studies[0]) == ["c.png"]
@@ -70,6 +72,7 @@ def test_all_problems_are_listed_at_once(table, read):
     rows = ("1,p,train,a.png,Clear.", "1,p,train,b.png,Hazy.", "2,p,Test,c.png,Clear.")
     duplicate, empty, shared = read(table("id,patient,split,images,findings", *rows)).problems
     assert duplicate.startswith("Duplicate id '1': manifest.csv, row 2; manifest.csv, row 3.")
+    assert duplicate.endswith("differ in their findings.")
     assert empty.startswith("The validation split is empty.")
     assert shared.startswith("Patient 'p' is in train (manifest.csv, row 2) and test (manifest.csv, row 4).")
 
@@ -78,7 +81,7 @@ def test_a_duplicate_id_is_found_even_if_one_row_is_left_out(table, read):
     assert "Duplicate id '1'" in read(table("id,images,findings", "1,a.png,Clear.", "1,gone.png,Hazy.")).problems[0]
 
 
-@pytest.mark.parametrize("spelling", ["val", "valid", "Validate", "DEV", "validation"])
+@pytest.mark.parametrize("spelling", ["val", "valid", "Validate", "DEV", "validation", "ｖａｌ", "val."])
 def test_split_spellings(spelling, table, read):
     assert read(table("id,split,images,findings", f"1,{spelling},a.png,Clear.")).studies[0].split == "validation"
 

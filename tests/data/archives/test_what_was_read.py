@@ -89,10 +89,10 @@ def test_an_impression_that_only_the_unread_report_has_is_counted(table, read):
 
 
 def test_spellings_of_one_patients_id_are_named_unless_ids_are_hidden(table, read):
-    patients = ("001", "1", "1.0", "P-02", "p2", "1-12", "11-2", "10")
+    patients = ("001", "1", "1.0", "P-02", "p2", "1-12", "11-2", "10", "1 000", "1000")
     path = table("id,patient,images,findings", *(f"{n},{patient},a.png,Clear." for n, patient in enumerate(patients)))
-    assert warned(read(path), "ways: 2, such as '001' and '1' and '1.0'; 'P-02' and 'p2'. ")
-    assert warned(read(path, pseudonymise=True), "ways: 2. ")
+    assert warned(read(path), "ways: 3, such as '001' and '1' and '1.0'; 'P-02' and 'p2'; '1 000' and '1000'. ")
+    assert warned(read(path, pseudonymise=True), "ways: 3. ")
 
 
 def test_reports_are_counted_by_language(table, read):
