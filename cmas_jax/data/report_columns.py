@@ -27,6 +27,7 @@ _PLAIN_WORD = re.compile(r"texts?|reports?|captions?|section|ground|whole|full|f
 _ID_WORD = re.compile(r"u?ids?|\w{4,}id|key|accession|paths?|file(s|names?)?|images?|img|dicom|study|case|exam")
 _COUNTER_NAME = re.compile(r"unnamed\d*|index|idx|row(number)?|no?|序号")
 _WORD = re.compile(rf"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[{HAN}]{{1,2}}")
+_JOINED_WORD = re.compile("(?=report|text|finding|impression|caption)")
 _PROSE = re.compile(rf"\w \w+ \w|[^\W\d] ?[.。](\s|$)|[{HAN}]{{4}}")
 _WHOLE_NUMBER = re.compile(r"\d+(\.0)?")
 _NO_ID = re.compile(r"[-+]?\d*[.,]\d+(e-\d+)?|\d{4}-\d\d-\d\d([ T][\d:.]+Z?)?|[\[{].*", re.DOTALL)  # a score or a date
@@ -64,20 +65,18 @@ def marked_columns(table: Table, role: str) -> list[str]:
     """The columns of text whose names say that they hold predictions, or references."""
     always = spelt(table, _ALWAYS_TEXT)
     named = [column for column in table.header if _roles(column) == [role]]
-    return [column for column in named if column in always or _holds_prose(table, column, if_blank=True)]
+    return [column for column in named if column in always or _holds_prose(table, column, if_blank=is_marked(column))]
 
 
 def text_column(table: Table, role: str, section: str) -> str:
     """The likeliest column, or '' if none could hold these reports. It may be named for the other section."""
-    for columns in _likely_text_columns(table, role, section):
-        if len({tuple(cell(row, column) for row in table.rows) for column in columns}) > 1:
-            raise InputError(
-                f"{table.name}: {' and '.join(map(repr, columns))} could each hold the {role}s. "
-                f"Name one with --{role}-column."
-            )
-        if columns:
-            return columns[0]
-    return ""
+    columns = _likeliest_columns(table, role, section)
+    if len({tuple(cell(row, column) for row in table.rows) for column in columns}) > 1:
+        raise InputError(
+            f"{table.name}: {' and '.join(map(repr, columns[:5]))} could each hold the {role}s. "
+            f"Name one with --{role}-column."
+        )
+    return columns[0] if columns else ""
 
 
 def id_columns(table: Table, texts: Sequence[str]) -> list[str]:
@@ -121,31 +120,38 @@ def is_marked(column: str) -> bool:
     return bool(_roles(column)) and all(map(_is_plain, _words(column)))
 
 
-def _likely_text_columns(table: Table, role: str, section: str) -> list[list[str]]:
-    """Groups of equally likely columns, the likeliest group first."""
-    if own := marked_columns(table, role):
-        groups = [list(filter(is_marked, own)), own]
-    else:
-        usual = spelt(table, (name for field in (*SECTIONS, "report") for name in field_names(field)))
-        free = [column for column in table.header if column_key(column) and not _roles(column)]
-        named = [column for column in free if _words(column) and all(map(_is_plain, _words(column)))]
-        prose = [column for column in free if _holds_prose(table, column)]
-        known = usual + [column for column in named if section_of(column) or column in prose]
-        groups = [usual, known, [column for column in prose if section_of(column) or not known]]
-    wanted = (section, "", *(other for other in SECTIONS if other != section))
-    return [list(dict.fromkeys(c for c in group if section_of(c) == name)) for name in wanted for group in groups]
+def _likeliest_columns(table: Table, role: str, section: str) -> list[str]:
+    def by_section(*groups: Sequence[str]) -> list[str]:
+        """The first group's columns for this section, or else for a whole report, or else for the other section."""
+        wanted = (section, "", *(other for other in SECTIONS if other != section))
+        found = (list(dict.fromkeys(c for c in group if section_of(c) == name)) for name in wanted for group in groups)
+        return next(filter(None, found), [])
+
+    own = marked_columns(table, role)
+    if plain := list(filter(is_marked, own)):
+        return by_section(plain, own)
+    usual = spelt(table, (name for field in (*SECTIONS, "report") for name in field_names(field)))
+    free = [column for column in table.header if column_key(column) and not _roles(column)]
+    named = [column for column in free if _words(column) and all(map(_PLAIN_WORD.fullmatch, _words(column)))]
+    prose = [column for column in free if _holds_prose(table, column)]
+    known = usual + [column for column in named if section_of(column) or column in prose]
+    if own:  # `pred_llava` beside `findings` may be the predictions, and `predicted_labels` may not
+        return by_section(own) + by_section(usual, known)
+    return by_section(usual, known, [column for column in prose if section_of(column) or not known])
 
 
 def _words(column: str) -> list[str]:
-    return [word.casefold() for word in _WORD.findall(unicodedata.normalize("NFKC", column))]
+    words = " ".join(_WORD.findall(unicodedata.normalize("NFKC", column))).casefold()
+    return _JOINED_WORD.sub(" ", words).split()
 
 
 def _roles(column: str) -> list[str]:
-    return [role for role, word in _ROLE_WORDS.items() if any(map(word.fullmatch, _words(column)))]
+    words = [] if column_key(column) == "model" else _words(column)  # that column names the model
+    return [role for role, word in _ROLE_WORDS.items() if any(map(word.fullmatch, words))]
 
 
 def _is_plain(word: str) -> bool:
-    return bool(_PLAIN_WORD.fullmatch(word) or _roles(word))
+    return any(known.fullmatch(word) for known in (_PLAIN_WORD, *_ROLE_WORDS.values()))
 
 
 def _holds_prose(table: Table, column: str, if_blank: bool = False) -> bool:

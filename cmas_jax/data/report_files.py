@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from cmas_jax.data.readers.chexpert_plus import is_chexpert_plus
 from cmas_jax.data.readers.layouts import read_layout
 from cmas_jax.data.readers.manifest import cell, split_list
 from cmas_jax.data.report_columns import (
@@ -69,10 +70,11 @@ def read_reports(
     `texts` and `ids` are columns that the user named. A table that has none of them is read as if there were none.
     """
     path = _source(path)
-    if _is_archive(path):
+    table = None if _is_archive(path) else read_report_table(path, [*texts, *ids])
+    if table is None or (role == REFERENCE and is_chexpert_plus(table) and not spelt(table, [*texts, *ids])):
         file = _from_archive(path, section)
     else:
-        file = _from_table(read_report_table(path, [*texts, *ids]), path, role, section, texts, ids)
+        file = _from_table(table, path, role, section, texts, ids)
     if not file.reports:
         raise InputError(f"{path}: holds no reports.")
     return file

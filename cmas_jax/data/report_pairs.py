@@ -202,5 +202,5 @@ def _forms(value: str, column: str) -> list[str]:
     studies = [*(f"CXR{number}" for number in _OPEN_I_STUDY.findall(path)), *_MIMIC_STUDY.findall(path)]
     if column_key(column) == "uid" and path.isdigit():  # Kaggle's copy of IU X-Ray
         studies.append(f"CXR{path}")
-    tails = ["/".join(parts[start:]) for start in range(len(parts))]
-    return [*tails[: -1 if studies and len(parts[-1]) < 3 else None], *studies]  # R2Gen calls every image 0 or 1
+    is_numbered = bool(studies) and parts[-1] in ("0", "1", "2", "3")  # as R2Gen names every study's images
+    return [*("/".join(parts[start:]) for start in range(len(parts) - is_numbered)), *studies]

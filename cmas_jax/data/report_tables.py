@@ -21,6 +21,7 @@ _WORKBOOK_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _JSON_START = re.compile(r'\s*(\[\s*[\[{"]|\{\s*")')
 _WRAPPERS = ("annotations", "results", "predictions", "outputs", "samples", "data")
 _BARE_ID = re.compile(r"\S*\d\S*")
+_LINE_WITH_ID = re.compile(r"(?=\S*\d)(?=\S*[^\W\d]|\d+:|\d{4})(\S+?):? (.*)")
 _TITLE_LINES = 10
 
 
@@ -40,11 +41,27 @@ def read_report_table(path: Path, named: Sequence[str]) -> Table:
         if records is None and not (is_table or header):
             lines = text.removesuffix("\n").split("\n") if text else []
             titled = bool(lines) and column_key(lines[0]) in keys and not is_prose(lines[0])
-            return _table(path.name, [{"text": line} for line in lines[titled:]], 1 + titled)
+            return _table(path.name, _line_records(lines[titled:]), 1 + titled)
     return _with_index_named(read_table(path, expected)) if records is None else _table(path.name, records)
 
 
+def _line_records(lines: Sequence[str]) -> list[Record]:
+    """One report a line, unless each of several lines opens with an id of its own."""
+    matches = [_LINE_WITH_ID.fullmatch(line) for line in lines if line.strip()]
+    if len({match[1] for match in matches if match}) == len(matches) > 2:
+        return [{"key": match[1], "text": match[2]} for match in matches if match]
+    return [{"text": line} for line in lines]
+
+
+def _flattened(record: Record) -> Record:
+    """An id may lie in an object within the object."""
+    inner = {key: value for key, value in record.items() if isinstance(value, dict)}
+    flat = {f"{key}.{name}": value for key, own in inner.items() for name, value in own.items()}
+    return {key: value for key, value in record.items() if key not in inner} | flat
+
+
 def _table(name: str, records: Sequence[Record], first: int = 1) -> Table:
+    records = list(map(_flattened, records))
     header = tuple(dict.fromkeys(key for record in records for key in record))
     positions = {column_key(key): position for position, key in enumerate(header) if column_key(key)}
     cells = ([json_cell(record.get(key)) for key in header] for record in records)
@@ -77,9 +94,9 @@ def _headless_records(text: str, name: str, is_table: bool) -> list[Record] | No
     for grid in grids:
         with contextlib.suppress(InputError):  # a wrong delimiter trips over quotes
             _, first = next(grid(), (0, []))
-            if not (first and is_prose(first[-1])):
+            if not any(map(is_prose, first)):
                 continue
-            rows = [cells for _, cells in grid()]
+            rows = [cells[:: 1 if is_prose(first[-1]) else -1] for _, cells in grid()]
             if all(len(cells) == 2 and _BARE_ID.fullmatch(cells[0]) for cells in rows if any(cells)):
                 return [{"key": cells[0], "text": cells[1]} for cells in rows if any(cells)]
             if is_table and grid is comma and all(len(cells) < 2 for cells in rows) and _are_reports(rows):

@@ -53,6 +53,12 @@ LAYOUTS = {
     "pandas.csv": lines(",name,Pred_report,pred_id", *(f"{n},{r[0]},{r[1]},{n % 2}" for n, r in enumerate(ROWS))),
     "index.csv": lines(",generated", *(f"{i},{said}" for i, said, _ in ROWS)),
     "headless.csv": lines(*(f"{i},{said}" for i, said, _ in ROWS)),
+    "id_last.csv": lines(*(f"{said},{i}" for i, said, _ in ROWS)),
+    "colons.txt": lines(*(f"{i}: {said}" for i, said, _ in ROWS)),
+    "spaces.txt": lines(*(f"{i} {said}" for i, said, _ in ROWS)),
+    "model.csv": lines("model,id,report,model_notes", *(f"our new model,{i},{said}," for i, said, _ in ROWS)),
+    "joined.csv": lines("id,generatedreport,report", *map(",".join, ROWS)),
+    "nested.json": json.dumps([{"meta": {"id": i}, "output": {"findings": said}} for i, said, _ in ROWS]),
     "headless.txt": lines(*(f"{i}\t{said}" for i, said, _ in ROWS)),
     "titled.txt": lines("Results of the second run", "case\toutput", *(f"{i}\t{said}" for i, said, _ in ROWS)),
     "res.csv": lines(*SAID),
@@ -133,6 +139,14 @@ def test_a_folder_of_text_files_serves_as_references():
     assert paired("p.csv", "reports") == RIGHT
 
 
+def test_chexpert_plus_gives_one_reference_for_each_study():
+    header = ["path_to_image", "deid_patient_id", "report", "section_findings", "section_impression"]
+    rows = [[f"v/patient{n}/study1/{view}.jpg", f"patient{n}", "x", TRUE[n], ""] for n in range(3) for view in "ab"]
+    files.write_csv("df.csv", header, rows)
+    files.write_csv("p.csv", ["id", "findings"], [(f"patient{n}_study1", SAID[n]) for n in (2, 0, 1)])
+    assert paired("p.csv", "df.csv") == RIGHT
+
+
 def test_a_file_name_that_patients_share_needs_its_folder():
     rows = [(i, f"{i}/frontal.png", true) for i, _, true in ROWS[::-1]]
     files.write_csv("m.csv", ["id", "image", "findings"], rows)
@@ -157,6 +171,9 @@ def test_r2gens_mimic_split_is_scored_by_image_or_by_study_and_says_which(comman
             and f"R2Gen scores each image, and our runs each study. This scores each {unit}" in log
         )
         assert "no prediction" not in log
+    files.write_csv("m.csv", ["id", "image", "findings"], [("a", "p1/s50000002/d2.jpg", TRUE[1])])
+    files.write_csv("one.csv", ["dicom_id", "report"], [("d2", SAID[1])])
+    assert paired("one.csv", "m.csv") == RIGHT[1:2]
     with pytest.raises(InputError, match="--section"):
         paired("studies.csv", "annotation.json", "impression")
 
@@ -179,6 +196,7 @@ NUMBERED = lines("id,findings", *(f"{n},{true}" for n, true in zip((2, 0, 1), TR
     ("header", "rows", "references", "settled"),
     [
         ("id,prediction,generated", [f"{i},{t},{s}" for i, s, t in ROWS], "", ("--prediction-column", "generated")),
+        ("id,findings,pred_v2", [f"{i},{t},{s}" for i, s, t in ROWS], "", ("--prediction-column", "pred_v2")),
         ("id,llava,maira", [f"{i},{t},{s}" for i, s, t in ROWS], "", ("--prediction-column", "Maira")),
         ("id,other_id,report", [f"{IDS[n - 1]},{IDS[n]},{SAID[n]}" for n in range(3)], "", ("--id-column", "other_id")),
         ("token,report", [f"x{n},{said}" for n, said in enumerate(SAID)], "", ("--by-order",)),
