@@ -2,15 +2,17 @@
 
 import argparse
 import contextlib
+import json
 import logging
 import os
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from cmas_jax import load
 from cmas_jax.cli.config_flags import add_decoding_flags, decoding_values
-from cmas_jax.cli.console import print_json, printable
+from cmas_jax.cli.console import printable
 from cmas_jax.config.training import RuntimeConfig
 from cmas_jax.data.study import SECTIONS
 from cmas_jax.errors import InputError
@@ -25,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run_folder", metavar="RUN", help="a run folder")
     parser.add_argument("images", metavar="IMAGE_OR_DIR", nargs="+", help="PNG, JPEG, TIFF or DICOM files, or folders")
     parser.add_argument("--one-study", action="store_true", help="the images are views of one study")
+    parser.add_argument("--skip-bad", action="store_true", help="leave out and list what cannot be read, and go on")
     parser.add_argument("--findings", metavar="TEXT", help="write only the Impression, for these Findings")
     parser.add_argument(
         "--details", action="store_true", help="show each expert's or sample's report, vote and attention"
@@ -40,23 +43,40 @@ def run(args: argparse.Namespace) -> int:
     # Imported late, so that a mistyped flag is answered at once.
     from cmas_jax.inference.pixels import StudyPixels
     from cmas_jax.inference.predictor import NOTICE
+    from cmas_jax.inference.readable import ReadablePixels
 
     _logger.info(NOTICE)
     _keep_compiled_steps()
     predictor = load(args.run_folder, **decoding_values(args))
-    source = StudyPixels(args.images, predictor.run.config.data, args.one_study)
-    reports = predictor.write(source, args.findings, details=args.details or bool(args.html))
+    reading = (args.images, predictor.run.config.data, args.one_study)
+    try:
+        source = ReadablePixels(*reading) if args.skip_bad else StudyPixels(*reading)
+    except InputError as error:
+        raise InputError(f"{error}\nMend that, or pass --skip-bad to leave out what cannot be read.") from error
+    # In a terminal the reports are their own progress, and a bar would overwrite them.
+    written = predictor.stream(source, args.findings, args.details or bool(args.html), not sys.stdout.isatty())
+    count, for_page = 0, []
+    for count, (report, pixels) in enumerate(written, 1):
+        if args.html:
+            for_page.append((report, pixels))
+        shown = report if args.details else _without_details(report)
+        if args.json:
+            item = json.dumps([shown], ensure_ascii=False, indent=2)[1:-2]  # without the list's brackets
+            print("[" if count == 1 else ",", item, sep="", end="")
+        else:
+            _print_report(shown, predictor.run.sections)
+        sys.stdout.flush()
+    if not count:
+        raise InputError("No report is written, as no image can be used.")
+    if args.json:
+        print("\n]")
     if args.html:
         from cmas_jax.evaluation.page.predictions import predictions_page
 
-        write_text(args.html, predictions_page(predictor.run, reports, map(source.of, source.studies)))
+        write_text(args.html, predictions_page(predictor.run, *zip(*for_page, strict=True)))
         _logger.info("Wrote %s, which holds the images.", args.html)
-        reports = reports if args.details else list(map(_without_details, reports))
-    if args.json:
-        print_json(reports)
-    else:
-        for report in reports:
-            _print_report(report, predictor.run.sections)
+    if isinstance(source, ReadablePixels) and source.skipped:
+        _logger.warning("Reports written: %d. Skipped, as listed above: %d.", count, len(source.skipped))
     return 0
 
 

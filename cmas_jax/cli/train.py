@@ -11,7 +11,6 @@ from cmas_jax.config.loading import load_config, packaged_configs, resumed_confi
 from cmas_jax.config.schema import Config
 from cmas_jax.config.values import FIELDS, to_values
 from cmas_jax.errors import InputError
-from cmas_jax.files import cache_root
 from cmas_jax.training.interrupts import exit_on_sigterm
 
 _logger = logging.getLogger(__name__)
@@ -86,13 +85,12 @@ def _train(config: Config, workdir: str) -> None:
     start = time.monotonic()
     # Imported late, so that a mistyped flag is answered at once.
     from cmas_jax.cli.ending import ending
-    from cmas_jax.data.cache_contents import in_use
     from cmas_jax.parallel import hosts, peers, runtime
     from cmas_jax.parallel.compile_clock import compile_clock
     from cmas_jax.pipeline.stages import train_and_evaluate
 
     runtime.start(config.runtime)
-    with peers.joined(config.runtime), in_use(cache_root(config.runtime.cache)), compile_clock() as compiling:
+    with peers.joined(config.runtime), compile_clock() as compiling:
         if not hosts.is_lead():
             logging.getLogger("cmas_jax").setLevel(logging.ERROR)
         if not (config.data.path or config.data.download):

@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from cmas_jax.config.presets import PRESETS
+from cmas_jax.config.presets import PRESETS, over_presets
 from cmas_jax.config.schema import Config
 from cmas_jax.config.values import FIELDS, Values, checked, differences, flatten, to_config, to_values, under, without
 from cmas_jax.errors import InputError
@@ -52,33 +52,34 @@ def _find(name: str) -> Path:
     raise InputError(f"{name}: no such config file. The packaged configs are {', '.join(packaged)}.")
 
 
-def _read(path: Path, preset: str) -> Values:
+def _read(path: Path, preset: str, start: Values | None = None) -> Values:
+    """`start` replaces the values of presets, and yields to what the file itself assigns."""
     try:
         get_config = runpy.run_path(str(path))["get_config"]
         takes_preset = inspect.signature(get_config).parameters or preset not in ("", "phantoms")
-        values = flatten((get_config(preset) if takes_preset else get_config()).to_dict())
+        start = ({} if takes_preset else PRESETS.get(preset, {})) | (start or {})
+        with over_presets(start):
+            return start | flatten((get_config(preset) if takes_preset else get_config()).to_dict())
     except InputError:
         raise
     except Exception as error:  # the user's own code, which can fail in any way
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
         cause = "it defines no get_config" if error.args == ("get_config",) else " ".join(str(error).split())
         raise InputError(f"{path}{f', line {lines[-1]}' if lines else ''}: {cause}") from error
-    defaults = PRESETS["phantoms"] if preset == "phantoms" and not takes_preset else {}
-    return values | {name: value for name, value in defaults.items() if values.get(name) == FIELDS[name].default}
 
 
 def _names_data(values: Values) -> bool:
     return bool(values.get("data.path") or values.get("data.download"))
 
 
-def _inherit(values: Values, flags: Values, parent: Values) -> Values:
-    """The parent's model, text settings and data fill every field that was left alone."""
+def _inherit(path: Path, preset: str, values: Values, flags: Values, parent: Values) -> Values:
+    """The parent's model, text settings and data fill every field that neither the file nor a flag assigns."""
     data = ("data.stored_size", "data.pseudonymise") if _names_data(values) else ("data",)
     inherited = under(parent, "model", "backbone", "text", "decode", *data)
     del inherited["text.lexicon"]  # the parent holds its own copy
-    merged = values | {k: v for k, v in inherited.items() if k not in flags and values.get(k) == FIELDS[k].default}
+    merged = to_values(to_config(_read(path, preset, inherited) | flags))
     fixed = under(parent, *_ARCHITECTURE)
-    del fixed["model.metransformer.orthogonal_weight"]
+    fixed = without(fixed, "model.metransformer.orthogonal_weight", "model.metransformer.trained_experts")
     if changed := differences(fixed, merged):
         raise InputError.listing(f"The weights of {values['init_from']} do not fit this config:", changed)
     return merged
@@ -92,7 +93,7 @@ def load_config(named: str, overrides: Mapping[str, object], config_of_run: Call
         _logger.info("Using the packaged config %s.", path.stem)
     values = to_values(to_config(_read(path, preset) | flags))
     if values["init_from"]:
-        values = _inherit(values, flags, to_values(config_of_run(values["init_from"])))
+        values = _inherit(path, preset, values, flags, to_values(config_of_run(values["init_from"])))
     elif not _names_data(values):
         values |= _read(path, ",".join(filter(None, (preset, "phantoms")))) | flags
     return _consistent(to_config(values | {name: absolute(values[name]) for name in _PATHS if values[name]}))
@@ -107,6 +108,10 @@ def resumed_config(config: Config, named: str, overrides: Mapping[str, object], 
         return config
     values, then = to_values(config), to_values(to_config(stored))
     chosen = without(values, *_RECIPE) | under(values, *_JOB, *_PATHS, *overrides)
+    name, preset = split_preset(named)
+    if (path := _find(name)).stem not in packaged_configs():  # a file of the user's own
+        phantoms = "" if config.init_from or _names_data(values) else "phantoms"
+        then |= under(_read(path, ",".join(filter(None, (preset, phantoms))), then), *_RECIPE)
     return _consistent(to_config(then | chosen))
 
 

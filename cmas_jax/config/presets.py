@@ -1,7 +1,9 @@
 """The defaults that config files start from."""
 
+import contextlib
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from cmas_jax.config.schema import Config
@@ -62,6 +64,19 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 
+_OVER_PRESETS: ContextVar[Mapping[str, Any]] = ContextVar("over_presets")
+
+
+@contextlib.contextmanager
+def over_presets(values: Mapping[str, Any]) -> Iterator[None]:
+    """Within it, a config file starts from these values. So what the file assigns wins, even if that is a default."""
+    token = _OVER_PRESETS.set(values)
+    try:
+        yield
+    finally:
+        _OVER_PRESETS.reset(token)
+
+
 def default_config(preset: str = "", own: Sequence[str] = ()) -> "ConfigDict":
     """A locked config with the paper's settings, under presets such as "iu_xray" or "paper,iu_xray".
 
@@ -74,4 +89,5 @@ def default_config(preset: str = "", own: Sequence[str] = ()) -> "ConfigDict":
         if name not in (*PRESETS, *own):
             raise InputError(f"This config has no preset {name!r}. It has {', '.join(sorted({*PRESETS, *own}))}.")
         config.update_from_flattened_dict(PRESETS.get(name, {}))
+    config.update_from_flattened_dict(_OVER_PRESETS.get({}))
     return config

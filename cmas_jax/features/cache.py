@@ -16,7 +16,7 @@ import numpy as np
 from cmas_jax.data.prepared import PreparedData
 from cmas_jax.data.progress import progress
 from cmas_jax.features.encoder import IMAGES_PER_SHARD, FrozenEncoder
-from cmas_jax.files import fingerprint, remove_partial_files, write_bytes
+from cmas_jax.files import fingerprint, remove_partial_files, require_space, write_bytes
 from cmas_jax.models.interface import Inputs
 from cmas_jax.parallel import hosts
 
@@ -65,6 +65,7 @@ class FeatureCache:
         lacking = hosts.gather_json([image for key, image in images.items() if key not in self._places])
         if missing := sorted({(study, view) for own in lacking for study, view in own}):
             size = len(missing) * self._image_bytes
+            require_space(self.folder, size, "Caching the features")
             _logger.info("Caching the features of %d images (%.0f MB) in %s.", len(missing), size / 1e6, self.folder)
             with progress("Features", len(missing), "images") as report:
                 for start in range(0, len(missing), IMAGES_PER_SHARD):

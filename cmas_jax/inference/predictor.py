@@ -1,8 +1,9 @@
 """A trained run and images give reports."""
 
+import contextlib
 import logging
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import jax
 import numpy as np
@@ -15,6 +16,7 @@ from cmas_jax.features.head import Head
 from cmas_jax.files import PathLike
 from cmas_jax.inference.decoder import Candidates, GivenFindings, SectionDecoder, take_rows
 from cmas_jax.inference.pixels import StudyPixels
+from cmas_jax.inference.readable import ReadablePixels
 from cmas_jax.inference.reports import Report, add_section, add_typed_findings, blank_report
 from cmas_jax.inference.studies import StudyFiles
 from cmas_jax.models.interface import Inputs
@@ -57,21 +59,23 @@ class Predictor:
         DICOMs are grouped by study. With `findings`, only the Impression is written, from that text. `details` adds
         every candidate report, with its vote and its attention maps.
         """
-        return self.write(StudyPixels(images, self.run.config.data, one_study), findings, details)
+        source = StudyPixels(images, self.run.config.data, one_study)
+        return [report for report, _ in self.stream(source, findings, details)]
 
-    def write(self, source: StudyPixels, findings: str | None = None, details: bool = False) -> list[Report]:
-        """`generate`, for images that have been read."""
+    def stream(
+        self, source: StudyPixels | ReadablePixels, findings: str | None, details: bool, show_progress: bool = True
+    ) -> Iterator[tuple[Report, list[np.ndarray]]]:
+        """Each report with its study's pixels, as soon as its batch is done."""
         doubts = [] if findings is None else self._check_typed(findings, len(source.studies))
-        reports: list[Report] = []
-        with progress("Writing", len(source.studies), "reports") as report_progress:
+        silent = contextlib.nullcontext(lambda _: None)
+        with progress("Writing", len(source.studies), "reports") if show_progress else silent as report_progress:
             for start in range(0, len(source.studies), _BATCH_SIZE):
                 studies = source.studies[start : start + _BATCH_SIZE]
-                pixels = [source.of(study) for study in studies]
-                batch = [self._begin(*pair, doubts, details) for pair in zip(studies, pixels, strict=True)]
-                self._fill(batch, pixels, findings)
-                reports += batch
-                report_progress(len(reports))
-        return reports
+                if read := [(study, views) for study in studies if (views := source.of(study))]:
+                    batch, pixels = [self._begin(*pair, doubts, details) for pair in read], [own for _, own in read]
+                    self._fill(batch, pixels, findings)
+                    yield from zip(batch, pixels, strict=True)
+                report_progress(start + len(studies))
 
     def _check_typed(self, findings: str, studies: int) -> list[str]:
         """Warnings of what the model cannot read in them."""

@@ -108,8 +108,9 @@ def take_over(old: Run, run: Run, data: PreparedData) -> Run:
 def _earlier_settings(old: Run, config: Config) -> tuple[Values, ...]:
     steps = {stage: progress["step"] for stage, progress in saved_progress(old.folder).items()}
     earlier, used, values = list(old.earlier_settings), under(to_values(old.config), *_RECORDED), to_values(config)
-    if rates := differences(under(used, *_RATES), values):
-        _logger.warning("%s. That applies only to the steps still to come, as run.json records.", "; ".join(rates))
+    schedule = ["train.epochs"] * config.train.decay  # over which the rate falls
+    if rates := differences(under(used, *_RATES, *schedule), values):
+        _logger.warning("%s. Only the steps still to come get the new rate, as run.json records.", "; ".join(rates))
     if earlier and earlier[-1]["until_step"] == steps:  # no step was taken since the last change
         used |= earlier.pop()["config"]
     changed = {name: value for name, value in used.items() if values[name] != value}

@@ -9,6 +9,7 @@ from etils import epath
 
 from cmas_jax.config.data import DataConfig
 from cmas_jax.config.schema import Config
+from cmas_jax.data.cache_contents import in_use, note_use, source_name
 from cmas_jax.data.novelty import Familiarity
 from cmas_jax.data.prepared import PreparedData, prepare
 from cmas_jax.data.study import SECTIONS
@@ -28,7 +29,7 @@ from cmas_jax.models.interface import ModelSpec
 from cmas_jax.models.registry import build_model
 from cmas_jax.parallel import hosts
 from cmas_jax.parallel.mesh import DataMesh
-from cmas_jax.pipeline import workdir
+from cmas_jax.pipeline import resuming, workdir
 from cmas_jax.pipeline.backbone_stage import freeze_backbone
 from cmas_jax.pipeline.head_stage import fit_head
 from cmas_jax.pipeline.section_stage import train_section
@@ -44,13 +45,9 @@ def train_and_evaluate(config: Config, path: PathLike) -> Evaluation:
     folder, cache, mesh = epath.Path(path), cache_root(config.runtime.cache), DataMesh()
     workdir.refuse_unlike_hosts(config)
     _check_before_any_work(config, folder)
-    parent = Run.open(config.init_from) if config.init_from else None
-    if parent and (unfinished := [section for section in parent.sections if not parent.has(section)]):
-        raise InputError(
-            f"{parent.folder} has not finished training {unfinished[0].capitalize()}. Run its command again."
-        )
-    with workdir.claimed(folder):
-        hosts.on_lead(lambda: workdir.refuse_changed_config(config, folder))
+    parent = _whole_run(config.init_from) if config.init_from else None
+    with workdir.claimed(folder), in_use(cache):
+        hosts.on_lead(lambda: resuming.refuse_changed_config(config, folder))
         data = prepare(config.data, cache, ("train", "validation", config.eval.split))
         workdir.describe_data(data)
         if len(set(hosts.gather_json(data.fingerprint))) > 1:
@@ -61,6 +58,7 @@ def train_and_evaluate(config: Config, path: PathLike) -> Evaluation:
         freeze_backbone(run, data, parent, mesh, cache)
         hosts.on_lead(lambda: _learn_what_is_familiar(run, data))
         frozen = _frozen_features(run, data, mesh, cache)
+        note_use(frozen.folder, f"{config.backbone.name} on {source_name(config.data)}")
         hosts.on_lead(lambda: fit_head(run, data, frozen, parent, cache))
         evaluator = Evaluator(run, data, frozen, mesh)
         for section in run.sections:
@@ -86,11 +84,24 @@ def evaluate_on(run: Run, source: DataConfig, split: str) -> Evaluation:
     if data.language != run.language:
         raise InputError(f"{run.folder} writes {run.language!r}, but these reports are in {data.language!r}.")
     split = "all" if all(study.split == split for study in data.studies) else split
-    evaluation = evaluator_of(run, data, DataMesh(), cache).evaluate(split)
+    with in_use(cache):
+        mesh = DataMesh()
+        frozen = _frozen_features(run, data, mesh, cache)
+        note_use(frozen.folder, f"{run.config.backbone.name} on {source_name(source)}")
+        evaluation = Evaluator(run, data, frozen, mesh).evaluate(split)
     if not any("constant" in systems for systems in evaluation.scores.values()):
         _logger.info("The controls that copy training reports need a training split apart from the scored studies.")
     warn_of_leaks(evaluation, run, "this run")
     return evaluation
+
+
+def _whole_run(path: str) -> Run:
+    run = Run.open(path)
+    for section in run.sections:
+        if not run.has(section):
+            raise InputError(f"{run.folder} has not finished training {section.capitalize()}. Run its command again.")
+        run.read(section)  # so that damage is found before any work
+    return run
 
 
 def _check_before_any_work(config: Config, folder: epath.Path) -> None:

@@ -19,7 +19,6 @@ from cmas_jax.files import is_remote, remove_partial_files, write_csv
 from cmas_jax.metrics.abnormality import frequent_terms
 from cmas_jax.parallel import hosts
 from cmas_jax.pipeline import resuming
-from cmas_jax.pipeline.resuming import refuse_changed_config as refuse_changed_config
 from cmas_jax.runs.run import DESCRIPTION, Run
 from cmas_jax.text.labeller import Labeller
 from cmas_jax.text.lexicon import Lexicon

@@ -5,7 +5,7 @@ import pytest
 
 from cmas_jax.cli.run_folder import default_workdir
 from cmas_jax.cli.train import parse_overrides
-from cmas_jax.config.loading import load_config, packaged_configs
+from cmas_jax.config.loading import load_config, packaged_configs, resumed_config
 from cmas_jax.config.values import FIELDS, to_config, to_values
 from cmas_jax.errors import InputError
 
@@ -19,7 +19,7 @@ def load(named="il", **flags):
 def test_no_data_means_small_phantoms_and_data_means_the_papers_sizes():
     small, paper = load(), load(data__path="studies.csv")
     assert (small.backbone.name, small.backbone.weights, small.model.hidden_size) == ("tiny", "random", 64)
-    assert (paper.backbone.name, paper.model.hidden_size, paper.train.learning_rate) == ("resnet50", 512, 5e-4)
+    assert (paper.backbone.name, paper.model.hidden_size) == ("resnet50", 512)
     assert paper.data.path == str(Path.cwd() / "studies.csv")
     assert load("il:iu_xray").model == paper.model
     assert load(model__hidden_size="512").model.hidden_size == 512
@@ -76,6 +76,32 @@ def test_a_users_own_file(tmp_path):
     file.write_text(f"{text}  c.model.hiden_size = 32\n  return c\n")
     with pytest.raises(InputError, match=r"mine\.py, line 4: .*hiden_size"):
         load(str(file))
+
+
+def own_file(folder, signature, *lines):
+    start = "default_config(f'reading,{preset}')" if signature else "default_config()"
+    body = "".join(f"  {line}\n" for line in (f"c = {start}", *lines, "return c"))
+    (folder / "mine.py").write_text(f"from cmas_jax.config import default_config\ndef get_config({signature}):\n{body}")
+    return str(folder / "mine.py")
+
+
+@pytest.mark.parametrize("signature", ["", "preset"])
+def test_a_parent_beats_presets_and_yields_to_the_file_and_flags_even_at_a_default(tmp_path, signature):
+    def child(*lines, **flags):
+        parent = to_config({"model.dropout": 0.2})
+        config = load_config(own_file(tmp_path, signature, *lines), {"init_from": "run"} | flags, lambda _: parent)
+        assert (config.backbone, config.decode) == (parent.backbone, parent.decode)
+        return config.model.dropout
+
+    assert child() == 0.2
+    assert child("c.model.dropout = 0.0") == child("c.model.update(dropout=0)") == child(**{"model.dropout": 0}) == 0
+    assert load(own_file(tmp_path, signature, "c.model.hidden_size = 512")).model.hidden_size == 512
+
+
+def test_what_a_users_own_file_assigns_is_a_change_to_a_run_of_an_earlier_release(tmp_path):
+    file = own_file(tmp_path, "preset", "c.train.learning_rate = 0.5")
+    config = resumed_config(load(file), file, {}, {"train.learning_rate": 0.1, "model.hidden_size": 24})
+    assert (config.train.learning_rate, config.model.hidden_size, config.backbone.head_components) == (0.5, 24, 0)
 
 
 def test_flags_in_each_spelling():

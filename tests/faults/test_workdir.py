@@ -13,7 +13,7 @@ from cmas_jax.data.pseudonyms import load_secret, secret_file
 from cmas_jax.errors import InputError
 from cmas_jax.files import read_json, write_json, write_text
 from cmas_jax.main import main
-from cmas_jax.pipeline import workdir
+from cmas_jax.pipeline import resuming, workdir
 from cmas_jax.runs.run import Run
 from cmas_jax.text.vocabulary import Vocabulary
 
@@ -37,7 +37,7 @@ def open_run(tmp_path):
 
     def open_with(settings=None, **changes):
         config = to_config({"data.path": str(manifest), "data.stored_size": 32, "text.min_count": 1} | (settings or {}))
-        workdir.refuse_changed_config(config, folder)
+        resuming.refuse_changed_config(config, folder)
         data = prepare(config.data, tmp_path / "cache")
         workdir.open_run(dataclasses.replace(workdir.plan_run(config, data, None, folder), **changes), data)
 

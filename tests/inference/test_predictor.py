@@ -15,6 +15,7 @@ from cmas_jax.cli import predict as command
 from cmas_jax.data.phantoms import write_phantoms
 from cmas_jax.data.study import SECTIONS
 from cmas_jax.errors import InputError
+from cmas_jax.inference import readable
 from cmas_jax.inference.decoder import Candidates
 from cmas_jax.inference.reports import add_section, blank_report
 from cmas_jax.models.interface import NO_WRITER, Generation, Reports
@@ -152,6 +153,24 @@ def test_a_page_leaves_the_json_as_it_was(predict, predictor, images, tmp_path):
     assert code == 0 and json.loads(out) == predictor.generate(images[:2])
     page = (tmp_path / "new/page.html").read_text(encoding="utf-8")
     assert page.count("<article") == 2 and "data-maps=" in page and "cannot read real X-rays" in page
+
+
+def test_skip_bad_lists_what_it_skips_and_reports_come_as_they_are_done(
+    predict, predictor, images, tmp_path, monkeypatch
+):
+    for image in images[:10]:
+        shutil.copy(image, tmp_path)
+    wanted = predictor.generate(tmp_path)
+    (tmp_path / "phantom00003x.png").write_text("not pixels")
+    code, out, err = predict(tmp_path)
+    assert (code, out) == (2, "") and "--skip-bad" in err
+    read_image = readable.read_image
+    monkeypatch.setattr(readable, "read_image", lambda path, size: print(end="\t") or read_image(path, size))
+    code, out, err = predict(tmp_path, tmp_path / "absent.png", "--skip-bad", "--json")
+    assert code == 0 and json.loads(out) == wanted
+    assert out.index("findings") < out.rindex("\t"), "the first reports are out before the last image is read"
+    assert all(part in err for part in ("phantom00003x.png", "absent.png", "as listed above: 2"))
+    assert predict(tmp_path / "phantom00003x.png", "--skip-bad")[0] == 2
 
 
 def test_bad_input_exits_2_and_writes_nothing(predict, images, tmp_path):

@@ -16,6 +16,7 @@ import jax
 import pytest
 
 from cmas_jax import cli
+from cmas_jax.config.loading import load_config, resumed_config
 from cmas_jax.config.values import FIELDS
 from cmas_jax.inference.predictor import Predictor
 from cmas_jax.main import main
@@ -64,6 +65,12 @@ def test_a_stored_checkpoint_resumes_in_its_own_folder_as_it_would_have_then(rel
     assert (trained["step"], validated["step"]) == (18, 18)
     assert trained["loss"] == pytest.approx(66.848, abs=0.01)  # what the release gets in its third epoch
     assert Run.open(folder).config == dataclasses.replace(before, train=dataclasses.replace(before.train, epochs=3))
+
+
+@pytest.mark.parametrize("name", ["il", "best", "metransformer", "hrgr_rl"])
+def test_a_stored_runs_command_still_means_its_own_settings(released, name):
+    run = Run.open(released / f"run_{name}")
+    assert resumed_config(load_config(name, {}, None), name, {}, run.recorded_values) == run.config
 
 
 def test_every_config_field_remains(released):
