@@ -13,7 +13,7 @@ from cmas_jax.config.loading import load_config
 from cmas_jax.config.values import to_config
 from cmas_jax.data.archive import read_archive
 from cmas_jax.data.study import Archive
-from cmas_jax.errors import RunStoppedError
+from cmas_jax.errors import InputError, RunStoppedError
 from cmas_jax.files import cache_root, locked, write_bytes, write_text
 
 _logger = logging.getLogger("cmas_jax.experiments")
@@ -67,6 +67,7 @@ class Lab:
     flags: dict[str, str]  # for every system
     own: dict[str, dict[str, object]]  # for those that match a pattern. "preset" follows the config's name
     named_corpus: str = ""
+    trains: bool = True  # if not, the runs must be there, and are taken as they are
 
     def runs(self, key: str) -> list[Path]:
         return [self.run(key, seed) for seed in range(self.seeds if SYSTEMS[key].repeated else 1)]
@@ -74,10 +75,16 @@ class Lab:
     def run(self, key: str, seed: int = 0) -> Path:
         """The finished run. One that was interrupted resumes, and several jobs may share the folder."""
         system, path = SYSTEMS[key], self.folder / f"{key}-seed{seed}"
+        if not self.trains:
+            if not (path / "finished.json").exists():
+                raise InputError(f"{path} holds no finished run, so there is nothing to score. Train it first.")
+            return path
         settings = self._settings(key) | {"seed": seed}
         if system.parent:
             settings = {name: value for name, value in settings.items() if not name.startswith(_FROM_PARENT)}
             settings["init_from"] = self.run(system.parent, seed)
+        if seed:  # the comparisons that need several seeds are all of the Findings
+            settings |= _FINDINGS
         config = ":".join(filter(None, (system.config, str(settings.pop("preset", "")))))
         flags = [f"--config={config}", *(f"--config.{name}={value}" for name, value in sorted(settings.items()))]
         with locked(path):
@@ -94,10 +101,14 @@ class Lab:
         return path
 
     def _settings(self, key: str) -> dict[str, object]:
-        system = SYSTEMS[key]
-        settings: dict[str, object] = {**self.flags, **system.settings}
-        if system.config == "metransformer":  # its ViT is trained with the rest
-            settings = {name: value for name, value in settings.items() if not name.startswith("tuning.")}
+        settings = self.flags | self.own_settings(key)
+        if SYSTEMS[key].config == "metransformer":  # its ViT is trained with the rest
+            return {name: value for name, value in settings.items() if not name.startswith("tuning.")}
+        return settings
+
+    def own_settings(self, key: str) -> dict[str, object]:
+        """Where this system departs from its config file, beyond the flags that all share."""
+        settings = dict(SYSTEMS[key].settings)
         for patterns, values in self.own.items():
             settings |= values if any(fnmatch.fnmatch(key, pattern) for pattern in patterns.split()) else {}
         return settings

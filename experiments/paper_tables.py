@@ -1,13 +1,14 @@
-"""CMAS's Tables 1 to 6, and the λ and voting studies of METransformer's supplement."""
+"""CMAS's Tables 1 to 6, and METransformer's row with the λ and voting studies of its supplement."""
 
 import tomllib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from lab import LAMBDAS, SYSTEMS, Lab
 from redecoding import voted
-from scoreboard import Reports, Scoreboard, written
+from scoreboard import Reports, written
+from scorebook import Scorebook, Scores, beside_shuffled, difference
 
 from cmas_jax.evaluation.page.sentences import frequent_sentences
 from cmas_jax.metrics.meteor import meteor_key
@@ -19,7 +20,9 @@ Table = tuple[str, list[list[str]]]  # a caption, then the header and the rows
 COLUMNS = {f"bleu{n}": f"BLEU-{n}" for n in range(1, 5)} | {
     **{"rouge_l": "ROUGE-L", "cider": "CIDEr", "meteor": "METEOR", "meteor_exact_stem": "METEOR (exact, stem)"},
     **{"precision": "Precision", "recall": "Recall", "f1": "F1", "fpr": "FPR", "tag_f1": "Tag F1"},
-    **{"shuffled": "F1, shuffled", "distinct_reports": "Distinct", "overall": "Overall"},
+    **{"shuffled": "F1, shuffled", "gain": "F1 gained from the image", "overall": "Overall"},
+    **{"distinct_reports": "Distinct", "commonest_report_share": "Commonest"},
+    **{"letters_bleu4": "BLEU-4, letters", "characters_bleu4": "BLEU-4, characters"},
 }
 _OVERLAP = ("bleu1", "bleu2", "bleu3", "bleu4", "rouge_l", "cider", "f1", "shuffled", "distinct_reports")
 _DETECTION = ("precision", "fpr", "recall", "f1", "shuffled")
@@ -34,82 +37,124 @@ _TABLES = {
     "table3": ("findings", _DETECTION, ("hrgr_rl", "cmas_nw_aw")),
     "table4": ("impression", _DETECTION, ("cmas_text", "cmas_vision")),
 }
-_PROTOCOLS = {"en": ("r2gen", "letters"), "zh": ("jieba", "characters")}
 _PUBLISHED = tomllib.loads(Path(__file__).with_name("published.toml").read_text(encoding="utf-8"))
+_AS_PUBLISHED = "metransformer_2"
 
 
-def cells(scores: Mapping[str, Any], keys: Sequence[str]) -> list[str]:
-    return ["" if key not in scores else f"{scores[key]:.{0 if key == 'distinct_reports' else 3}f}" for key in keys]
+def cell(scores: Mapping[str, Any], key: str) -> str:
+    if key not in scores:
+        return ""
+    if isinstance(scores[key], dict):
+        return "{:+.3f} [{:+.3f}, {:+.3f}]".format(scores[key]["difference"], *scores[key]["ci95"])
+    return format(scores[key], {"distinct_reports": ".0f", "commonest_report_share": ".0%"}.get(key, ".3f"))
 
 
-def with_interval(scores: Mapping[str, Any], key: str) -> str:
-    return "{:.3f} [{:.3f}, {:.3f}]".format(scores[key], *scores["ci95"][key])
-
-
-def _rows(lab: Lab, study: str, keys: Sequence[str], scores: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:
+def rows(book: Scorebook, study: str, keys: Sequence[str], scores: Mapping[str, Scores]) -> list[list[str]]:
     """Each system's row, and under it the published one if the data set is the paper's."""
-    published, rows = _PUBLISHED.get(lab.corpus, {}).get(study, {}), [["", *(COLUMNS[key] for key in keys)]]
-    for key, own in scores.items():
-        rows.append([SYSTEMS[key].name if key in SYSTEMS else COLUMNS.get(key, key), *cells(own, keys)])
-        if key in published:
-            rows.append(["… as published", *cells(dict(zip(published["keys"], published[key], strict=True)), keys)])
-    return rows
-
-
-def _with_control(board: Scoreboard, system: Sequence[Reports]) -> dict[str, Any]:
-    return board.scores(system) | {"shuffled": board.scores(board.shuffled(system))["f1"]}
-
-
-def cmas_table(lab: Lab, study: str) -> Iterator[Table]:
-    section, keys, others = _TABLES[study]
-    systems = {key: written(lab.runs(key)) for key in (*others, *_CMAS)}
-    for protocol in _PROTOCOLS[lab.archive.language][: 2 if keys is _OVERLAP else 1]:
-        board = Scoreboard(lab.archive, lab.run("il"), section, protocol)
-        scores = {key: _with_control(board, system) for key, system in systems.items()}
-        tuned = "was" if board.run.config.tuning.labels == "chestxray14" else "was not"
-        note = (
-            f"Protocol {protocol}." if keys is _OVERLAP else "Our term list is not the paper's, which is unpublished."
+    published, table = _PUBLISHED.get(book.about["corpus"], {}).get(study, {}), [["", *(COLUMNS[key] for key in keys)]]
+    for name, own in scores.items():
+        table.append(
+            [SYSTEMS[name].name if name in SYSTEMS else COLUMNS.get(name, name), *(cell(own, k) for k in keys)]
         )
-        caption = f"Table {study[-1]}, {section.capitalize()}. {note} The backbone {tuned} tuned on ChestX-ray14."
-        yield caption, _rows(lab, study, keys, scores | {"One fixed report": board.scores(board.fixed)})
+        if name in published:
+            theirs = dict(zip(published["keys"], published[name], strict=True))
+            table.append(["… as published", *(cell(theirs, key) for key in keys)])
+    return table
 
 
-def frequent_table(lab: Lab, study: str) -> Iterator[Table]:
-    board = Scoreboard(lab.archive, lab.run("il" if study == "table5" else "rl"))
-    texts = board.references if study == "table5" else written([lab.run("rl")])[0]["findings"]
-    frequent = frequent_sentences(list(filter(None, texts)), "findings", board.run.labeller, 10)
-    source = "the references" if study == "table5" else "CMAS-RL's reports"
-    rows = [[text, f"{share:.0%}"] for text, share in frequent.normal]
-    caption = (
-        f"Table {study[-1]}. The commonest normal sentences in {source}, of {frequent.distinct} distinct sentences."
+def beside_fixed(book: Scorebook, systems: Sequence[str], section: str, protocol: str) -> dict[str, Scores]:
+    scores = {key: book.mean(key, section, protocol) for key in systems}
+    return scores | {"One fixed report": book.fixed(systems[0], section, protocol)}
+
+
+def cmas_table(book: Scorebook, study: str) -> Iterator[Table]:
+    (section, keys, others), (protocol, second, *_) = _TABLES[study], book.about["protocols"]
+    scores, note = beside_fixed(book, (*others, *_CMAS), section, protocol), f"Protocol {protocol}."
+    if keys is _OVERLAP:
+        keys = (*keys, f"{second}_bleu4")
+        seconds = beside_fixed(book, (*others, *_CMAS), section, second)
+        scores = {name: own | {keys[-1]: seconds[name]["bleu4"]} for name, own in scores.items()}
+    else:
+        note = "Our term list is not the paper's, which is unpublished."
+    tuned = "was" if book.about["tuning"] == "chestxray14" else "was not"
+    caption = f"Table {study[-1]}, {section.capitalize()}. {note} The backbone {tuned} tuned on ChestX-ray14."
+    yield caption, rows(book, study, keys, scores)
+
+
+def frequent_table(book: Scorebook, study: str) -> Iterator[Table]:
+    def measure(lab: Lab) -> Scores:
+        board = book.board(run := lab.run("il" if study == "table5" else "rl"))
+        texts = board.references if study == "table5" else written([run])[0]["findings"]
+        frequent = frequent_sentences(list(filter(None, texts)), "findings", board.labeller)
+        return {"distinct": frequent.distinct, "normal": frequent.normal}
+
+    own, source = book.entry(study, measure), "the references" if study == "table5" else "CMAS-RL's reports"
+    caption = f"Table {study[-1]}. The commonest normal sentences in {source}, of {own['distinct']} distinct sentences."
+    yield caption, [["Sentence", "Reports"], *([text, f"{share:.0%}"] for text, share in own["normal"])]
+
+
+def _their_protocol(book: Scorebook) -> str:
+    """METransformer follows R2Gen."""
+    return next(name for name in ("r2gen_published", *book.about["protocols"]) if name in book.about["protocols"])
+
+
+def metransformer_row(book: Scorebook, study: str) -> Iterator[Table]:
+    protocol = _their_protocol(book)
+    keys = (
+        "bleu1",
+        "bleu4",
+        "rouge_l",
+        "cider",
+        "f1",
+        "shuffled",
+        "gain",
+        "distinct_reports",
+        "commonest_report_share",
     )
-    yield caption, [["Sentence", "Reports"], *rows]
+    scores = beside_fixed(book, [_AS_PUBLISHED], "findings", protocol)
+    yield f"METransformer, Findings. Protocol {protocol}.", rows(book, study, keys, scores)
 
 
-def _supplement(lab: Lab, study: str, caption: str, systems: Mapping[str, Sequence[Reports]]) -> Iterator[Table]:
-    meteor = lab.flags.get("eval.meteor") or "stem"
+def _supplement(
+    book: Scorebook, study: str, caption: str, systems_of: Callable[[Lab], Mapping[str, Sequence[Reports]]], base: str
+) -> Iterator[Table]:
+    """Each system, and its paired difference from the one named `base`."""
+    protocol = _their_protocol(book)
+
+    def measure(lab: Lab) -> Scores:
+        meteor, systems = lab.flags.get("eval.meteor") or "stem", systems_of(lab)
+        board = book.board(lab.run(_AS_PUBLISHED), "findings", protocol, meteor)
+        scores = {name: beside_shuffled(board, system) for name, system in systems.items()}
+        for name, overall in zip(scores, overall_scores(list(scores.values()), meteor_key(meteor)), strict=True):
+            scores[name] |= {"overall": overall, "against": difference(board, systems[name], systems[base])}
+        return scores | {"meteor": meteor}
+
+    scores = dict(book.entry(study, measure))
+    meteor = scores.pop("meteor")
     # The published METEOR is the official program's, so it never shares a column with ours.
-    meteors = dict.fromkeys([meteor_key(meteor), *["meteor"] * (lab.corpus == "mimic")])
+    meteors = dict.fromkeys([meteor_key(meteor), *["meteor"] * (book.about["corpus"] == "mimic")])
     keys = ("bleu4", "rouge_l", *meteors, "cider", "overall", "f1", "shuffled", "distinct_reports")
-    for protocol in _PROTOCOLS[lab.archive.language]:
-        board = Scoreboard(lab.archive, lab.run("metransformer_2"), "findings", protocol, meteor)
-        scores = {key: _with_control(board, system) for key, system in systems.items()}
-        for own, overall in zip(
-            scores.values(), overall_scores(list(scores.values()), meteor_key(meteor)), strict=True
-        ):
-            own["overall"] = overall
-        scores["One fixed report"] = board.scores(board.fixed)
-        yield f"{caption}, Findings. Protocol {protocol}.", _rows(lab, study, keys, scores)
+    fixed = {"One fixed report": book.fixed(_AS_PUBLISHED, "findings", protocol, meteor)}
+    yield f"{caption}, Findings. Protocol {protocol}.", rows(book, study, keys, scores | fixed)
+    changes = {name: own["against"] for name, own in scores.items() if name != base}
+    name = SYSTEMS[base].name if base in SYSTEMS else base
+    yield f"The change from {name}, with 95% intervals.", rows(book, "", ("bleu4", "cider", "f1"), changes)
 
 
-def lambda_study(lab: Lab, study: str) -> Iterator[Table]:
-    systems = {key: written(lab.runs(key)) for key in (f"metransformer_{weight}" for weight in LAMBDAS)}
-    return _supplement(lab, study, "METransformer by the weight of its orthogonal loss", systems)
+def lambda_study(book: Scorebook, study: str) -> Iterator[Table]:
+    def systems(lab: Lab) -> dict[str, list[Reports]]:
+        return {key: written(lab.runs(key)) for key in (f"metransformer_{weight}" for weight in LAMBDAS)}
+
+    return _supplement(book, study, "METransformer by the weight of its orthogonal loss", systems, _AS_PUBLISHED)
 
 
-def expert_votes(lab: Lab) -> dict[str, list[Reports]]:
-    return {vote: [own] for vote, own in voted(lab.run("metransformer_2"), (*VOTING_METRICS, "off")).items()}
+def voting_study(book: Scorebook, study: str) -> Iterator[Table]:
+    def votes(lab: Lab) -> dict[str, Any]:
+        return voted(lab.run(_AS_PUBLISHED), (*VOTING_METRICS, "off"))
 
+    def systems(lab: Lab) -> dict[str, list[Reports]]:
+        return {"the first expert" if vote == "off" else vote: [own] for vote, own in votes(lab)["winners"].items()}
 
-def voting_study(lab: Lab, study: str) -> Iterator[Table]:
-    return _supplement(lab, study, "METransformer by voting metric (off takes the first expert)", expert_votes(lab))
+    distinct = book.entry("experts", lambda lab: {"distinct": votes(lab)["distinct"]})["distinct"]
+    caption = f"The experts write {distinct:.1f} different reports for a study, on average. By voting metric"
+    return _supplement(book, study, caption, systems, "the first expert")

@@ -1,86 +1,69 @@
-"""Our own studies: does the model read the image, which parts help, and what recall costs."""
+"""Our own studies: does the model read the image, do the paper's claims hold, and what does recall cost."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 from lab import SYSTEMS, Lab
-from paper_tables import COLUMNS, Table, cells, expert_votes, with_interval
-from redecoding import redecoded, voted
-from scoreboard import Scoreboard, written
+from paper_tables import Table, beside_fixed, rows
+from redecoding import redecoded
+from scoreboard import written
+from scorebook import Scorebook, Scores, beside_shuffled, difference
 
-from cmas_jax.evaluation.verdict import SYSTEM_NAMES
-from cmas_jax.files import read_json
-
-_KEYS = ("bleu4", "rouge_l", "cider", "f1", "tag_f1")
-_BIASES = {"best": (-1.0, -0.6, -0.3, 0.0, 0.3, 0.6), "il": (-1.0, 0.0, 0.5, 1.0, 2.0)}
-_SAMPLES = 7
-
-
-def _keys(scores: Mapping[str, Any]) -> list[str]:
-    return [key for key in _KEYS if key in scores]
-
-
-def _differences(tests: Mapping[str, Mapping[str, Any]]) -> list[str]:
-    return ["{:+.3f} [{:+.3f}, {:+.3f}]".format(tests[key]["difference"], *tests[key]["ci95"]) for key in _keys(tests)]
-
-
-def headline(lab: Lab, _: str) -> Iterator[Table]:
-    systems = {key: written(lab.runs(key)) for key in ("best", "il", "rl")}
-    board, rows = Scoreboard(lab.archive, lab.run("best")), {}
-    for key, system in systems.items():
-        rows[SYSTEMS[key].name] = board.scores(system)
-        rows[f"{SYSTEMS[key].name}, on shuffled images"] = board.scores(board.shuffled(system))
-    controls = read_json(lab.run("best") / "metrics.json")["findings"]
-    for name in ("constant", "nearest_neighbour", "linear_probe"):
-        rows[SYSTEM_NAMES[name]] = controls[name]
-    keys = _keys(rows["best"])
-    header = ["", *(COLUMNS[key] for key in keys)]
-    body = [
-        [name, *(with_interval(own, key) for key in keys), *cells(own, ["distinct_reports"])]
-        for name, own in rows.items()
-    ]
-    yield "Findings; tag F1 is of the whole report. 95% intervals are over patients.", [[*header, "Distinct"], *body]
-    gains = [
-        [SYSTEMS[key].name, *_differences(board.difference(own, board.shuffled(own)))] for key, own in systems.items()
-    ]
-    yield "Each model less itself on shuffled images.", [header, *gains]
-    seeds = [
-        [f"{SYSTEMS[key].name}, seed {seed}", *cells(board.scores([own]), keys)]
-        for key, system in systems.items()
-        for seed, own in enumerate(system)
-    ]
-    yield "Each seed.", [header, *seeds]
+_HEADLINE = ("bleu4", "rouge_l", "cider", "f1", "shuffled", "gain", "distinct_reports", "commonest_report_share")
+_FAULTS = {
+    "restated_sentence": "Says a thing twice",
+    "garbled_text": "Garbled",
+    "contradiction": "Contradicts itself",
+    "contradicts_findings": "Contradicts the Findings",
+}
+_CLAIMS = {  # a section, a system, and the one that it should beat
+    "A second writer (CMAS-IL over CMAS_W)": ("findings", "il", "cmas_w"),
+    "The planner (CMAS-IL over CMAS_NW,AW)": ("findings", "il", "cmas_nw_aw"),
+    "REINFORCE (CMAS-RL over CMAS-IL)": ("findings", "rl", "il"),
+    "REINFORCE with the paper's settings": ("findings", "rl_paper", "il"),
+    "Findings, for the Impression (CMAS-IL over CMAS_vision)": ("impression", "il", "cmas_vision"),
+}
+_BIASES = (0.0, 0.5, 1.0, 1.5, 2.0)
 
 
-def what_helps(lab: Lab, _: str) -> Iterator[Table]:
-    il, rl, paper, one = (
-        [{"findings": seed["findings"]} for seed in written(lab.runs(key))]
-        for key in ("il", "rl", "rl_paper", "cmas_w")
-    )
-    sampled = [voted(run, ("cider", "off"), method="sample", samples=_SAMPLES) for run in lab.runs("il")]
-    winners, experts = [seed["cider"] for seed in sampled], expert_votes(lab)
-    pairs = {
-        "REINFORCE, less imitation": (rl, il),
-        "REINFORCE with the paper's settings, less imitation": (paper, il[:1]),
-        "Two writers, less one": (il, one),
-        f"CMAS-IL's vote among {_SAMPLES} samples, less one sample": (winners, [seed["off"] for seed in sampled]),
-        "That vote, less greedy decoding": (winners, il),
-        "METransformer's vote, less its first expert": (experts["cider"], experts["off"]),
-    }
-    board = Scoreboard(lab.archive, lab.run("il"))
-    tests = {name: board.difference(*pair) for name, pair in pairs.items()}
-    header = ["", *(COLUMNS[key] for key in _keys(next(iter(tests.values()))))]
-    yield (
-        "Paired differences in Findings alone.",
-        [header, *([name, *_differences(own)] for name, own in tests.items())],
-    )
+def headline(book: Scorebook, study: str) -> Iterator[Table]:
+    """CMAS by imitation and by REINFORCE, or the one system that the study is named for."""
+    systems, protocol = (study,) if study in SYSTEMS else ("il", "rl"), book.about["protocols"][0]
+    sections = {"findings": "table1", "impression": "table2"}
+    faults = []
+    for section in filter(book.seeds(systems[0])[0].__contains__, sections):
+        scores = beside_fixed(book, systems, section, protocol)
+        yield f"{section.capitalize()}. Protocol {protocol}.", rows(book, sections[section], _HEADLINE, scores)
+        for key in systems:
+            rates = book.mean(key, section, "faults")
+            shares = (f"{rates[fault]:.1%}" if fault in rates else "" for fault in _FAULTS)
+            faults.append([f"{SYSTEMS[key].name}, {section.capitalize()}", *shares])
+    yield "The share of reports with each fault.", [["", *_FAULTS.values()], *faults]
 
 
-def trade_off(lab: Lab, _: str) -> Iterator[Table]:
-    for key, biases in _BIASES.items():
-        board = Scoreboard(lab.archive, lab.run(key))
-        scores = {bias: board.scores([redecoded(run, abnormal_bias=bias) for run in lab.runs(key)]) for bias in biases}
-        keys = [*_keys(scores[0.0]), "precision", "recall"]
-        rows = [[f"{bias:+.1f}", *cells(own, keys)] for bias, own in scores.items()]
-        caption = f"{SYSTEMS[key].name} by decode.abnormal_bias, in Findings alone."
-        yield caption, [["Bias", *(COLUMNS[key] for key in keys)], *rows]
+def what_helps(book: Scorebook, study: str) -> Iterator[Table]:
+    def measure(lab: Lab) -> Scores:
+        tests = {}
+        for claim, (section, *pair) in _CLAIMS.items():
+            first, second = zip(*zip(*(written(lab.runs(key)) for key in pair), strict=False), strict=True)
+            tests[claim] = difference(book.board(lab.run("il"), section), first, second)
+        return tests
+
+    caption = "The gain from each part, over the seeds that both systems have, with 95% intervals."
+    yield caption, rows(book, "", ("bleu4", "rouge_l", "cider", "f1"), book.entry(study, measure))
+    if book.about["seeds"] > 1:
+        protocol = book.about["protocols"][0]
+        each = {
+            f"{SYSTEMS[key].name}, seed {seed}": own["findings"][protocol]
+            for key in ("cmas_w", "il", "rl")
+            for seed, own in enumerate(book.seeds(key))
+        }
+        yield "Each seed's Findings.", rows(book, "", ("bleu4", "rouge_l", "cider", "f1", "shuffled"), each)
+
+
+def trade_off(book: Scorebook, study: str) -> Iterator[Table]:
+    def measure(lab: Lab) -> Scores:
+        board = book.board(run := lab.run("il"))
+        return {f"{bias:+.1f}": beside_shuffled(board, [redecoded(run, findings_bias=bias)]) for bias in _BIASES}
+
+    keys = ("bleu4", "cider", "precision", "recall", "f1", "shuffled", "commonest_report_share")
+    yield "CMAS-IL's Findings by decode.findings_bias, for one seed.", rows(book, "", keys, book.entry(study, measure))

@@ -26,8 +26,7 @@ def _opened(path: Path) -> Evaluator:
 
 
 def evaluator(path: Path, **decode: object) -> Evaluator:
-    own = _opened(path)
-    return Evaluator(own.run.with_decoding(**decode), own.data, own.features, own.mesh)
+    return _opened(path).with_decoding(**decode)
 
 
 def candidates(evaluator: Evaluator) -> Iterator[Candidates]:
@@ -55,16 +54,20 @@ def redecoded(path: Path, **decode: object) -> Reports:
     return _kept(path, decode, compute)
 
 
-def voted(path: Path, votes: Sequence[str], **decode: object) -> dict[str, Reports]:
-    """The winners by each metric, among the same candidates. With "off", the first candidate wins."""
+def voted(path: Path, votes: Sequence[str], **decode: object) -> dict[str, Any]:
+    """The `winners` by each metric among the same candidates, and how many of a study's are `distinct`.
 
-    def compute() -> dict[str, Reports]:
+    With "off", the first candidate wins.
+    """
+
+    def compute() -> dict[str, Any]:
         own = evaluator(path, **decode, vote="off")
         run, batches, results = own.run, [batch.generation for batch in candidates(own)], {}
         for vote in votes:
             voter = Voter(vote, run.frequencies("findings"), run.vocabulary.words)
             winners = (Candidates(one, voter.votes(np.asarray(one.reports.tokens))).reports for one in batches)
             results[vote] = {"findings": [text for reports in winners for text in texts_of(reports, run.codec)]}
-        return results
+        distinct = [len(np.unique(study, axis=0)) for one in batches for study in one.reports.tokens]
+        return {"winners": results, "distinct": float(np.mean(distinct))}
 
     return _kept(path, (votes, decode), compute)

@@ -14,6 +14,7 @@ from pathlib import Path
 import paper_tables
 import questions
 from lab import Lab
+from scorebook import Scorebook
 
 from cmas_jax.cli.console import run_command
 from cmas_jax.cli.table_formats import escaped, format_table
@@ -25,15 +26,16 @@ from cmas_jax.parallel import runtime
 STUDIES = {
     **dict.fromkeys(("table1", "table2", "table3", "table4"), paper_tables.cmas_table),
     **dict.fromkeys(("table5", "table6"), paper_tables.frequent_table),
+    "metransformer": paper_tables.metransformer_row,
     "lambda": paper_tables.lambda_study,
     "voting": paper_tables.voting_study,
-    "headline": questions.headline,
+    **dict.fromkeys(("headline", "il", "best"), questions.headline),
     "helps": questions.what_helps,
     "tradeoff": questions.trade_off,
 }
 
 
-def _own_settings(path: Path | None) -> dict[str, dict[str, object]]:
+def read_settings(path: Path | None) -> dict[str, dict[str, object]]:
     try:
         settings = tomllib.loads(path.read_text(encoding="utf-8-sig")) if path else {}
     except (OSError, ValueError) as error:
@@ -43,18 +45,22 @@ def _own_settings(path: Path | None) -> dict[str, dict[str, object]]:
     return settings
 
 
+def tables_of(book: Scorebook, study: str, style: str) -> str:
+    synthetic = " The data are synthetic phantoms." * book.about["synthetic"]
+    return "\n".join(
+        f"{escaped(caption + synthetic, style)}\n\n{format_table(header, rows, style)}\n"
+        for caption, (header, *rows) in STUDIES[study](book, study)
+    )
+
+
 def reproduce(args: argparse.Namespace, flags: list[str]) -> int:
     if args.seeds < 1:
         raise InputError("--seeds must be at least 1.")
-    lab = Lab(args.out.absolute(), args.seeds, parse_overrides(flags), _own_settings(args.settings), args.corpus)
+    lab = Lab(args.out.absolute(), args.seeds, parse_overrides(flags), read_settings(args.settings), args.corpus)
     runtime.start(RuntimeConfig(cache=lab.flags.get("runtime.cache", "")))
-    synthetic = " The data are synthetic phantoms." * (lab.archive.layout == "phantoms")
+    book = Scorebook(lab.folder / "scores", lab)
     for study in args.studies:
-        for caption, (header, *rows) in STUDIES[study](lab, study):
-            print(
-                f"{escaped(caption + synthetic, args.format)}\n\n{format_table(header, rows, args.format)}\n",
-                flush=True,
-            )
+        print(tables_of(book, study, args.format), flush=True)
     return 0
 
 

@@ -1,6 +1,7 @@
 """Scores runs of one data set together: means over seeds, and paired differences between such means."""
 
 import functools
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,14 @@ from cmas_jax.data.study import SECTIONS, Archive
 from cmas_jax.data.tables import Row, read_table
 from cmas_jax.evaluation.controls import shuffled
 from cmas_jax.evaluation.training_controls import Reports
+from cmas_jax.metrics.abnormality import frequent_terms
 from cmas_jax.metrics.fixed_report import best_fixed_report
 from cmas_jax.metrics.measure import Measure, intervals_of, paired_differences, scores_of
 from cmas_jax.metrics.scorer import Scorer
 from cmas_jax.metrics.tag_scorer import TagScorer, tags_to_score
 from cmas_jax.runs.run import Run
+from cmas_jax.text.labeller import Labeller
+from cmas_jax.text.lexicon import Lexicon
 from cmas_jax.text.tokens import default_protocol
 
 
@@ -28,34 +32,35 @@ def written(runs: Sequence[Path]) -> list[Reports]:
 
 
 class Scoreboard:
-    """A system is a list of `Reports`, one for each seed. `run` gives the scored studies and the lexicon."""
+    """A system is a list of `Reports`, one for each seed. `run` gives the scored studies.
+
+    The lexicon is today's and not the run's own copy, so that old runs can be scored again with a better one.
+    """
 
     def __init__(
         self, archive: Archive, run: Path, section: str = "findings", protocol: str = "", meteor: str = ""
     ) -> None:
-        self.run, self._archive, self.section = Run.open(run), archive, section
+        self._archive, self.section, text = archive, section, Run.open(run).config.text
         self.protocol = protocol or default_protocol(archive.language)
+        self.labeller = labeller = Labeller(Lexicon.load(text.lexicon, archive.language), text.uncertain)
         by_id = {study.id: study for study in archive.studies}
         self.studies = [by_id[row["id"]] for row in _predictions(run)]
         self.references = [study.text(section) for study in self.studies]
         self._scored = np.flatnonzero(list(map(bool, self.references)))
         self._patients = [self.studies[row].patient for row in self._scored]
-        terms, labeller = self.run.scored_terms[section], self.run.labeller
-        self.scorer = Scorer(self.references, labeller, self.protocol, section, terms, meteor=meteor)
+        training = self._texts("train")
+        terms = frequent_terms(labeller.label(text, section) for text in training)
+        self.scorer = Scorer(self.references, labeller, self.protocol, section, terms, None, meteor, training=training)
         tags = tags_to_score((study.tags for study in archive.studies), labeller)
         self._tags = TagScorer([study.tags for study in self.studies], tags, labeller) if tags else None
 
+    def _texts(self, split: str) -> list[str]:
+        return list(filter(None, (study.text(self.section) for study in self._archive.studies if study.split == split)))
+
     @functools.cached_property
     def fixed(self) -> list[Reports]:
-        training, validation = (
-            [
-                study.text(self.section)
-                for study in self._archive.studies
-                if study.split == name and study.text(self.section)
-            ]
-            for name in ("train", "validation")
-        )
-        return [{self.section: [best_fixed_report(training, validation, self.protocol)] * len(self.studies)}]
+        report = best_fixed_report(self._texts("train"), self._texts("validation"), self.protocol)
+        return [{self.section: [report] * len(self.studies)}]
 
     def shuffled(self, system: Sequence[Reports]) -> list[Reports]:
         donors = shuffled(self.studies)
@@ -63,8 +68,12 @@ class Scoreboard:
 
     def scores(self, system: Sequence[Reports]) -> dict[str, Any]:
         measures = self._measures(system)
-        distinct = np.mean([len({seed[self.section][row] for row in self._scored}) for seed in system])
-        return scores_of(measures) | {"distinct_reports": distinct, "ci95": intervals_of(measures, self._patients)}
+        uses = [Counter(seed[self.section][row] for row in self._scored) for seed in system]
+        return scores_of(measures) | {
+            "distinct_reports": np.mean(list(map(len, uses))),
+            "commonest_report_share": np.mean([max(own.values()) / own.total() for own in uses]),
+            "ci95": intervals_of(measures, self._patients),
+        }
 
     def difference(self, first: Sequence[Reports], second: Sequence[Reports]) -> dict[str, dict[str, Any]]:
         return paired_differences(self._measures(first), self._measures(second), self._patients)

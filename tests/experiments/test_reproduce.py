@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import reproduce
 from scoreboard import Scoreboard, written
+from scorebook import Scorebook
 
 from cmas_jax.errors import InputError, RunStoppedError
 from tests.jobs import TINY, flags
@@ -39,8 +40,8 @@ def test_a_table_shows_the_runs_own_scores_and_the_published_row_only_for_the_pa
     assert "| CMAS-IL | " + " | ".join(f"{score:.3f}" for score in (*row, ours["shuffled_images"]["f1"])) in text
     assert "as published" not in text and "synthetic" in text
     text = tables(capsys, tmp_path, "table1", "table2", "table3", "table4", "table5", "table6", "--corpus=iu_xray")
-    assert text.count("| … as published | 0.454 | 0.283 | 0.195 | 0.143 | 0.353 | 0.266 |") == 2
-    for words in ("Protocol r2gen", "Protocol letters", "was not tuned on ChestX-ray14", "term list", "Table 6"):
+    assert text.count("| … as published | 0.454 | 0.283 | 0.195 | 0.143 | 0.353 | 0.266 |") == 1
+    for words in ("Protocol r2gen", "BLEU-4, letters", "was not tuned on ChestX-ray14", "term list", "Table 6"):
         assert words in text
 
 
@@ -49,6 +50,19 @@ def test_the_supplements_studies_keep_the_official_meteor_apart(one_run_for_all,
     assert "| BLEU-4 | ROUGE-L | METEOR (exact, stem) | METEOR | CIDEr | Overall |" in text
     assert "| … as published | 0.124 | 0.291 |  | 0.152 | 0.362 | 1.000 |" in text
     assert "| … as published | 0.127 | 0.293 |  | 0.151 | 0.355 |  |" in text
+
+
+def test_stored_scores_give_the_same_tables_with_no_run_at_hand(one_run_for_all, tmp_path, capsys):
+    studies = ("headline", "helps", "table1")
+    measured = tables(capsys, tmp_path, *studies)
+    shutil.rmtree(one_run_for_all)
+    book = Scorebook(tmp_path / "scores")
+    assert "".join(reproduce.tables_of(book, study, "markdown") + "\n" for study in studies) == measured
+
+
+def test_rescoring_never_trains(tmp_path):
+    with pytest.raises(InputError, match="no finished run"):
+        lab.Lab(tmp_path, 1, DATA, {}, trains=False).run("il")
 
 
 def test_seeds_are_averaged_and_paired(trained_run, tmp_path):
@@ -79,6 +93,7 @@ def test_a_system_trains_once_after_its_parent_and_again_only_if_it_was_cut_off(
         "--config=rl",
         "--config.eval.split=validation",
         f"--config.init_from={tmp_path / 'il-seed1'}",
+        "--config.model.sections=findings",
         "--config.seed=1",
         "--config.train.epochs=2",
     ]

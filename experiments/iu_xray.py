@@ -1,0 +1,104 @@
+"""Every table of docs/results.md: trains what is missing, scores it into experiments/scores, and rewrites the page.
+
+python experiments/iu_xray.py --data FOLDER --out runs/iu             resumes, and several jobs may share --out
+python experiments/iu_xray.py --data FOLDER --out runs/iu --rescore   scores the finished runs again, and trains nothing
+python experiments/iu_xray.py                                         rewrites the page from the stored scores
+
+FOLDER holds manifest.csv, manifest_r2gen.csv (R2Gen's split), and reports_zh.csv with the columns id and text.
+"""
+
+import argparse
+import re
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+from lab import Lab
+from reproduce import read_settings, tables_of
+from scorebook import Scorebook
+
+from cmas_jax.cli.console import run_command
+from cmas_jax.config.data import DataConfig
+from cmas_jax.config.training import RuntimeConfig
+from cmas_jax.data.archive import read_archive
+from cmas_jax.data.tables import read_table
+from cmas_jax.errors import InputError
+from cmas_jax.files import cache_root, write_csv, write_text
+from cmas_jax.parallel import runtime
+
+HERE = Path(__file__).parent
+PAGE = HERE.parent / "docs" / "results.md"
+
+_TABLES = re.compile(r"(<!-- (\w+): ([\w ]+) -->\n).*?(?=<!-- end -->)", re.DOTALL)  # a part, and its studies
+_CHINESE = "manifest_zh.csv"
+
+
+class Part(NamedTuple):
+    manifest: str
+    settings: str = ""
+    seeds: int = 1
+
+
+PARTS = {
+    "full_size": Part("manifest.csv"),
+    "narrow": Part("manifest.csv", "two_cores.toml", seeds=3),
+    "r2gen_split": Part("manifest_r2gen.csv", "two_cores.toml"),
+    "chinese": Part(_CHINESE, "two_cores.toml"),
+}
+
+
+def chinese_manifest(data: Path, out: Path) -> Path:
+    """manifest.csv's images and split, with each whole Chinese report as the Findings."""
+    if not (out / _CHINESE).exists():
+        texts = {row["id"]: row["text"] for row in read_table(data / "reports_zh.csv", ("id", "text")).rows}
+        studies = read_archive(DataConfig(str(data / "manifest.csv")), cache_root()).studies
+        rows = [
+            (s.id, s.patient, s.split, "|".join(s.images), "|".join(s.views), texts[s.id])
+            for s in studies
+            if s.id in texts
+        ]
+        write_csv(out / _CHINESE, ("id", "patient", "split", "images", "view", "findings"), rows)
+    return out / _CHINESE
+
+
+def lab_of(name: str, data: Path, out: Path, trains: bool = True) -> Lab:
+    part = PARTS[name]
+    chinese = part.manifest == _CHINESE
+    flags = {"data.path": str(chinese_manifest(data, out) if chinese else data / part.manifest)}
+    settings = read_settings(HERE / part.settings if part.settings else None)
+    return Lab(out / name, part.seeds, flags, settings, "" if chinese else "iu_xray", trains)
+
+
+def with_tables(page: str, labs: dict[str, Lab]) -> str:
+    """A part without a lab keeps its stored scores."""
+    books = {name: Scorebook(HERE / "scores" / name, labs.get(name)) for name in PARTS}
+
+    def tables(match: re.Match[str]) -> str:
+        return match[1] + "".join(f"\n{tables_of(books[match[2]], study, 'markdown')}" for study in match[3].split())
+
+    return _TABLES.sub(lambda match: tables(match) + "\n", page)
+
+
+def update(args: argparse.Namespace) -> int:
+    if bool(args.data) != bool(args.out) or (args.rescore and not args.out):
+        raise InputError("--data and --out need each other, and --rescore needs both.")
+    labs = {}
+    if args.out:
+        runtime.start(RuntimeConfig())
+        labs = {name: lab_of(name, args.data.absolute(), args.out.absolute(), not args.rescore) for name in args.parts}
+    write_text(PAGE, with_tables(PAGE.read_text(encoding="utf-8"), labs))
+    return 0
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--data", type=Path, metavar="FOLDER")
+    parser.add_argument("--out", type=Path, help="the folder of runs")
+    parser.add_argument("--rescore", action="store_true")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS), help="only these")
+    args = parser.parse_args(argv)
+    return run_command(lambda: update(args))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
