@@ -11,7 +11,10 @@ TINY = {
     "train.epochs": 8,
     "train.batch_size": 8,
     "train.learning_rate": 0.02,
+    "train.warmup_steps": 0,
+    "train.decay": False,
     "train.validate_every": 4,
+    "decode.drop_faults": False,  # so small a model stutters, and would be left with nothing
     "eval.batch_size": 8,
 }
 

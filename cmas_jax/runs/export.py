@@ -28,7 +28,7 @@ _KEPT = (
     *("seed", "model", "decode", "runtime.dtype", "eval.protocol", "eval.batch_size"),
     *("backbone.name", "backbone.image_size", "backbone.frozen_layers"),
     *("backbone.head_components", "backbone.head_classes"),
-    *("data.stored_size", "data.views", "data.max_views", "data.pseudonymise"),
+    *("data.stored_size", "data.views", "data.max_views", "data.any_dicom", "data.pseudonymise"),
     *("text.uncertain", "text.min_count", "text.max_words", "text.max_sentences", "text.max_tokens"),
 )
 

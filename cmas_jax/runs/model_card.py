@@ -93,6 +93,8 @@ def _remains(run: Run, words: int, min_patients: int, templates: int) -> Iterato
     if run.lexicon.digest != Lexicon.load("", run.language).digest:
         yield "**The trainer's own lexicon**, less its comments. Its patterns may quote reports: read `lexicon.json`."
     yield "**The mean and up to 8 principal components of 16 × 16 thumbnails** of training images, to warn of odd ones."
+    if run.has("head"):
+        yield "**The backbone's head**: the mean and principal components of training features, and a probe's weights."
     yield "**The weights**, of the report model and of the backbone."
 
 

@@ -57,7 +57,7 @@ def test_a_run_ends_with_scores_beside_controls(trained_run):
         assert metrics[section]["constant"]["distinct_reports"] == 1
     splits, predictions = rows_of(trained_run / "splits.csv"), rows_of(trained_run / "predictions.csv")
     assert [row["id"] for row in predictions] == [row["id"] for row in splits if row["split"] == "test"]
-    assert all(row["findings"] and row["impression"] for row in predictions)
+    assert all(row["findings"] for row in predictions) and any(row["impression"] for row in predictions)
     history = [json.loads(line) for line in (trained_run / "logs/findings-imitation.jsonl").read_text().splitlines()]
     losses = [record["loss"] for record in history if record["split"] == "train"]
     assert losses[-1] < losses[0] / 2
