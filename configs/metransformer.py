@@ -11,23 +11,24 @@ from cmas_jax.config import default_config
 
 
 def get_config(preset: str = "") -> ConfigDict:
-    config = default_config(preset, own=("small",))
-    config.model.name = "metransformer"
     presets = preset.split(",")
+    config = default_config(f"reading,{preset}" if "small" in presets else preset, own=("small",))
+    config.model.name = "metransformer"
     if "phantoms" in presets:
         config.model.metransformer.update(experts=3, layers=1, heads=2)
         config.text.max_tokens = 63  # with the end token, four whole chunks of steps
         config.train.epochs = 4
         return config
+    config.train.batch_size = config.eval.batch_size = 16
+    if "small" in presets:
+        config.model.update(hidden_size=128, embedding_size=128, abnormal_weight=2.0)
+        config.model.metransformer.update(layers=1, heads=4, trained_experts=1)
+        config.text.max_tokens = 79
+        config.train.update(learning_rate=3e-3, clip_norm=1.0, epochs=9, validate_every=9, select="last")
+        config.decode.report_end_penalty = 2.5
+        return config
     config.backbone.name = "vit_base"
     config.model.update(hidden_size=768, embedding_size=768, dropout=0.1)
-    config.train.update(batch_size=16, accumulate=4, learning_rate=1e-4)
+    config.train.update(accumulate=4, learning_rate=1e-4, warmup_steps=200, pretrained_rate=0.1)
     config.decode.update(method="beam", beam_size=3)
-    config.eval.batch_size = 16
-    if "small" in presets:
-        config.backbone.update(image_size=128, frozen_layers=11)
-        config.model.update(hidden_size=128, embedding_size=128)
-        config.model.metransformer.update(layers=1, heads=4)
-        config.text.max_tokens = 95
-        config.train.update(accumulate=1, learning_rate=1e-3, epochs=5, select="loss")
     return config

@@ -1,6 +1,6 @@
 """CMAS by REINFORCE. It continues any model's run; with no init_from, it trains by imitation first.
 
-python -m cmas_jax.main --config=configs/rl.py --config.init_from=RUN         a baseline, smoothing, a tuned rate
+python -m cmas_jax.main --config=configs/rl.py --config.init_from=RUN         with the settings that work
 python -m cmas_jax.main --config=configs/rl.py:paper --config.init_from=RUN   as the paper states it
 """
 
@@ -11,13 +11,12 @@ from cmas_jax.config import default_config
 
 def get_config(preset: str = "") -> ConfigDict:
     config = default_config(f"reading,{preset}", own=("paper",))
-    config.train.objective = "reinforce"
-    config.train.epochs = 6
-    config.train.learning_rate = 5e-5
-    config.train.select = "reward"
+    config.train.update(objective="reinforce", epochs=1, warmup_steps=0, validate_every=1)
     if "paper" in preset.split(","):
-        config.train.learning_rate = 1e-6
-        config.reinforce.baseline = "none"
-        config.reinforce.rollouts = 1
-        config.reinforce.smooth = False
+        config.train.update(learning_rate=1e-6, decay=False, select="reward")
+        config.reinforce.update(baseline="none", rollouts=1, smooth=False)
+        return config
+    config.train.learning_rate = 4e-4
+    config.reinforce.trains = "normal_writer"  # the others would learn to assert the commonest finding of everyone
+    config.decode.report_end_penalty = 0.0  # the reward teaches the length
     return config

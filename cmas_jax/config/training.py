@@ -9,6 +9,7 @@ from cmas_jax.config.setting import setting
 class TrainConfig:
     objective: str = setting("imitation", "what is optimised", choices=("imitation", "reinforce"))
     epochs: int = setting(30, "the most passes over the training split, for each section", low=1)
+    impression_epochs: int = setting(0, "if above 0, the most passes for the Impression, which overfits sooner", low=0)
     batch_size: int = setting(32, "studies in a step, over all devices", low=1)
     accumulate: int = setting(1, "each device takes its share of a batch in this many parts, to save memory", low=1)
     learning_rate: float = setting(5e-4, "Adam's rate", low=0)
@@ -40,6 +41,9 @@ class ReinforceConfig:
     smooth: bool = setting(True, "smooth the reward's BLEU-4")
     discount: float = setting(0.9, "gamma of CMAS eq. 15", low=0, high=1)
     baseline: str = setting("leave_one_out", "subtracted from returns", choices=("none", "leave_one_out", "greedy"))
+    trains: str = setting(
+        "all", "which weights learn; a model without a normality writer trains all", choices=("all", "normal_writer")
+    )
     rollouts: int = setting(4, "reports sampled for each study in a step", low=1)
     imitation_epochs: int = setting(30, "with no init_from, imitation comes first, for this long", low=1)
     imitation_learning_rate: float = setting(5e-4, "and at this rate", low=0)

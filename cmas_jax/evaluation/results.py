@@ -21,6 +21,7 @@ _COLUMNS = {
     "f1": "F1",
     "fpr": "FPR",
     "tag_f1": "Tag F1",
+    "chexpert_micro14": "Micro-14 (our labeller)",
 }
 _FAULTS = {
     "unknown_word": "<unk>",
@@ -61,9 +62,14 @@ def score_tables(evaluation: Evaluation) -> str:
         if systems := evaluation.scores.get(section):
             model = systems["model"]
             keys = [key for key in _COLUMNS if key in model]
-            rows = [["", *(_COLUMNS[key] for key in keys), "Distinct"]]
+            rows = [["", *(_COLUMNS[key] for key in keys), "Distinct", "Commonest"]]
             rows += [
-                [SYSTEM_NAMES[system], *(f"{scores[key]:.3f}" for key in keys), str(scores["distinct_reports"])]
+                [
+                    SYSTEM_NAMES[system],
+                    *(f"{scores[key]:.3f}" for key in keys),
+                    str(scores["distinct_reports"]),
+                    f"{scores['commonest_report_share']:.0%}",
+                ]
                 for system, scores in systems.items()
             ]
             widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -78,8 +84,8 @@ def score_tables(evaluation: Evaluation) -> str:
 
 def _gains(model: dict[str, Any]) -> list[str]:
     return [
-        f"{_COLUMNS[key]} {model[key]:.3f} [{model['ci95'][key][0]:.3f}, {model['ci95'][key][1]:.3f}]; less that on "
-        f"shuffled images: {gain['difference']:+.3f} [{gain['ci95'][0]:+.3f}, {gain['ci95'][1]:+.3f}], "
+        f"{_COLUMNS[key]} {model[key]:.3f} [{model['ci95'][key][0]:.3f}, {model['ci95'][key][1]:.3f}]; the gain over "
+        f"shuffled images is {gain['difference']:+.3f} [{gain['ci95'][0]:+.3f}, {gain['ci95'][1]:+.3f}], "
         f"p = {gain['p']:.3f}"
         for key, gain in model["minus_shuffled"].items()
         if key in ("f1", "tag_f1")

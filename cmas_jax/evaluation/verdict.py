@@ -15,16 +15,22 @@ SYSTEM_NAMES = {
 CONTROLS = ("constant", "nearest_neighbour", "linear_probe", "shuffled_images")
 SCORE_NAMES = {"bleu4": "BLEU-4", "rouge_l": "ROUGE-L", "cider": "CIDEr", "f1": "F1", "tag_f1": "tag F1"}
 
+_BLIND = ("constant", "shuffled_images")
 _HANDFUL = 10
 _COLLAPSED_SHARE = 0.6
+
+
+def _holds_out(scores: Mapping[str, Mapping[str, Any]], control: str, key: str) -> bool:
+    """A tie with a blind control is a bad sign. A control that reads the image must lie above the model's interval."""
+    if control in _BLIND:
+        return scores[control][key] >= scores["model"][key]
+    return scores[control][key] > scores["model"]["ci95"][key][1]
 
 
 def warnings_of(scores: Mapping[str, Mapping[str, Any]]) -> list[str]:
     model, warnings = scores["model"], []
     for control in filter(scores.__contains__, CONTROLS):
-        if unbeaten := [
-            name for key, name in SCORE_NAMES.items() if key in model and model[key] <= scores[control][key]
-        ]:
+        if unbeaten := [name for key, name in SCORE_NAMES.items() if key in model and _holds_out(scores, control, key)]:
             warnings.append(f"The model does no better than {SYSTEM_NAMES[control]} on {', '.join(unbeaten)}.")
     gain = model["minus_shuffled"]["f1"]
     if gain["ci95"][0] <= 0:

@@ -122,6 +122,10 @@ class ReportModel(abc.ABC):
         """Whether `init` takes this weight, such as "encoder/norm/scale", from the backbone."""
         return False
 
+    def writes_normal(self, name: str) -> bool:
+        """Whether this weight is the normality writer's. Where there is no such writer, every weight is."""
+        return True
+
     @abc.abstractmethod
     def init(self, key: Key[Array, ""], inputs: Inputs, corpus: Corpus) -> Variables:
         """Runs under jit. No variable's shape may depend on the number of views or on the corpus."""

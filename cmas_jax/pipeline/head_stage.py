@@ -16,8 +16,7 @@ from cmas_jax.features.head import Head, in_chunks, summary
 from cmas_jax.files import fingerprint
 from cmas_jax.runs.run import Run
 from cmas_jax.runs.tensors import read_tree, write_tree
-from cmas_jax.text.contradictions import Contradictions
-from cmas_jax.text.sentences import split_sentences
+from cmas_jax.text.labeller import Labeller
 
 _logger = logging.getLogger(__name__)
 
@@ -39,7 +38,7 @@ def fit_head(run: Run, data: PreparedData, frozen: FeatureCache, parent: Run | N
         random.permutation(np.flatnonzero([study.split == name for study in data.studies]))[:_MOST_STUDIES]
         for name in ("train", "validation")
     ]
-    labels = [_labels([data.studies[index] for index in split], run) for split in splits]
+    labels = [[_labels(data.studies[index], run.labeller) for index in split] for split in splits]
     images = [[b"".join(frozen.keys[index]).hex() for index in split] for split in splits]
     key = fingerprint(_VERSION, frozen.folder.name, images, labels, config.head_components, config.head_classes)
     shared = cache / "heads" / f"{key}.safetensors"
@@ -53,19 +52,11 @@ def fit_head(run: Run, data: PreparedData, frozen: FeatureCache, parent: Run | N
     run.write("head", arrays)
 
 
-def _labels(studies: Sequence[Study], run: Run) -> list[list[str]]:
-    """Each term that a report asserts, and again with its side, where its sentence names just one."""
-    claims_of = Contradictions(run.lexicon).claims
-
-    def of(study: Study) -> list[str]:
-        terms = run.labeller.whole_report_terms(study.text)
-        claims = [
-            claims_of(text, name) for name in SECTIONS for text in split_sentences(study.text(name), run.language)
-        ]
-        sided = {f"{term}/{min(own.sides)}" for own in claims if len(own.sides) == 1 for term in own.asserted & terms}
-        return sorted(terms | sided)
-
-    return list(map(of, studies))
+def _labels(study: Study, labeller: Labeller) -> list[str]:
+    """Each term that a report asserts, and again with its side if it has one."""
+    sentences = ((one.text, name) for name in SECTIONS for one in labeller.label(study.text(name), name).sentences)
+    mentions = [mention for sentence in sentences for mention in labeller.mentions(*sentence)]
+    return sorted({m.term for m in mentions} | {f"{m.term}/{m.side}" for m in mentions if m.side})
 
 
 def _components(frozen: FeatureCache, studies: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -47,10 +47,12 @@ def train_section(evaluator: Evaluator, section: str, parent: Run | None) -> Non
     if model.classifies:
         variables = variables | {"constants": {"classifier": fit_classifier(evaluator, model)}}
     for index, settings in enumerate(_objectives(run, inherits)):
+        if section == "impression" and 0 < settings.impression_epochs < settings.epochs:
+            settings = dataclasses.replace(settings, epochs=settings.impression_epochs)
         reinforces = settings.objective == "reinforce"
         objective = Reinforce(model, training, reward, mesh) if reinforces else Imitation(model, training)
         steps = settings.epochs * steps_per_epoch(len(training), settings.batch_size)
-        optimiser = optimiser_of(settings, steps, model.is_pretrained)
+        optimiser = optimiser_of(dataclasses.replace(config, train=settings), steps, model)
         stage = Stage(
             f"{section}-{settings.objective}",
             settings.epochs,

@@ -1,4 +1,4 @@
-"""The optimiser that the `train` settings describe."""
+"""The optimiser that a config's settings describe."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,24 +6,32 @@ from typing import Any
 import jax
 import optax
 
+from cmas_jax.config.schema import Config
 from cmas_jax.config.training import TrainConfig
+from cmas_jax.models.interface import ReportModel
 from cmas_jax.training.step import adam
 
 
-def optimiser_of(
-    settings: TrainConfig, steps: int, is_pretrained: Callable[[str], bool]
-) -> optax.GradientTransformation:
+def optimiser_of(config: Config, steps: int, model: ReportModel) -> optax.GradientTransformation:
     """A setting that is off adds nothing to the state, so checkpoints from before it existed still fit."""
+    settings = config.train
     optimiser = adam(learning_rate(settings, steps), settings.clip_norm)
-    if settings.pretrained_rate == 1:
-        return optimiser
+    if settings.pretrained_rate != 1:
+        optimiser = _scaled(optimiser, settings.pretrained_rate, model.is_pretrained)
+    if settings.objective == "reinforce" and config.reinforce.trains == "normal_writer":
+        optimiser = _scaled(optimiser, 0.0, lambda name: not model.writes_normal(name))
+    return optimiser
 
-    def pretrained(params: Any) -> Any:
+
+def _scaled(
+    optimiser: optax.GradientTransformation, factor: float, applies: Callable[[str], bool]
+) -> optax.GradientTransformation:
+    def mask(params: Any) -> Any:
         return jax.tree.map_with_path(
-            lambda path, _: is_pretrained(jax.tree_util.keystr(path, simple=True, separator="/")), params
+            lambda path, _: applies(jax.tree_util.keystr(path, simple=True, separator="/")), params
         )
 
-    return optax.chain(optimiser, optax.masked(optax.scale(settings.pretrained_rate), pretrained))
+    return optax.chain(optimiser, optax.masked(optax.scale(factor), mask))
 
 
 def learning_rate(settings: TrainConfig, steps: int) -> float | optax.Schedule:

@@ -115,3 +115,11 @@ def test_varied_reports_that_ignore_the_image_are_found_out():
 def test_one_report_for_most_studies_is_called_out_however_many_others_there_are():
     assert "one and the same report for 65% of studies" in verdict(REFERENCES[:1] * 26 + REFERENCES[26:])
     assert "same report" not in verdict(REFERENCES[:1] * 20 + REFERENCES[20:])
+
+
+def test_a_control_that_reads_the_image_gets_a_warning_only_beyond_the_interval():
+    model = {"f1": 0.5, "ci95": {"f1": [0.4, 0.6]}, "minus_shuffled": {"f1": {"ci95": [0.1, 0.3]}}}
+    model |= {"distinct_reports": 40, "commonest_report_share": 0.1, "studies": 40}
+    assert not warnings_of({"model": model, "linear_probe": {"f1": 0.55}})
+    assert "linear probe on F1" in warnings_of({"model": model, "linear_probe": {"f1": 0.65}})[0]
+    assert "fixed report on F1" in warnings_of({"model": model, "constant": {"f1": 0.5}})[0]

@@ -64,6 +64,9 @@ class SeparateWriters(ReportModel):
             layout.keep(reports.actions, own, self.spec.max_sentences),
         )
 
+    def writes_normal(self, name: str) -> bool:
+        return name.startswith("normal/")
+
     def init(self, key: Key[Array, ""], inputs: Inputs, corpus: Corpus) -> Variables:
         systems = zip(self._systems().items(), jax.random.split(key), strict=True)
         return {"params": {name: system.init(own, inputs, corpus)["params"] for (name, system), own in systems}}

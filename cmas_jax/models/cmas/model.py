@@ -31,6 +31,9 @@ class Cmas(ReportModel):
     def _agents(self, variables: Variables) -> Agents:
         return Agents(Network(self.spec, len(self.writers)), variables["params"])
 
+    def writes_normal(self, name: str) -> bool:
+        return name.startswith("writers_0/")
+
     def init(self, key: Key[Array, ""], inputs: Inputs, corpus: Corpus) -> Variables:
         return dict(Network(self.spec, len(self.writers)).init(key, inputs, self.has_agenda))
 
