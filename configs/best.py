@@ -19,7 +19,7 @@ def get_config(preset: str = "") -> ConfigDict:
     config.reinforce.update(fault_penalty=0.01, entropy=0.002, length=1.1)
     config.decode.update(ban_unknown=True, ban_repeats=True, drop_contradictions=True)
     if "phantoms" in presets:
-        config.train.update(epochs=2, learning_rate=5e-4)
+        config.train.update(epochs=2, learning_rate=5e-4, validate_every=2)
         return config
     config.tuning.update(epochs=4, learning_rate=2e-4)
     config.model.update(hidden_size=128, embedding_size=128, region_size=64, dropout=0.2)

@@ -17,7 +17,7 @@ def get_config(preset: str = "") -> ConfigDict:
     if "phantoms" in presets:
         config.model.metransformer.update(experts=3, layers=1, heads=2)
         config.text.max_tokens = 63  # with the end token, four whole chunks of steps
-        config.train.epochs = 4
+        config.train.update(epochs=4, learning_rate=4e-3, validate_every=2)
         return config
     config.train.batch_size = config.eval.batch_size = 16
     if "small" in presets:
