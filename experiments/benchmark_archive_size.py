@@ -16,7 +16,7 @@ import threading
 import time
 from pathlib import Path
 
-from cmas_jax.files import write_csv
+from cmas_jax.io.files import write_csv
 
 SETTINGS = ("data.stored_size=256", "tuning.labels=none", "train.epochs=2", "train.validate_every=1")
 # Each phase lies between two lines of the job's log. The second epoch has no compiling in it.

@@ -26,8 +26,8 @@ from cmas_jax.data.readers.open_i import read_open_i_tar
 from cmas_jax.metrics.cider import DocumentFrequencies
 from cmas_jax.metrics.measure import scores_of
 from cmas_jax.metrics.overlap import WordOverlap
-from cmas_jax.metrics.rewards import cider_gains, two_stream_gains
 from cmas_jax.metrics.voting import VOTING_METRICS, Voter
+from cmas_jax.rewards.overlap import cider_gains, two_stream_gains
 from cmas_jax.text.encoding import SectionCodec
 from cmas_jax.text.labeller import Labeller
 from cmas_jax.text.lexicon import Lexicon

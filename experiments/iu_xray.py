@@ -21,9 +21,9 @@ from cmas_jax.cli.console import run_command
 from cmas_jax.config.data import DataConfig
 from cmas_jax.config.training import RuntimeConfig
 from cmas_jax.data.archive import read_archive
-from cmas_jax.data.tables import read_table
 from cmas_jax.errors import InputError
-from cmas_jax.files import cache_root, write_csv, write_text
+from cmas_jax.io.files import cache_root, write_csv, write_text
+from cmas_jax.io.tables import read_table
 from cmas_jax.parallel import runtime
 
 HERE = Path(__file__).parent

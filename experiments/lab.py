@@ -14,7 +14,7 @@ from cmas_jax.config.values import to_config
 from cmas_jax.data.archive import read_archive
 from cmas_jax.data.study import Archive
 from cmas_jax.errors import InputError, RunStoppedError
-from cmas_jax.files import cache_root, locked, write_bytes, write_text
+from cmas_jax.io.files import cache_root, locked, write_bytes, write_text
 
 _logger = logging.getLogger("cmas_jax.experiments")
 

@@ -20,7 +20,7 @@ from defusedxml import ElementTree
 
 from cmas_jax.cli.console import run_command
 from cmas_jax.errors import InputError
-from cmas_jax.files import read_json
+from cmas_jax.io.files import read_json
 from cmas_jax.text.labeller import UNCERTAIN_POLICIES, Labeller
 from cmas_jax.text.lexicon import Lexicon
 from cmas_jax.text.places import joint_side

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from cmas_jax.cli.console import run_command
 from cmas_jax.data.study import SECTIONS
-from cmas_jax.data.tables import read_table
+from cmas_jax.io.tables import read_table
 from cmas_jax.runs.run import Run
 from cmas_jax.text.labeller import Labeller
 from cmas_jax.text.places import joint_side

@@ -10,8 +10,8 @@ from scoreboard import Reports
 
 from cmas_jax.data.prepared import prepare
 from cmas_jax.evaluation.evaluator import Evaluator
-from cmas_jax.files import cache_root, fingerprint, read_json, write_json
 from cmas_jax.inference.decoder import Candidates, texts_of
+from cmas_jax.io.files import cache_root, fingerprint, read_json, write_json
 from cmas_jax.metrics.voting import Voter
 from cmas_jax.parallel.mesh import DataMesh
 from cmas_jax.pipeline.stages import evaluator_of

@@ -6,7 +6,7 @@ from rich.filesize import decimal
 
 from cmas_jax.cli.console import printable
 from cmas_jax.data.cache_contents import KEPT, KINDS, clean, noted_entries, size_of
-from cmas_jax.files import cache_root
+from cmas_jax.io.files import cache_root
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from cmas_jax import files
 from cmas_jax.cli.compare_tags import tagged_runs
 from cmas_jax.cli.scoring import add_scoring_arguments, prepare_scoring, read_file
 from cmas_jax.cli.table_formats import escaped, format_table, printable
-from cmas_jax.data.report_columns import REFERENCE
-from cmas_jax.data.report_files import ReportFile, carries_references
-from cmas_jax.data.tables import column_key
 from cmas_jax.errors import InputError
+from cmas_jax.evaluation.systems.report_columns import REFERENCE
+from cmas_jax.evaluation.systems.report_files import ReportFile, carries_references
+from cmas_jax.io import files
+from cmas_jax.io.tables import column_key
 from cmas_jax.metrics.chexpert import AVERAGES, PREFIX
 from cmas_jax.metrics.meteor import BUILT_IN, meteor_key
 from cmas_jax.metrics.overall import overall_scores

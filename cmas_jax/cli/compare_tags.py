@@ -4,11 +4,11 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from cmas_jax import files
 from cmas_jax.data.readers.manifest import cell, split_list
-from cmas_jax.data.report_files import RUN_PREDICTIONS
 from cmas_jax.data.study import SECTIONS
-from cmas_jax.data.tables import read_table
+from cmas_jax.evaluation.systems.report_files import RUN_PREDICTIONS
+from cmas_jax.io import files
+from cmas_jax.io.tables import read_table
 from cmas_jax.metrics.tag_scorer import TagScorer, WholeReports, tags_to_score
 from cmas_jax.text.labeller import Labeller
 

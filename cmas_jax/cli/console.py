@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from cmas_jax.errors import InputError, RunStoppedError
-from cmas_jax.files import FULL_DISK_ADVICE, is_full_disk
+from cmas_jax.io.files import FULL_DISK_ADVICE, is_full_disk
 
 _MEMORY_ADVICE = (
     "In training, run again with --config.train.accumulate=4, which takes a batch in parts, or with a lower "

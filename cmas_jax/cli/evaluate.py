@@ -15,7 +15,7 @@ from cmas_jax.config.data import DataConfig
 from cmas_jax.config.training import RuntimeConfig
 from cmas_jax.data.study import SPLITS
 from cmas_jax.errors import InputError
-from cmas_jax.files import is_remote
+from cmas_jax.io.files import is_remote
 from cmas_jax.metrics.meteor import check_meteor
 from cmas_jax.metrics.protocols import PROTOCOLS
 from cmas_jax.metrics.voting import voting_weights

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from cmas_jax.cli.console import printable
 from cmas_jax.errors import InputError
-from cmas_jax.files import is_remote
+from cmas_jax.io.files import is_remote
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,15 +7,15 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from cmas_jax.cli.console import print_json
-from cmas_jax.data.limits import MAX_REPORT_CHARACTERS
 from cmas_jax.data.readers.columns import choose_columns, expected_columns, parse_mapping
 from cmas_jax.data.readers.manifest import cell
-from cmas_jax.data.sections import cut_report
-from cmas_jax.data.tables import TABLE_SUFFIXES, Table, column_key, read_table, read_text
 from cmas_jax.errors import InputError
+from cmas_jax.io.limits import MAX_REPORT_CHARACTERS
+from cmas_jax.io.tables import TABLE_SUFFIXES, Table, column_key, read_table, read_text
 from cmas_jax.text.labeller import UNCERTAIN_POLICIES, Labeller
 from cmas_jax.text.language import LANGUAGES, detect_language
 from cmas_jax.text.lexicon import SECTIONS, Lexicon
+from cmas_jax.text.sections import cut_report
 
 logger = logging.getLogger(__name__)
 

@@ -16,7 +16,7 @@ from cmas_jax.cli.console import printable
 from cmas_jax.config.training import RuntimeConfig
 from cmas_jax.data.study import SECTIONS
 from cmas_jax.errors import InputError
-from cmas_jax.files import cache_root, write_text
+from cmas_jax.io.files import cache_root, write_text
 
 _logger = logging.getLogger(__name__)
 
@@ -71,7 +71,7 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         print("\n]")
     if args.html:
-        from cmas_jax.evaluation.page.predictions import predictions_page
+        from cmas_jax.pages.predictions import predictions_page
 
         write_text(args.html, predictions_page(predictor.run, *zip(*for_page, strict=True)))
         _logger.info("Wrote %s, which holds the images.", args.html)

@@ -7,7 +7,7 @@ from pathlib import Path, PurePath
 from cmas_jax.config.loading import split_preset
 from cmas_jax.config.schema import Config
 from cmas_jax.config.values import FIELDS, to_config, to_values, without
-from cmas_jax.files import fingerprint
+from cmas_jax.io.files import fingerprint
 
 # A run that differs only in these is the same run. The first two are in the folder's name already.
 _NOT_TRAINING = (

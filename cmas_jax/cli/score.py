@@ -6,7 +6,7 @@ from typing import Any
 from cmas_jax.cli.console import print_json
 from cmas_jax.cli.scoring import add_scoring_arguments, prepare_scoring, read_file
 from cmas_jax.cli.table_formats import format_table, printable
-from cmas_jax.data.report_columns import REFERENCE
+from cmas_jax.evaluation.systems.report_columns import REFERENCE
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

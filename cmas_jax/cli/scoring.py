@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from cmas_jax import files
-from cmas_jax.data.label_files import read_labels
-from cmas_jax.data.report_columns import PREDICTION, REFERENCE
-from cmas_jax.data.report_files import RUN_PREDICTIONS, Report, ReportFile, read_reports
-from cmas_jax.data.report_pairs import names_of, pair_reports
 from cmas_jax.data.study import SECTIONS
-from cmas_jax.data.tables import column_key
 from cmas_jax.errors import InputError
+from cmas_jax.evaluation.systems.label_files import read_labels
+from cmas_jax.evaluation.systems.report_columns import PREDICTION, REFERENCE
+from cmas_jax.evaluation.systems.report_files import RUN_PREDICTIONS, Report, ReportFile, read_reports
+from cmas_jax.evaluation.systems.report_pairs import names_of, pair_reports
+from cmas_jax.io import files
+from cmas_jax.io.tables import column_key
 from cmas_jax.metrics.abnormality import frequent_terms
 from cmas_jax.metrics.fixed_report import best_fixed_report
 from cmas_jax.metrics.outside_labels import OutsideLabeller, letters_of

@@ -12,7 +12,7 @@ from cmas_jax.config.presets import PRESETS, over_presets
 from cmas_jax.config.schema import Config
 from cmas_jax.config.values import FIELDS, Values, checked, differences, flatten, to_config, to_values, under, without
 from cmas_jax.errors import InputError
-from cmas_jax.files import absolute
+from cmas_jax.io.files import absolute
 
 _logger = logging.getLogger(__name__)
 

@@ -6,9 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from cmas_jax import files
 from cmas_jax.config.data import DataConfig
-from cmas_jax.data import limits
 from cmas_jax.data.buckets import on_disk, read_from_bucket
 from cmas_jax.data.doubts import other_languages, respelt_patients
 from cmas_jax.data.image_files import ImageFinder
@@ -17,11 +15,12 @@ from cmas_jax.data.pseudonyms import HIDDEN_DETAIL, load_secret, pseudonymise
 from cmas_jax.data.radiographs import keep_radiographs, may_be_dicom
 from cmas_jax.data.readers.layouts import read_layout
 from cmas_jax.data.readers.r2gen import apply_r2gen_split
-from cmas_jax.data.sections import tidy
 from cmas_jax.data.splits import empty_splits, shared_patients, split_by_patient, split_named
 from cmas_jax.data.study import NOTE_TOPICS, SECTIONS, SPLITS, Archive, Study
 from cmas_jax.data.views import parse_views, select_views
+from cmas_jax.io import files, limits
 from cmas_jax.text.language import detect_language
+from cmas_jax.text.sections import tidy
 
 _LANGUAGE_SAMPLE = 2000
 _HTML = re.compile(r"<br ?/?>|</?p>|&\w{2,6};", re.IGNORECASE)

@@ -7,17 +7,16 @@ from pathlib import Path
 
 from etils import epath
 
-from cmas_jax import files
-from cmas_jax.data import limits
 from cmas_jax.data.image_files import ImageFinder
-from cmas_jax.data.image_limits import MAX_FILE_BYTES
-from cmas_jax.data.progress import progress
 from cmas_jax.data.readers.columns import choose_columns, expected_columns, parse_mapping
 from cmas_jax.data.readers.manifest import read_manifest
 from cmas_jax.data.study import Archive
-from cmas_jax.data.tables import TABLE_SUFFIXES, read_table
-from cmas_jax.data.tarballs import TAR_SUFFIXES
 from cmas_jax.errors import InputError
+from cmas_jax.images.limits import MAX_FILE_BYTES
+from cmas_jax.io import files, limits
+from cmas_jax.io.progress import progress
+from cmas_jax.io.tables import TABLE_SUFFIXES, read_table
+from cmas_jax.io.tarballs import TAR_SUFFIXES
 
 _THREADS = 32
 _NAMES_AT_ONCE = 1024

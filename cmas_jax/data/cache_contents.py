@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import filelock
 
-from cmas_jax import files
 from cmas_jax.config.data import DataConfig
 from cmas_jax.errors import InputError
+from cmas_jax.io import files
 
 KINDS = {
     "prepared": "decoded images",

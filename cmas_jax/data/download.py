@@ -10,10 +10,10 @@ import urllib.request
 import zlib
 from pathlib import Path
 
-from cmas_jax import files
-from cmas_jax.data.progress import progress
-from cmas_jax.data.tarballs import unpack_images
 from cmas_jax.errors import InputError
+from cmas_jax.io import files
+from cmas_jax.io.progress import progress
+from cmas_jax.io.tarballs import unpack_images
 
 OPEN_I = "https://openi.nlm.nih.gov/imgs/collections/"
 REPORTS, IMAGES = "NLMCXR_reports.tgz", "NLMCXR_png.tgz"

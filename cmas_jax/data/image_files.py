@@ -9,8 +9,8 @@ from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
 
-from cmas_jax.data import limits
 from cmas_jax.errors import InputError
+from cmas_jax.io import limits
 
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".dcm", ".dicom")
 IMAGE_SUFFIXES = (*PICTURE_SUFFIXES, ".jp2", ".webp", ".gif", ".pgm")

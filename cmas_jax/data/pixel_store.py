@@ -15,11 +15,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from cmas_jax import files
-from cmas_jax.data import images
 from cmas_jax.data.cache_contents import note_use
-from cmas_jax.data.progress import progress
 from cmas_jax.errors import InputError
+from cmas_jax.images import decoding
+from cmas_jax.io import files
+from cmas_jax.io.progress import progress
 
 T = TypeVar("T")
 ImagePaths = tuple[str, ...]  # of one study
@@ -39,7 +39,7 @@ class PixelStore:
         signature, newest_change = _signature(studies)
         key = _content_key(studies, signature, newest_change, cache)
         self._size = size
-        self._folder = cache / "prepared" / files.fingerprint(FORMAT_VERSION, images.VERSION, size, key)
+        self._folder = cache / "prepared" / files.fingerprint(FORMAT_VERSION, decoding.VERSION, size, key)
         self._records: Sequence[dict[str, bytes]] | None = None
         self._lock = threading.Lock()
 
@@ -106,7 +106,7 @@ def _content_key(studies: Sequence[ImagePaths], signature: str, newest_change: i
 
 def _file_digest(path: str) -> str:
     try:
-        images.check_image_file(Path(path))
+        decoding.check_image_file(Path(path))
         with Path(path).open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
     except InputError:  # decoding will say why
@@ -153,7 +153,7 @@ def _decode(paths: ImagePaths, size: int) -> tuple[np.ndarray, str]:
     views, causes = [], []
     for path in paths:
         try:
-            views.append(images.read_image(path, size))
+            views.append(decoding.read_image(path, size))
         except InputError as error:
             causes.append(str(error))
     return np.array([] if causes else views, np.uint8).reshape(-1, size, size), " ".join(causes)

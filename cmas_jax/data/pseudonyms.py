@@ -7,9 +7,9 @@ import secrets
 from dataclasses import replace
 from pathlib import Path
 
-from cmas_jax import files
 from cmas_jax.data.study import Archive
 from cmas_jax.errors import InputError
+from cmas_jax.io import files
 
 _logger = logging.getLogger(__name__)
 

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from cmas_jax.data.dicom import DicomIdentity, is_dicom, read_identity
 from cmas_jax.data.image_files import IMAGE_SUFFIXES
 from cmas_jax.data.study import Archive
 from cmas_jax.errors import InputError
+from cmas_jax.images.dicom import DicomIdentity, is_dicom, read_identity
 
 _PLAIN_SUFFIXES = tuple(suffix for suffix in IMAGE_SUFFIXES if suffix not in (".dcm", ".dicom"))
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from cmas_jax.config.data import DataConfig
 from cmas_jax.data.study import Study
-from cmas_jax.data.tables import column_key
 from cmas_jax.errors import InputError
+from cmas_jax.io.tables import column_key
 
 _SPELLINGS = {
     "train": ("train", "training", "训练", "训练集"),

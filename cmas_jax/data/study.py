@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from cmas_jax.data.dicom import DicomIdentity
+    from cmas_jax.images.dicom import DicomIdentity
 
 SECTIONS = ("findings", "impression")
 SPLITS = ("train", "validation", "test")

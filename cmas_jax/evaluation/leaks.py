@@ -5,7 +5,7 @@ import io
 import logging
 
 from cmas_jax.evaluation.evaluator import Evaluation
-from cmas_jax.files import unguard_cell
+from cmas_jax.io.files import unguard_cell
 from cmas_jax.runs.run import Run
 
 _logger = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ from etils import epath
 from cmas_jax.data.study import SECTIONS
 from cmas_jax.evaluation.evaluator import Evaluation
 from cmas_jax.evaluation.verdict import SYSTEM_NAMES
-from cmas_jax.files import write_csv, write_json
+from cmas_jax.io.files import write_csv, write_json
 
 _COLUMNS = {
     "bleu1": "BLEU-1",

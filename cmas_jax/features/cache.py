@@ -14,9 +14,9 @@ from pathlib import Path
 import numpy as np
 
 from cmas_jax.data.prepared import PreparedData
-from cmas_jax.data.progress import progress
 from cmas_jax.features.encoder import IMAGES_PER_SHARD, FrozenEncoder
-from cmas_jax.files import fingerprint, remove_partial_files, require_space, write_bytes
+from cmas_jax.io.files import fingerprint, remove_partial_files, require_space, write_bytes
+from cmas_jax.io.progress import progress
 from cmas_jax.models.interface import Inputs
 from cmas_jax.parallel import hosts
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cmas_jax.files import fingerprint
+from cmas_jax.io.files import fingerprint
 from cmas_jax.models.backbones.backbone import Backbone
 from cmas_jax.models.interface import Variables
 from cmas_jax.parallel.mesh import DataMesh

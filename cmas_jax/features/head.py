@@ -15,7 +15,7 @@ from jaxtyping import Array, Float
 
 from cmas_jax.config.backbone import BackboneConfig
 from cmas_jax.features.cache import FeatureCache, key_of
-from cmas_jax.files import fingerprint
+from cmas_jax.io.files import fingerprint
 from cmas_jax.models.interface import Inputs
 
 _CACHE_VERSION = 1

@@ -7,11 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from cmas_jax.config.data import DataConfig
-from cmas_jax.data.images import read_image
-from cmas_jax.data.progress import progress
 from cmas_jax.errors import InputError
-from cmas_jax.files import PathLike
+from cmas_jax.images.decoding import read_image
 from cmas_jax.inference.studies import StudyFiles, find_studies
+from cmas_jax.io.files import PathLike
+from cmas_jax.io.progress import progress
 
 _KEPT_BYTES = 2**28  # images past this are decoded a second time
 _MOST_THREADS = 8

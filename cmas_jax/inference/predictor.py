@@ -8,17 +8,17 @@ from collections.abc import Iterator, Sequence
 import jax
 import numpy as np
 
-from cmas_jax.data.novelty import Familiarity
-from cmas_jax.data.progress import progress
 from cmas_jax.errors import InputError
 from cmas_jax.features.encoder import FrozenEncoder
 from cmas_jax.features.head import Head
-from cmas_jax.files import PathLike
+from cmas_jax.images.novelty import Familiarity
 from cmas_jax.inference.decoder import Candidates, GivenFindings, SectionDecoder, take_rows
 from cmas_jax.inference.pixels import StudyPixels
 from cmas_jax.inference.readable import ReadablePixels
 from cmas_jax.inference.reports import Report, add_section, add_typed_findings, blank_report
 from cmas_jax.inference.studies import StudyFiles
+from cmas_jax.io.files import PathLike
+from cmas_jax.io.progress import progress
 from cmas_jax.models.interface import Inputs
 from cmas_jax.parallel.mesh import DataMesh
 from cmas_jax.runs.run import Run

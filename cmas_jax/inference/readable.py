@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from cmas_jax.config.data import DataConfig
-from cmas_jax.data.images import read_image
 from cmas_jax.errors import InputError
+from cmas_jax.images.decoding import read_image
 from cmas_jax.inference.studies import StudyFiles, find_studies
 
 _logger = logging.getLogger(__name__)

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cmas_jax.config.data import DataConfig
-from cmas_jax.data.dicom import DicomIdentity, is_dicom, read_identity
 from cmas_jax.data.image_files import IMAGE_SUFFIXES, walk_files
-from cmas_jax.data.images import check_image_file
 from cmas_jax.data.radiographs import reasons_to_leave_out
 from cmas_jax.data.study import Study
 from cmas_jax.data.views import parse_views, select_views
 from cmas_jax.errors import InputError
-from cmas_jax.files import PathLike
+from cmas_jax.images.decoding import check_image_file
+from cmas_jax.images.dicom import DicomIdentity, is_dicom, read_identity
+from cmas_jax.io.files import PathLike
 
 _logger = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from cmas_jax.errors import InputError
-from cmas_jax.files import fingerprint
+from cmas_jax.io.files import fingerprint
 from cmas_jax.text import tokens
 
 R2GEN_PUBLISHED = "r2gen_published"

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from cmas_jax.errors import InputError
-from cmas_jax.files import fingerprint
+from cmas_jax.io.files import fingerprint
 from cmas_jax.metrics.abnormality import abnormality_measure, frequent_terms, outcomes, term_scores
 from cmas_jax.metrics.chexpert import AVERAGES, PREFIX, chexpert_measure, classes_of
 from cmas_jax.metrics.measure import Measure, intervals_of, paired_differences, scores_of

@@ -6,7 +6,7 @@ from pathlib import Path
 import jax
 from jax._src.lru_cache import LRUCache
 
-from cmas_jax.files import remove_partial_files, write_bytes
+from cmas_jax.io.files import remove_partial_files, write_bytes
 
 _put_in_place = LRUCache.put
 

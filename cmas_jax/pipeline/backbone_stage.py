@@ -16,7 +16,7 @@ from cmas_jax.data.prepared import PreparedData, prepare_studies
 from cmas_jax.data.readers.chestxray14 import read_chestxray14
 from cmas_jax.data.study import Study
 from cmas_jax.errors import InputError
-from cmas_jax.files import PathLike, fingerprint, link_or_copy, read_json, write_json
+from cmas_jax.io.files import PathLike, fingerprint, link_or_copy, read_json, write_json
 from cmas_jax.models.interface import Variables
 from cmas_jax.parallel import hosts
 from cmas_jax.parallel.mesh import DataMesh

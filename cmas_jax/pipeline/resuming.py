@@ -13,7 +13,7 @@ from cmas_jax.data.prepared import PreparedData
 from cmas_jax.data.pseudonyms import secret_file
 from cmas_jax.data.study import SECTIONS
 from cmas_jax.errors import InputError
-from cmas_jax.files import fingerprint, read_json, write_json
+from cmas_jax.io.files import fingerprint, read_json, write_json
 from cmas_jax.runs.checkpoints import saved_progress
 from cmas_jax.runs.run import DESCRIPTION, VOCABULARY, Run
 

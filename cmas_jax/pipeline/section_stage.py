@@ -10,8 +10,8 @@ from flax import traverse_util
 from cmas_jax.config.training import TrainConfig
 from cmas_jax.data.batches import steps_per_epoch
 from cmas_jax.evaluation.evaluator import Evaluator
-from cmas_jax.files import read_json, write_json
 from cmas_jax.inference.decoder import GivenFindings
+from cmas_jax.io.files import read_json, write_json
 from cmas_jax.metrics.cider import DocumentFrequencies
 from cmas_jax.models.interface import Corpus, Variables
 from cmas_jax.parallel import hosts

@@ -10,29 +10,29 @@ from etils import epath
 from cmas_jax.config.data import DataConfig
 from cmas_jax.config.schema import Config
 from cmas_jax.data.cache_contents import in_use, note_use, source_name
-from cmas_jax.data.novelty import Familiarity
 from cmas_jax.data.prepared import PreparedData, prepare
 from cmas_jax.data.study import SECTIONS
 from cmas_jax.errors import InputError
 from cmas_jax.evaluation.evaluator import Evaluation, Evaluator
 from cmas_jax.evaluation.leaks import warn_of_leaks
-from cmas_jax.evaluation.page.report import write_report
 from cmas_jax.evaluation.results import write_results
 from cmas_jax.features.cache import FeatureCache
 from cmas_jax.features.encoder import FrozenEncoder
-from cmas_jax.files import PathLike, cache_root
+from cmas_jax.images.novelty import Familiarity
+from cmas_jax.io.files import PathLike, cache_root
 from cmas_jax.metrics.meteor import check_meteor
-from cmas_jax.metrics.rewards import reward_weights
 from cmas_jax.metrics.voting import voting_weights
 from cmas_jax.models.backbones.backbone import build_backbone
 from cmas_jax.models.interface import ModelSpec
 from cmas_jax.models.registry import build_model
+from cmas_jax.pages.report import write_report
 from cmas_jax.parallel import hosts
 from cmas_jax.parallel.mesh import DataMesh
 from cmas_jax.pipeline import resuming, workdir
 from cmas_jax.pipeline.backbone_stage import freeze_backbone
 from cmas_jax.pipeline.head_stage import fit_head
 from cmas_jax.pipeline.section_stage import train_section
+from cmas_jax.rewards.overlap import reward_weights
 from cmas_jax.runs.rare_words import record_patient_counts
 from cmas_jax.runs.run import Run
 

@@ -15,7 +15,7 @@ from cmas_jax.config.values import to_values
 from cmas_jax.data.prepared import PreparedData
 from cmas_jax.data.study import SECTIONS, SPLITS
 from cmas_jax.errors import InputError
-from cmas_jax.files import is_remote, remove_partial_files, write_csv
+from cmas_jax.io.files import is_remote, remove_partial_files, write_csv
 from cmas_jax.metrics.abnormality import frequent_terms
 from cmas_jax.parallel import hosts
 from cmas_jax.pipeline import resuming

@@ -14,7 +14,7 @@ import numpy as np
 from etils import epath
 
 from cmas_jax.errors import InputError, RunStoppedError
-from cmas_jax.files import absolute, is_full_disk, read_json, write_json
+from cmas_jax.io.files import absolute, is_full_disk, read_json, write_json
 from cmas_jax.parallel import hosts
 from cmas_jax.runs.tensors import checksum
 

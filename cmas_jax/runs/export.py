@@ -14,7 +14,7 @@ from cmas_jax.config.schema import Config
 from cmas_jax.config.values import to_config, to_values, under
 from cmas_jax.errors import InputError
 from cmas_jax.features.head import model_feature_shape
-from cmas_jax.files import write_text
+from cmas_jax.io.files import write_text
 from cmas_jax.metrics.voting import voting_weights
 from cmas_jax.models.interface import Inputs, Variables
 from cmas_jax.runs.model_card import model_card

@@ -4,7 +4,7 @@ import importlib.metadata
 import textwrap
 from collections.abc import Iterator
 
-from cmas_jax.files import read_json
+from cmas_jax.io.files import read_json
 from cmas_jax.runs.rare_words import is_blank
 from cmas_jax.runs.run import Run
 from cmas_jax.text.lexicon import Lexicon

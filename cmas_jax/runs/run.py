@@ -12,7 +12,7 @@ from cmas_jax.config.schema import Config
 from cmas_jax.config.values import FIELDS, Values, checked, to_config, to_values
 from cmas_jax.data.study import SECTIONS
 from cmas_jax.errors import InputError
-from cmas_jax.files import PathLike, fingerprint, read_json, write_json, write_text
+from cmas_jax.io.files import PathLike, fingerprint, read_json, write_json, write_text
 from cmas_jax.metrics.cider import DocumentFrequencies
 from cmas_jax.models.backbones.backbone import Backbone, build_backbone
 from cmas_jax.models.interface import ModelSpec, ReportModel, Variables

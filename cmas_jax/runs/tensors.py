@@ -12,7 +12,7 @@ from etils import epath
 from flax import traverse_util
 
 from cmas_jax.errors import InputError
-from cmas_jax.files import PathLike, write_bytes
+from cmas_jax.io.files import PathLike, write_bytes
 
 _CHECKSUM = "crc32"
 

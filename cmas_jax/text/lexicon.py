@@ -10,7 +10,7 @@ from typing import Any
 from etils import epath
 
 from cmas_jax.errors import InputError
-from cmas_jax.files import PathLike, fingerprint
+from cmas_jax.io.files import PathLike, fingerprint
 from cmas_jax.text.chinese import simplified
 from cmas_jax.text.language import LANGUAGES
 from cmas_jax.text.tokens import matching_form

@@ -8,7 +8,7 @@ from typing import Any
 
 from etils import epath
 
-from cmas_jax.files import is_remote, write_bytes, write_text
+from cmas_jax.io.files import is_remote, write_bytes, write_text
 from cmas_jax.parallel import hosts
 
 Record = dict[str, Any]  # "step", "split", and numbers

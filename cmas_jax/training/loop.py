@@ -15,9 +15,9 @@ from clu import parameter_overview
 from etils import epath
 
 from cmas_jax.data.batches import steps_per_epoch
-from cmas_jax.data.progress import progress as progress_bar
 from cmas_jax.errors import RunStoppedError
-from cmas_jax.files import FULL_DISK_ADVICE, is_full_disk, require_space
+from cmas_jax.io.files import FULL_DISK_ADVICE, is_full_disk, require_space
+from cmas_jax.io.progress import progress as progress_bar
 from cmas_jax.models.interface import Variables
 from cmas_jax.parallel import hosts
 from cmas_jax.runs.checkpoints import Checkpoints

@@ -5,7 +5,9 @@ import numpy as np
 from cmas_jax.config.training import ReinforceConfig
 from cmas_jax.inference.cleaning import remove_sentences
 from cmas_jax.metrics.cider import DocumentFrequencies
-from cmas_jax.metrics.rewards import (
+from cmas_jax.metrics.tags import tag_name
+from cmas_jax.models.interface import NO_WRITER, Reports
+from cmas_jax.rewards.overlap import (
     agenda_gains,
     cider_gains,
     corpus_bleu_gains,
@@ -13,8 +15,6 @@ from cmas_jax.metrics.rewards import (
     reward_weights,
     two_stream_gains,
 )
-from cmas_jax.metrics.tags import tag_name
-from cmas_jax.models.interface import NO_WRITER, Reports
 from cmas_jax.text.encoding import NORMAL, STOP, SectionCodec
 from cmas_jax.training.fault_finder import FaultFinder
 

@@ -11,10 +11,11 @@ import pytest
 from PIL import Image
 
 from cmas_jax.config.data import DataConfig
-from cmas_jax.data import images, pixel_store, tfds_builder
+from cmas_jax.data import pixel_store, tfds_builder
 from cmas_jax.data.prepared import prepare, prepare_studies
 from cmas_jax.data.study import Study
 from cmas_jax.errors import InputError
+from cmas_jax.images import decoding
 
 SPLITS = ["train"] * 4 + ["validation", "test"]
 
@@ -39,8 +40,8 @@ def folder(tmp_path):
 
 @pytest.fixture
 def decoded(monkeypatch):
-    paths, read_image = [], images.read_image
-    monkeypatch.setattr(images, "read_image", lambda path, size: paths.append(path) or read_image(path, size))
+    paths, read_image = [], decoding.read_image
+    monkeypatch.setattr(decoding, "read_image", lambda path, size: paths.append(path) or read_image(path, size))
     return paths
 
 
@@ -108,7 +109,7 @@ def test_an_image_replaced_with_the_same_size_and_mtime_is_noticed(folder, monke
 
 
 def test_an_image_that_changes_while_it_is_prepared_is_not_cached(folder, monkeypatch):
-    original, read_image = (folder / "5.bmp").read_bytes(), images.read_image
+    original, read_image = (folder / "5.bmp").read_bytes(), decoding.read_image
 
     def replace_then_read(path, size):
         if path.endswith("5.bmp"):
@@ -116,7 +117,7 @@ def test_an_image_that_changes_while_it_is_prepared_is_not_cached(folder, monkey
         return read_image(path, size)
 
     with monkeypatch.context() as patch, pytest.raises(InputError, match="changed while"):
-        patch.setattr(images, "read_image", replace_then_read)
+        patch.setattr(decoding, "read_image", replace_then_read)
         prepared(folder)
     (folder / "5.bmp").write_bytes(original)
     assert_own_pixels(prepared(folder))
@@ -146,9 +147,9 @@ def test_skip_bad_lists_broken_studies_on_every_run(folder):
 
 
 def test_an_image_that_failed_by_chance_is_not_lost_for_good(folder, monkeypatch):
-    read_image = images.read_image
+    read_image = decoding.read_image
     with monkeypatch.context() as patch:
-        patch.setattr(images, "read_image", lambda path, size: read_image(path.replace("2.bmp", "gone"), size))
+        patch.setattr(decoding, "read_image", lambda path, size: read_image(path.replace("2.bmp", "gone"), size))
         assert len(prepared(folder, skip_bad=True).studies) == 5
     data = prepared(folder)
     assert len(data.studies) == 6
@@ -201,10 +202,10 @@ def test_pixels_are_not_held_in_memory_while_preparing(folder, monkeypatch):
 JOB = """
 import os, pathlib, signal, sys
 from cmas_jax.config.data import DataConfig
-from cmas_jax.data import images
+from cmas_jax.images import decoding
 from cmas_jax.data.prepared import prepare
 
-folder, read_image = pathlib.Path(sys.argv[1]), images.read_image
+folder, read_image = pathlib.Path(sys.argv[1]), decoding.read_image
 
 def read(path, size):
     if path.endswith("5.bmp"):
@@ -213,7 +214,7 @@ def read(path, size):
             os.kill(os.getpid(), signal.SIGKILL)
     return read_image(path, size)
 
-images.read_image = read
+decoding.read_image = read
 data = prepare(DataConfig(path=str(folder / "studies.csv"), stored_size=32), folder.parent / "cache")
 print("with TFDS" if "tensorflow_datasets" in sys.modules else "without TFDS")
 assert not {"jax", "tensorflow"} & set(sys.modules)

@@ -12,13 +12,14 @@ import numpy as np
 import pytest
 from etils import epath
 
-from cmas_jax import cli, files
+from cmas_jax import cli
 from cmas_jax.cli.console import run_command
 from cmas_jax.config.values import to_config
-from cmas_jax.data import pixel_store, progress, tfds_builder
+from cmas_jax.data import pixel_store, tfds_builder
 from cmas_jax.data.cache_contents import in_use
 from cmas_jax.data.prepared import prepare
 from cmas_jax.errors import InputError
+from cmas_jax.io import files, progress
 from cmas_jax.pipeline import backbone_stage, workdir
 from cmas_jax.runs.tensors import checksum
 

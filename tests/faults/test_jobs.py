@@ -11,7 +11,7 @@ import orbax.checkpoint as ocp
 import pytest
 
 from cmas_jax.data.phantoms import write_phantoms
-from cmas_jax.data.tables import read_table
+from cmas_jax.io.tables import read_table
 from experiments.kill_and_resume import Job, saving
 from tests.faults.processes import peer_flags, running
 from tests.faults.toy import assert_close

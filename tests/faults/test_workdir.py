@@ -11,7 +11,7 @@ from cmas_jax.data.phantoms import write_phantoms
 from cmas_jax.data.prepared import prepare
 from cmas_jax.data.pseudonyms import load_secret, secret_file
 from cmas_jax.errors import InputError
-from cmas_jax.files import read_json, write_json, write_text
+from cmas_jax.io.files import read_json, write_json, write_text
 from cmas_jax.main import main
 from cmas_jax.pipeline import resuming, workdir
 from cmas_jax.runs.run import Run

@@ -3,8 +3,8 @@ import json
 import numpy as np
 import pytest
 
-from cmas_jax import files
 from cmas_jax.cli import main
+from cmas_jax.io import files
 from cmas_jax.metrics.chexpert import CLASSES, CONDITIONS, chexpert_measure, classes_of
 from cmas_jax.metrics.measure import scores_of
 from cmas_jax.metrics.scorer import Scorer

@@ -7,11 +7,11 @@ import tarfile
 
 import pytest
 
-from cmas_jax import files
 from cmas_jax.cli import main
-from cmas_jax.data.report_files import read_reports
-from cmas_jax.data.report_pairs import pair_reports
 from cmas_jax.errors import InputError
+from cmas_jax.evaluation.systems.report_files import read_reports
+from cmas_jax.evaluation.systems.report_pairs import pair_reports
+from cmas_jax.io import files
 
 IDS = ["k7", "m2", "q9"]
 TRUE = ["The heart is large.", "Both lungs are clear.", "There is a small effusion."]

@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from cmas_jax import files
 from cmas_jax.data.phantoms.drawing import draw_chest
 from cmas_jax.data.phantoms.findings import choose_findings
 from cmas_jax.data.phantoms.reports import write_report
+from cmas_jax.io import files
 
 VERSION = 1  # raise it when a seed would give other images or words: caches are keyed by it
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from cmas_jax.data.image_files import ImageFinder
 from cmas_jax.data.study import Study
-from cmas_jax.data.tables import read_table
 from cmas_jax.errors import InputError
-from cmas_jax.files import PathLike, is_remote
+from cmas_jax.io.files import PathLike, is_remote
+from cmas_jax.io.tables import read_table
 
 logger = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from cmas_jax.data.readers.columns import choose_columns
 from cmas_jax.data.readers.manifest import cell, read_manifest
 from cmas_jax.data.study import Archive
-from cmas_jax.data.tables import Row, Table, column_key
+from cmas_jax.io.tables import Row, Table, column_key
 
 COLUMNS = {
     "images": "path_to_image",

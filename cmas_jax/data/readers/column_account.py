@@ -6,11 +6,11 @@ from pathlib import PureWindowsPath
 
 from cmas_jax.data.image_files import IMAGE_SUFFIXES
 from cmas_jax.data.readers.columns import Columns, rival_columns
-from cmas_jax.data.sections import cut_report
 from cmas_jax.data.splits import split_named
 from cmas_jax.data.study import SECTIONS, Archive
-from cmas_jax.data.tables import Table, column_key
 from cmas_jax.errors import InputError
+from cmas_jax.io.tables import Table, column_key
+from cmas_jax.text.sections import cut_report
 
 _SAMPLED_ROWS = 2000
 _MOST_NAMED = 40

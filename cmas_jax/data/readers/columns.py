@@ -2,8 +2,8 @@
 
 import re
 
-from cmas_jax.data.tables import Table, column_key
 from cmas_jax.errors import InputError
+from cmas_jax.io.tables import Table, column_key
 
 # For each field, the names that are tried, in order.
 _NAMES = {

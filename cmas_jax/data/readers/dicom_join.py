@@ -4,14 +4,14 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-from cmas_jax.data.dicom import DicomIdentity, is_dicom, read_identity
 from cmas_jax.data.image_files import walk_files
 from cmas_jax.data.readers.column_account import account_for_columns
 from cmas_jax.data.readers.columns import ADVICE, Columns
 from cmas_jax.data.readers.manifest import cell, row_study
 from cmas_jax.data.study import Archive, Skipped
-from cmas_jax.data.tables import Table
 from cmas_jax.errors import InputError
+from cmas_jax.images.dicom import DicomIdentity, is_dicom, read_identity
+from cmas_jax.io.tables import Table
 
 
 def read_dicom_join(table: Table, columns: Columns, root: Path) -> Archive:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from cmas_jax.data.readers.manifest import cell
 from cmas_jax.data.study import Archive, Skipped, Study
-from cmas_jax.data.tables import Row, read_table
+from cmas_jax.io.tables import Row, read_table
 
 REPORTS_FILE = "indiana_reports.csv"
 PROJECTIONS_FILE = "indiana_projections.csv"

@@ -12,9 +12,9 @@ from cmas_jax.data.readers.mimic import mimic_table, read_mimic
 from cmas_jax.data.readers.paired_files import read_paired_files
 from cmas_jax.data.readers.r2gen import read_r2gen
 from cmas_jax.data.study import Archive
-from cmas_jax.data.tables import TABLE_SUFFIXES, read_table, read_text
-from cmas_jax.data.tarballs import TAR_SUFFIXES, unpack_images
 from cmas_jax.errors import InputError
+from cmas_jax.io.tables import TABLE_SUFFIXES, read_table, read_text
+from cmas_jax.io.tarballs import TAR_SUFFIXES, unpack_images
 
 _KAGGLE_FILES = (kaggle.REPORTS_FILE, kaggle.PROJECTIONS_FILE)
 _PROBES = 50  # images to look for, as a copy may lack some

@@ -4,13 +4,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from cmas_jax.data import limits
 from cmas_jax.data.readers.column_account import account_for_columns
 from cmas_jax.data.readers.columns import Columns
 from cmas_jax.data.readers.report_files import cut_and_count
 from cmas_jax.data.splits import split_named
 from cmas_jax.data.study import Archive, Skipped, Study
-from cmas_jax.data.tables import Row, Table
+from cmas_jax.io import limits
+from cmas_jax.io.tables import Row, Table
 
 _NO_VALUE = frozenset({"na", "n/a", "#n/a", "nan", "null", "<na>", "\\n", "-"})
 _ROUNDED_NUMBER = re.compile(r"\d[.,]\d+E\+\d+", re.IGNORECASE)

@@ -6,8 +6,8 @@ from pathlib import Path
 from cmas_jax.data.readers.manifest import cell
 from cmas_jax.data.readers.report_files import add_with_report
 from cmas_jax.data.study import Archive, Study
-from cmas_jax.data.tables import Row, Table, read_table
 from cmas_jax.errors import InputError
+from cmas_jax.io.tables import Row, Table, read_table
 
 _SPLIT_COLUMNS = ("dicom_id", "study_id", "subject_id", "split")
 

@@ -6,11 +6,11 @@ from xml.etree.ElementTree import ParseError
 
 from defusedxml import DefusedXmlException, ElementTree
 
-from cmas_jax.data import limits
 from cmas_jax.data.study import SECTIONS, Archive, Skipped, Study
-from cmas_jax.data.tables import read_bytes
-from cmas_jax.data.tarballs import tar_files
 from cmas_jax.errors import InputError
+from cmas_jax.io import limits
+from cmas_jax.io.tables import read_bytes
+from cmas_jax.io.tarballs import tar_files
 
 REPORTS_FILE = "NLMCXR_reports.tgz"
 IMAGES_FILE = "NLMCXR_png.tgz"

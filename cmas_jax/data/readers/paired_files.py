@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from cmas_jax.data.dicom import is_dicom, read_identity
 from cmas_jax.data.image_files import PICTURE_SUFFIXES
 from cmas_jax.data.readers.report_files import add_with_report
 from cmas_jax.data.study import Archive, Skipped, Study
 from cmas_jax.errors import InputError
+from cmas_jax.images.dicom import is_dicom, read_identity
 
 _KIND_OF_FILE = re.compile(r"(?:report|text|txt|image|img|png|jpe?g|dicom|dcm)s?|报告|图像|图片", re.IGNORECASE)
 

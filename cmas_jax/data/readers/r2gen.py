@@ -3,11 +3,11 @@
 from dataclasses import replace
 from pathlib import Path
 
-from cmas_jax.data.grids import json_cell, parse_json
 from cmas_jax.data.splits import split_named
 from cmas_jax.data.study import Archive, Skipped, Study
-from cmas_jax.data.tables import column_key, read_text
 from cmas_jax.errors import InputError
+from cmas_jax.io.grids import json_cell, parse_json
+from cmas_jax.io.tables import column_key, read_text
 
 
 def read_r2gen(path: Path) -> Archive:

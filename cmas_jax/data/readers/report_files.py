@@ -3,11 +3,11 @@
 from dataclasses import replace
 from pathlib import Path
 
-from cmas_jax.data import limits
-from cmas_jax.data.sections import cut_report
 from cmas_jax.data.study import Archive, Study
-from cmas_jax.data.tables import read_text
 from cmas_jax.errors import InputError
+from cmas_jax.io import limits
+from cmas_jax.io.tables import read_text
+from cmas_jax.text.sections import cut_report
 
 
 def cut_and_count(report: str, study_id: str, archive: Archive) -> tuple[str, str]:

@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 from cmas_jax.cli import main
-from cmas_jax.data.near_duplicates import near_identical_groups, sketch
+from cmas_jax.images.near_duplicates import near_identical_groups, sketch
 
 HEADER = "id,patient,split,images,findings"
 ROWS = (

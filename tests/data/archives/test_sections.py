@@ -1,6 +1,6 @@
 import pytest
 
-from cmas_jax.data.sections import cut_report, split_report, tidy
+from cmas_jax.text.sections import cut_report, split_report, tidy
 
 
 @pytest.mark.parametrize(

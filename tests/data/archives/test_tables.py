@@ -10,11 +10,10 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from cmas_jax import files
-from cmas_jax.data import limits
 from cmas_jax.data.study import Study
-from cmas_jax.data.tables import read_table, read_text
 from cmas_jax.errors import InputError
+from cmas_jax.io import files, limits
+from cmas_jax.io.tables import read_table, read_text
 
 HEADER = ["id", "patient", "split", "images", "findings", "impression"]
 ENGLISH = [

@@ -9,11 +9,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from cmas_jax.data.grids import delimited_grids, json_cell
-from cmas_jax.data.report_columns import is_marked, is_prose, known_columns
 from cmas_jax.data.splits import split_named
-from cmas_jax.data.tables import TABLE_SUFFIXES, Row, Table, column_key, read_bytes, read_table, read_text
 from cmas_jax.errors import InputError
+from cmas_jax.evaluation.systems.report_columns import is_marked, is_prose, known_columns
+from cmas_jax.io.grids import delimited_grids, json_cell
+from cmas_jax.io.tables import TABLE_SUFFIXES, Row, Table, column_key, read_bytes, read_table, read_text
 
 Record = dict[str, Any]
 

@@ -5,12 +5,12 @@ import re
 from collections.abc import Sequence
 
 from cmas_jax.data.readers.manifest import cell
-from cmas_jax.data.sections import tidy
-from cmas_jax.data.tables import Row, read_table
 from cmas_jax.errors import InputError
-from cmas_jax.files import PathLike
+from cmas_jax.io.files import PathLike
+from cmas_jax.io.tables import Row, read_table
 from cmas_jax.metrics.chexpert import CLASSES, CONDITIONS, NO_FINDING
 from cmas_jax.metrics.outside_labels import OutsideLabeller
+from cmas_jax.text.sections import tidy
 
 logger = logging.getLogger(__name__)
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from cmas_jax.evaluation.page.cards import card
-from cmas_jax.evaluation.page.render import render
 from cmas_jax.inference.reports import Report
+from cmas_jax.pages.cards import card
+from cmas_jax.pages.render import render
 from cmas_jax.runs.run import Run
 
 

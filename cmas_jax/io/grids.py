@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from cmas_jax.data import limits
 from cmas_jax.errors import InputError
-from cmas_jax.files import unguard_cell
+from cmas_jax.io import limits
+from cmas_jax.io.files import unguard_cell
 
 # Called, it starts at the top and yields each row's number, as a spreadsheet shows it, and its cells.
 Grid = Callable[[], Iterator[tuple[int, list[str]]]]

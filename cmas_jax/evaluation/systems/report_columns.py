@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from cmas_jax.data.readers.columns import expected_columns
 from cmas_jax.data.readers.manifest import cell
 from cmas_jax.data.study import SECTIONS
-from cmas_jax.data.tables import Table, column_key
 from cmas_jax.errors import InputError
+from cmas_jax.io.tables import Table, column_key
 from cmas_jax.text.language import HAN
 
 PREDICTION, REFERENCE = "prediction", "reference"

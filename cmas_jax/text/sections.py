@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from cmas_jax.data.headings import VIEWS, Heading, find_headings
 from cmas_jax.text.chinese import simplified
+from cmas_jax.text.headings import VIEWS, Heading, find_headings
 
 _INVISIBLE = re.compile(
     "\x1b\\[[0-9;]*m|[\x00-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\xad\u200b-\u200f\u202a-\u202e\u2060\ufeff]"

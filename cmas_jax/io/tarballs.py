@@ -6,9 +6,8 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-from cmas_jax import files
-from cmas_jax.data import limits
 from cmas_jax.errors import InputError
+from cmas_jax.io import files, limits
 
 TAR_SUFFIXES = (".tgz", ".tar.gz", ".tar")
 

@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from cmas_jax.data.report_columns import counts_rows, field_names, is_named_as_id
-from cmas_jax.data.report_files import Report, ReportFile
-from cmas_jax.data.tables import column_key
 from cmas_jax.errors import InputError
+from cmas_jax.evaluation.systems.report_columns import counts_rows, field_names, is_named_as_id
+from cmas_jax.evaluation.systems.report_files import Report, ReportFile
+from cmas_jax.io.tables import column_key
 
 logger = logging.getLogger(__name__)
 

@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from cmas_jax.evaluation.evaluator import Evaluation, Evaluator
-from cmas_jax.evaluation.page import gallery
-from cmas_jax.evaluation.page.cards import Card, card
-from cmas_jax.evaluation.page.curves import stage_charts
-from cmas_jax.evaluation.page.render import render
-from cmas_jax.evaluation.page.sentences import Frequent, frequent_sentences
 from cmas_jax.evaluation.verdict import CONTROLS, SYSTEM_NAMES
-from cmas_jax.files import write_text
+from cmas_jax.io.files import write_text
+from cmas_jax.pages import gallery
+from cmas_jax.pages.cards import Card, card
+from cmas_jax.pages.curves import stage_charts
+from cmas_jax.pages.render import render
+from cmas_jax.pages.sentences import Frequent, frequent_sentences
 from cmas_jax.parallel import hosts
 from cmas_jax.runs.run import Run
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cmas_jax.data.study import SECTIONS, Study
-from cmas_jax.evaluation.page.pictures import Overlay, overlay, picture
 from cmas_jax.inference.reports import Report
+from cmas_jax.pages.pictures import Overlay, overlay, picture
 from cmas_jax.text.labeller import Labeller
 
 

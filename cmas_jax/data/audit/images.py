@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cmas_jax.data.images import read_image
-from cmas_jax.data.near_duplicates import near_identical_groups, sketch
-from cmas_jax.data.progress import progress
 from cmas_jax.data.study import Study
 from cmas_jax.errors import InputError
+from cmas_jax.images.decoding import read_image
+from cmas_jax.images.near_duplicates import near_identical_groups, sketch
+from cmas_jax.io.progress import progress
 
 _DECODED_SIDE = 128
 _CHUNK = 256

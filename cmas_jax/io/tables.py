@@ -11,10 +11,10 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from cmas_jax.data import grids, limits
-from cmas_jax.data.charsets import decode_text
 from cmas_jax.errors import InputError
-from cmas_jax.files import PathLike
+from cmas_jax.io import grids, limits
+from cmas_jax.io.charsets import decode_text
+from cmas_jax.io.files import PathLike
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".xlsx", ".xlsm", ".csv.gz", ".tsv.gz", ".jsonl.gz")
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image, ImageDraw
 
-from cmas_jax.data.dicom_kinds import directions, values_of
+from cmas_jax.images.dicom_kinds import directions, values_of
 
 if TYPE_CHECKING:
     from pydicom import Dataset

@@ -10,7 +10,10 @@ from pathlib import Path
 from cmas_jax.data.readers.chexpert_plus import is_chexpert_plus
 from cmas_jax.data.readers.layouts import read_layout
 from cmas_jax.data.readers.manifest import cell, split_list
-from cmas_jax.data.report_columns import (
+from cmas_jax.data.splits import split_named
+from cmas_jax.data.study import SECTIONS
+from cmas_jax.errors import InputError
+from cmas_jax.evaluation.systems.report_columns import (
     PREDICTION,
     REFERENCE,
     field_names,
@@ -20,14 +23,11 @@ from cmas_jax.data.report_columns import (
     spelt,
     text_column,
 )
-from cmas_jax.data.report_tables import read_report_table
-from cmas_jax.data.sections import cut_report, tidy
-from cmas_jax.data.splits import split_named
-from cmas_jax.data.study import SECTIONS
-from cmas_jax.data.tables import Table
-from cmas_jax.data.tarballs import TAR_SUFFIXES
-from cmas_jax.errors import InputError
-from cmas_jax.files import PathLike, cache_root
+from cmas_jax.evaluation.systems.report_tables import read_report_table
+from cmas_jax.io.files import PathLike, cache_root
+from cmas_jax.io.tables import Table
+from cmas_jax.io.tarballs import TAR_SUFFIXES
+from cmas_jax.text.sections import cut_report, tidy
 
 logger = logging.getLogger(__name__)
 

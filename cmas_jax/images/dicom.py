@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cmas_jax.data import dicom_display, dicom_kinds
-from cmas_jax.data.image_limits import MAX_PIXELS, several_frames, too_many_pixels
 from cmas_jax.errors import InputError
-from cmas_jax.files import PathLike
+from cmas_jax.images import dicom_display, dicom_kinds
+from cmas_jax.images.limits import MAX_PIXELS, several_frames, too_many_pixels
+from cmas_jax.io.files import PathLike
 
 if TYPE_CHECKING:
     from pydicom import Dataset
@@ -79,7 +79,7 @@ def read_identity(path: PathLike) -> DicomIdentity:
 
 def read_pixels(path: Path) -> np.ndarray:
     """float32[rows, columns] as a viewer shows it, on no particular scale: higher is brighter."""
-    from cmas_jax.data.dicom_codecs import stored_pixels
+    from cmas_jax.images.dicom_codecs import stored_pixels
 
     try:
         dataset = _open(path, stop_before_pixels=False)

@@ -3,10 +3,10 @@
 import math
 import re
 
+import opencc
 from charset_normalizer import CharsetMatch, from_bytes
 
 from cmas_jax.errors import InputError
-from cmas_jax.text.chinese import simplified
 
 _ENCODINGS = ["utf_8", "utf_32", "utf_16", "gb18030", "cp1252"]  # the likelier first
 _UNMARKED = ["utf_16_le", "utf_16_be"]  # any even number of bytes fits these, but real text in them has NULs
@@ -42,6 +42,7 @@ def _is_legible(match: CharsetMatch) -> bool:
     if match.bom or match.encoding == "utf_8":
         return True
     sample = " ".join(_FOREIGN.findall(str(match)))[:_SAMPLE]
-    plain = (character for character in simplified(_NONSENSE.sub("", sample)) if not character.isascii())
+    simplified = opencc.OpenCC("t2s").convert(_NONSENSE.sub("", sample))
+    plain = (character for character in simplified if not character.isascii())
     usual = sum(bool(sign.encode("cp1252", "ignore") or sign.encode("gb2312", "ignore")) for sign in plain)
     return usual >= 0.8 * sum(not sign.isascii() for sign in sample) and not _SPELT_OUT_UTF8.search(sample)

@@ -12,10 +12,10 @@ from PIL import Image
 from pydicom import uid
 from pydicom.encaps import encapsulate
 
-from cmas_jax.data.dicom import DicomIdentity, is_dicom, read_identity
-from cmas_jax.data.images import read_image
 from cmas_jax.data.phantoms.drawing import draw_chest
 from cmas_jax.errors import InputError
+from cmas_jax.images.decoding import read_image
+from cmas_jax.images.dicom import DicomIdentity, is_dicom, read_identity
 
 CHEST = draw_chest({}, 96, np.random.default_rng(0))[:, 4:-4]
 TWELVE_BIT = CHEST.astype(np.uint16) * 16

@@ -8,8 +8,8 @@ from typing import Any
 from cmas_jax.config.data import DataConfig
 from cmas_jax.config.text import TextConfig
 from cmas_jax.data.archive import read_archive
-from cmas_jax.data.audit_images import ImageAudit, audit_images
-from cmas_jax.data.audit_text import audit_text
+from cmas_jax.data.audit.images import ImageAudit, audit_images
+from cmas_jax.data.audit.text import audit_text
 from cmas_jax.data.pseudonyms import HIDDEN_DETAIL
 from cmas_jax.data.splits import empty_splits
 from cmas_jax.data.study import SPLITS, Archive

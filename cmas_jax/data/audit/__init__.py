@@ -1,0 +1,1 @@
+"""What `cmas-jax check` finds in an archive."""

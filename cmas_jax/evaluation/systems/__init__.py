@@ -1,0 +1,1 @@
+"""Other systems' files of reports and labels. Reading them needs no JAX."""

@@ -1,0 +1,1 @@
+"""Files, tables, archives and progress. Nothing here knows of X-rays."""

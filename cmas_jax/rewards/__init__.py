@@ -1,0 +1,1 @@
+"""REINFORCE's rewards."""
