@@ -37,11 +37,11 @@ class DecodeConfig:
     ban_unknown: bool = setting(False, "never write <unk>")
     ban_repeats: bool = setting(False, "remove a sentence that repeats an earlier one")
     drop_contradictions: bool = setting(False, "remove a sentence that denies what another of its section asserts")
-    drop_faults: bool = setting(False, "remove a sentence that is garbled, or that says again what others have said")
     abnormal_bias: float = setting(0.0, "on the log-odds of calling the abnormality writer: more recall")
     findings_bias: float = setting(0.0, "added to abnormal_bias in the Findings alone")
     report_end_penalty: float = setting(0.0, "off the log-odds of ending the Findings: more sentences")
     sentence_end_penalty: float = setting(0.0, "off the log-odds of ending a sentence of the Findings: longer ones")
+    drop_faults: bool = setting(False, "remove a sentence that is garbled, or that says again what others have said")
 
     def of_section(self, section: str) -> "DecodeConfig":
         if section == "findings":

@@ -34,6 +34,8 @@ class Cleaner:
         dropped = []
         if options.drop_faults:
             dropped += [n for n, text in enumerate(sentences) if is_garbled(text, self._codec.language)]
+            if not any(_without(sentences, dropped)):  # an empty section would read as nothing to report
+                dropped = dropped[1:]
         contradictions = finder if options.drop_contradictions else None
         dropped += sentences_to_drop(_without(sentences, dropped), section, options.ban_repeats, contradictions)
         return dropped + (finder.restated(_without(sentences, dropped), section) if options.drop_faults else [])
