@@ -16,7 +16,7 @@ from tests.tiny import A, N, initialise, row_keys, tiny_batch, tiny_spec
 @pytest.mark.parametrize("name", ["cmas", "cnn_rnn", "coatt"])
 def test_each_penalty_lengthens_its_own_part(name):
     model = build_model(tiny_spec(name))
-    batch = tiny_batch(model.spec)
+    batch = jax.device_put(tiny_batch(model.spec))
     variables = jax.device_put(initialise(model, batch))
 
     @jax.jit
