@@ -24,7 +24,7 @@ def get_config(preset: str = "") -> ConfigDict:
         config.model.update(hidden_size=128, embedding_size=128, abnormal_weight=2.0)
         config.model.metransformer.update(layers=1, heads=4, trained_experts=1)
         config.text.max_tokens = 79
-        config.train.update(learning_rate=3e-3, clip_norm=1.0, epochs=9, validate_every=9, select="last")
+        config.train.update(learning_rate=3e-3, clip_norm=1.0, epochs=9, validate_every=9)
         config.decode.report_end_penalty = 2.5
         return config
     config.backbone.name = "vit_base"

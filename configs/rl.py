@@ -11,7 +11,7 @@ from cmas_jax.config import default_config
 
 def get_config(preset: str = "") -> ConfigDict:
     config = default_config(f"reading,{preset}", own=("paper",))
-    config.train.update(objective="reinforce", epochs=1, warmup_steps=0, validate_every=1)
+    config.train.update(objective="reinforce", epochs=1, warmup_steps=0, validate_every=1, select="bleu4+f1")
     if "paper" in preset.split(","):
         config.train.update(learning_rate=1e-6, decay=False, select="reward")
         config.reinforce.update(baseline="none", rollouts=1, smooth=False)

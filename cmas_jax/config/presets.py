@@ -26,6 +26,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "train.learning_rate": 1.5e-3,
         "train.warmup_steps": 40,
         "train.decay": True,
+        "train.select": "last",
+        "train.validate_every": 4,
         "reinforce.imitation_epochs": 12,
         "reinforce.imitation_learning_rate": 1e-3,
         "decode.ban_unknown": True,
