@@ -52,6 +52,7 @@ SYSTEMS = {
     "rl_paper": System("CMAS-RL, the paper's settings", "rl:paper", parent="il"),
     "rl": System("CMAS-RL", "rl", parent="il", repeated=True),
     "best": System("best", "best", repeated=True),
+    "metransformer": System("METransformer", "metransformer", _FINDINGS),
 } | {
     f"metransformer_{weight}": System(
         f"λ = {weight}", "metransformer", _FINDINGS | {"model.metransformer.orthogonal_weight": weight}

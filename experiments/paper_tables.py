@@ -38,7 +38,6 @@ _TABLES = {
     "table4": ("impression", _DETECTION, ("cmas_text", "cmas_vision")),
 }
 _PUBLISHED = tomllib.loads(Path(__file__).with_name("published.toml").read_text(encoding="utf-8"))
-_AS_PUBLISHED = "metransformer_2"
 
 
 def cell(scores: Mapping[str, Any], key: str) -> str:
@@ -111,7 +110,7 @@ def metransformer_row(book: Scorebook, study: str) -> Iterator[Table]:
         "distinct_reports",
         "commonest_report_share",
     )
-    scores = beside_fixed(book, [_AS_PUBLISHED], "findings", protocol)
+    scores = beside_fixed(book, ["metransformer"], "findings", protocol)
     yield f"METransformer, Findings. Protocol {protocol}.", rows(book, study, keys, scores)
 
 
@@ -119,11 +118,11 @@ def _supplement(
     book: Scorebook, study: str, caption: str, systems_of: Callable[[Lab], Mapping[str, Sequence[Reports]]], base: str
 ) -> Iterator[Table]:
     """Each system, and its paired difference from the one named `base`."""
-    protocol = _their_protocol(book)
+    protocol, run = _their_protocol(book), base if base in SYSTEMS else "metransformer"
 
     def measure(lab: Lab) -> Scores:
         meteor, systems = lab.flags.get("eval.meteor") or "stem", systems_of(lab)
-        board = book.board(lab.run(_AS_PUBLISHED), "findings", protocol, meteor)
+        board = book.board(lab.run(run), "findings", protocol, meteor)
         scores = {name: beside_shuffled(board, system) for name, system in systems.items()}
         for name, overall in zip(scores, overall_scores(list(scores.values()), meteor_key(meteor)), strict=True):
             scores[name] |= {"overall": overall, "against": difference(board, systems[name], systems[base])}
@@ -134,7 +133,7 @@ def _supplement(
     # The published METEOR is the official program's, so it never shares a column with ours.
     meteors = dict.fromkeys([meteor_key(meteor), *["meteor"] * (book.about["corpus"] == "mimic")])
     keys = ("bleu4", "rouge_l", *meteors, "cider", "overall", "f1", "shuffled", "distinct_reports")
-    fixed = {"One fixed report": book.fixed(_AS_PUBLISHED, "findings", protocol, meteor)}
+    fixed = {"One fixed report": book.fixed(run, "findings", protocol, meteor)}
     yield f"{caption}, Findings. Protocol {protocol}.", rows(book, study, keys, scores | fixed)
     changes = {name: own["against"] for name, own in scores.items() if name != base}
     name = SYSTEMS[base].name if base in SYSTEMS else base
@@ -145,12 +144,12 @@ def lambda_study(book: Scorebook, study: str) -> Iterator[Table]:
     def systems(lab: Lab) -> dict[str, list[Reports]]:
         return {key: written(lab.runs(key)) for key in (f"metransformer_{weight}" for weight in LAMBDAS)}
 
-    return _supplement(book, study, "METransformer by the weight of its orthogonal loss", systems, _AS_PUBLISHED)
+    return _supplement(book, study, "METransformer by the weight of its orthogonal loss", systems, "metransformer_2")
 
 
 def voting_study(book: Scorebook, study: str) -> Iterator[Table]:
     def votes(lab: Lab) -> dict[str, Any]:
-        return voted(lab.run(_AS_PUBLISHED), (*VOTING_METRICS, "off"))
+        return voted(lab.run("metransformer"), (*VOTING_METRICS, "off"))
 
     def systems(lab: Lab) -> dict[str, list[Reports]]:
         return {"the first expert" if vote == "off" else vote: [own] for vote, own in votes(lab)["winners"].items()}
