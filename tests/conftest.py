@@ -44,3 +44,17 @@ def phantom_manifest(tmp_path_factory):
     from cmas_jax.data.phantoms import write_phantoms
 
     return write_phantoms(tmp_path_factory.mktemp("phantoms"), 30, 7, "en", 64)
+
+
+@pytest.fixture
+def own_plugins():
+    """What the test registers is forgotten after it."""
+    from cmas_jax import plugins
+
+    tables = (plugins._ENTRIES, plugins.OPTION_FIELDS, plugins._NAMED_BY_RUNS)
+    yield
+    ours = {key: entry for key, entry in plugins._ENTRIES.items() if entry.module.startswith("cmas_jax.")}
+    options = {name: field for name, field in plugins.OPTION_FIELDS.items() if name.rpartition(".")[0] in ours}
+    for table, kept in zip(tables, (ours, options, {}), strict=True):
+        table.clear()
+        table.update(kept)

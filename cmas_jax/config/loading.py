@@ -10,23 +10,24 @@ from pathlib import Path
 
 from cmas_jax.config.presets import PRESETS, over_presets
 from cmas_jax.config.schema import Config
-from cmas_jax.config.values import FIELDS, Values, checked, differences, flatten, to_config, to_values, under, without
+from cmas_jax.config.values import (
+    FIELDS,
+    OWN_FIELDS,
+    Values,
+    checked,
+    differences,
+    flatten,
+    to_config,
+    to_values,
+    under,
+    without,
+)
 from cmas_jax.errors import InputError
 from cmas_jax.io.files import absolute
 
 _logger = logging.getLogger(__name__)
 
 _PATHS = ("init_from", "data.path", "data.images", "data.split_file", "text.lexicon", "tuning.table", "tuning.images")
-_ARCHITECTURE = (
-    "backbone",
-    "model.name",
-    "model.hidden_size",
-    "model.embedding_size",
-    "model.region_size",
-    "model.impression_inputs",
-    "model.baselines",
-    "model.metransformer",
-)
 # What a release may retune in its presets and packaged configs, and what among that still tells one job from another.
 _RECIPE = ("data.stored_size", "data.phantoms", "text", "backbone", "tuning", "model", "train", "reinforce", "decode")
 _JOB = ("model.name", "train.objective")
@@ -78,8 +79,8 @@ def _inherit(path: Path, preset: str, values: Values, flags: Values, parent: Val
     inherited = under(parent, "model", "backbone", "text", "decode", *data)
     del inherited["text.lexicon"]  # the parent holds its own copy
     merged = to_values(to_config(_read(path, preset, inherited) | flags))
-    fixed = under(parent, *_ARCHITECTURE)
-    fixed = without(fixed, "model.metransformer.orthogonal_weight", "model.metransformer.trained_experts")
+    shaping = under(parent, "backbone", "model").items()
+    fixed = {name: value for name, value in shaping if not FIELDS[name].metadata["may_change"]}
     if changed := differences(fixed, merged):
         raise InputError.listing(f"The weights of {values['init_from']} do not fit this config:", changed)
     return merged
@@ -88,10 +89,12 @@ def _inherit(path: Path, preset: str, values: Values, flags: Values, parent: Val
 def load_config(named: str, overrides: Mapping[str, object], config_of_run: Callable[[str], Config]) -> Config:
     """With neither data nor `init_from` named, the config file is read with the preset "phantoms" added."""
     name, preset = split_preset(named)
-    path, flags = _find(name), {field: checked(field, value) for field, value in overrides.items()}
+    path = _find(name)
     if path != Path(name).expanduser():
         _logger.info("Using the packaged config %s.", path.stem)
-    values = to_values(to_config(_read(path, preset) | flags))
+    assigned = _read(path, preset)  # first, as it may import the plug-ins whose options the flags set
+    flags = {field: checked(field, value) for field, value in overrides.items()}
+    values = to_values(to_config(assigned | flags))
     if values["init_from"]:
         values = _inherit(path, preset, values, flags, to_values(config_of_run(values["init_from"])))
     elif not _names_data(values):
@@ -104,7 +107,7 @@ def resumed_config(config: Config, named: str, overrides: Mapping[str, object], 
 
     That release's presets and packaged configs gave other values, so only what the user chose counts as a change.
     """
-    if stored is None or stored.keys() >= FIELDS.keys():
+    if stored is None or stored.keys() >= OWN_FIELDS.keys():
         return config
     values, then = to_values(config), to_values(to_config(stored))
     chosen = without(values, *_RECIPE) | under(values, *_JOB, *_PATHS, *overrides)

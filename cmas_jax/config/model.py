@@ -5,26 +5,35 @@ from dataclasses import dataclass, field, replace
 from cmas_jax.config.baselines import BaselinesConfig
 from cmas_jax.config.metransformer import MetransformerConfig
 from cmas_jax.config.setting import setting
+from cmas_jax.plugins import Options
 
 
 @dataclass(frozen=True)
 class ModelConfig:
     name: str = setting("cmas", "a registered model")
-    sections: str = setting("both", "which sections are trained and written", choices=("both", "findings"))
+    sections: str = setting(
+        "both", "which sections are trained and written", choices=("both", "findings"), may_change=True
+    )
     hidden_size: int = setting(512, "of every hidden state", low=1)
     embedding_size: int = setting(512, "of a word", low=1)
-    dropout: float = setting(0.0, "the rate, in imitation only", low=0, high=0.95)
+    dropout: float = setting(0.0, "the rate, in imitation only", low=0, high=0.95, may_change=True)
     region_size: int = setting(0, "CMAS: if above 0, image features are normalised and projected to this size", low=0)
     classifier_labels: str = setting(
-        "terms", "what cmas_guided's classifier learns: the reports' terms, or their tags", choices=("terms", "tags")
+        "terms",
+        "what cmas_guided's classifier learns: the reports' terms, or their tags",
+        choices=("terms", "tags"),
+        may_change=True,
     )
     impression_inputs: str = setting("both", "what Impression is written from", choices=("both", "vision", "text"))
-    planner_weight: float = setting(1.0, "lambda_PL of CMAS eq. 20", low=0)
-    normal_weight: float = setting(1.0, "lambda_NW of CMAS eq. 20", low=0)
-    abnormal_weight: float = setting(1.0, "lambda_AW of CMAS eq. 20; in METransformer, of abnormal words", low=0)
-    fast: bool = setting(True, "use the fast path; False runs the plain modules, to the same result")
+    planner_weight: float = setting(1.0, "lambda_PL of CMAS eq. 20", low=0, may_change=True)
+    normal_weight: float = setting(1.0, "lambda_NW of CMAS eq. 20", low=0, may_change=True)
+    abnormal_weight: float = setting(
+        1.0, "lambda_AW of CMAS eq. 20; in METransformer, of abnormal words", low=0, may_change=True
+    )
+    fast: bool = setting(True, "use the fast path; False runs the plain modules, to the same result", may_change=True)
     metransformer: MetransformerConfig = field(default_factory=MetransformerConfig)
     baselines: BaselinesConfig = field(default_factory=BaselinesConfig)
+    options: Options = ()
 
 
 @dataclass(frozen=True)

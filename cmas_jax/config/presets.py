@@ -1,13 +1,14 @@
 """The defaults that config files start from."""
 
 import contextlib
-import dataclasses
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
-from cmas_jax.config.schema import Config
+from cmas_jax.config.values import FIELDS
 from cmas_jax.errors import InputError
+from cmas_jax.plugins import load_plugins
 
 if TYPE_CHECKING:
     from ml_collections import ConfigDict
@@ -86,10 +87,15 @@ def default_config(preset: str = "", own: Sequence[str] = ()) -> "ConfigDict":
     """
     from ml_collections import ConfigDict
 
-    config = ConfigDict(dataclasses.asdict(Config())).lock()
+    load_plugins()
+    nested: dict[str, Any] = {}
+    for name, field in FIELDS.items():
+        *sections, last = name.split(".")
+        functools.reduce(lambda within, section: within.setdefault(section, {}), sections, nested)[last] = field.default
+    config = ConfigDict(nested).lock()
     for name in filter(None, preset.split(",")):
         if name not in (*PRESETS, *own):
             raise InputError(f"This config has no preset {name!r}. It has {', '.join(sorted({*PRESETS, *own}))}.")
         config.update_from_flattened_dict(PRESETS.get(name, {}))
-    config.update_from_flattened_dict(_OVER_PRESETS.get({}))
+    config.update_from_flattened_dict({name: value for name, value in _OVER_PRESETS.get({}).items() if name in FIELDS})
     return config

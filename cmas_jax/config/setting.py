@@ -7,12 +7,20 @@ T = TypeVar("T")
 
 
 def setting(
-    default: T, meaning: str, *, choices: tuple[T, ...] = (), low: float | None = None, high: float | None = None
+    default: T,
+    meaning: str,
+    *,
+    choices: tuple[T, ...] = (),
+    low: float | None = None,
+    high: float | None = None,
+    may_change: bool = False,
 ) -> T:
-    """A dataclass field. `low` and `high` are inclusive."""
-    return dataclasses.field(
-        default=default, metadata={"meaning": meaning, "choices": choices, "low": low, "high": high}
-    )
+    """A dataclass field. `low` and `high` are inclusive.
+
+    A run with `init_from` must keep its parent's model and backbone fields, but for those that `may_change`.
+    """
+    checks = {"choices": choices, "low": low, "high": high}
+    return dataclasses.field(default=default, metadata={"meaning": meaning, **checks, "may_change": may_change})
 
 
 def complaint(field: dataclasses.Field[Any], value: Any) -> str | None:

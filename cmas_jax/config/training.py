@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from cmas_jax.config.setting import setting
+from cmas_jax.plugins import Options
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class ReinforceConfig:
     rollouts: int = setting(4, "reports sampled for each study in a step", low=1)
     imitation_epochs: int = setting(30, "with no init_from, imitation comes first, for this long", low=1)
     imitation_learning_rate: float = setting(5e-4, "and at this rate", low=0)
+    options: Options = ()
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,7 @@ class EvalConfig:
     )
     meteor: str = setting("", "also score METEOR: see docs/evaluation.md")
     batch_size: int = setting(32, "studies decoded at once, over all devices", low=1)
+    options: Options = ()
 
 
 @dataclass(frozen=True)

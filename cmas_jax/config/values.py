@@ -3,12 +3,15 @@
 import dataclasses
 import difflib
 import math
+import re
+from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from cmas_jax.config.schema import Config
-from cmas_jax.config.setting import complaint
+from cmas_jax.config.setting import complaint, setting
 from cmas_jax.errors import InputError
+from cmas_jax.plugins import OPTION_FIELDS
 
 Values = dict[str, Any]
 
@@ -16,20 +19,35 @@ _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0"
 _KINDS = {bool: "True or False", int: "a whole number", float: "a finite number", str: "text"}
 
 
+class _Fields(ChainMap[str, dataclasses.Field[Any]]):
+    def __missing__(self, name: str) -> Any:
+        """A stored run can hold the options of a plug-in that is not loaded."""
+        return setting(None, "")
+
+
 def _leaves(section: Any, prefix: str = "") -> Iterator[tuple[str, dataclasses.Field[Any], Any]]:
     for field in dataclasses.fields(section):
         value = getattr(section, field.name)
         if dataclasses.is_dataclass(value):
             yield from _leaves(value, f"{prefix}{field.name}.")
+        elif field.name == "options":
+            yield from ((prefix + name, field, option) for name, option in value)
         else:
             yield prefix + field.name, field, value
 
 
-FIELDS = {name: field for name, field, _ in _leaves(Config())}
+OWN_FIELDS = {name: field for name, field, _ in _leaves(Config())}
+FIELDS = _Fields(OPTION_FIELDS, OWN_FIELDS)  # with the options of every plug-in, as soon as it is loaded
 
 
 def to_values(config: Config) -> Values:
     return {name: value for name, _, value in _leaves(config)}
+
+
+def members(config: Config) -> list[str]:
+    """The registered things that a config names, such as "model.cmas"."""
+    rewards = re.findall(r"[a-z]\w*", re.sub(r"=[^,]*", "", config.reinforce.reward.lower()))
+    return [f"model.{config.model.name}", f"backbone.{config.backbone.name}", *(f"reinforce.{r}" for r in rewards)]
 
 
 def flatten(nested: Mapping[str, Any]) -> Values:
@@ -67,11 +85,29 @@ def checked(name: str, value: Any) -> Any:
 
 
 def to_config(values: Mapping[str, Any]) -> Config:
-    """Fields that are not named keep their defaults."""
+    """Fields that are not named keep their defaults.
+
+    Only metrics and the plug-ins that it names bring their options, so installing another changes no run.
+    """
     config = Config()
+    for name in filter(OWN_FIELDS.__contains__, values):
+        config = _replaced(config, name.split("."), checked(name, values[name]))
+    used = ("eval", *members(config))
+    options = {name: field.default for name, field in OPTION_FIELDS.items()}
     for name, value in values.items():
-        config = _replaced(config, name.split("."), checked(name, value))
+        if name not in OWN_FIELDS:
+            unloaded = _is_of_unloaded_plugin(name) and under({name: value}, *used) and type(value) in _KINDS
+            options[name] = value if unloaded else checked(name, value)
+    for name, value in sorted(under(options, *used).items()):
+        section, _, option = name.partition(".")
+        if not hasattr(getattr(config, section), "options"):
+            raise InputError(f"config.{name} cannot be set, as config.{section} takes no options.")
+        config = _replaced(config, [section, "options"], (*getattr(config, section).options, (option, value)))
     return config
+
+
+def _is_of_unloaded_plugin(name: str) -> bool:
+    return name.count(".") == 2 and not under(FIELDS, name.rpartition(".")[0])
 
 
 def _replaced(section: Any, path: list[str], value: Any) -> Any:
@@ -92,5 +128,7 @@ def without(values: Mapping[str, Any], *prefixes: str) -> Values:
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
     return [
-        f"config.{name} was {value!r} and is now {new[name]!r}" for name, value in old.items() if new[name] != value
+        f"config.{name} was {value!r} and is now {new.get(name)!r}"
+        for name, value in old.items()
+        if new.get(name) != value
     ]

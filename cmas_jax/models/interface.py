@@ -16,6 +16,7 @@ from jaxtyping import Array, Bool, Float, Int, Key
 from cmas_jax.config.backbone import BackboneConfig
 from cmas_jax.config.model import DecodeConfig, ModelConfig
 from cmas_jax.config.schema import Config
+from cmas_jax.plugins import options_of
 
 Variables = dict[str, Any]  # "params" is trained; anything under "constants" is only stored
 
@@ -83,6 +84,11 @@ class ModelSpec:
     def of(cls, config: Config, section: str, vocabulary: int, terms: int) -> "ModelSpec":
         limits = (config.text.max_tokens, config.text.max_sentences, config.text.max_words)
         return cls(config.model, config.backbone, section, vocabulary, terms, *limits, config.runtime.dtype)
+
+    @property
+    def options(self) -> Any:
+        """The model's own, in the dataclass that it was registered with."""
+        return options_of("model", self.config.name, self.config.options)
 
     @property
     def compute_dtype(self) -> Any:

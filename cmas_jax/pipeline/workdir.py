@@ -66,10 +66,10 @@ def refuse_unlike_hosts(config: Config) -> None:
     values = {name: value for name, value in to_values(config).items() if name not in _MAY_DIFFER}
     first, *others = hosts.gather_json(values)
     if faults := [
-        f"config.{name} is {value!r} in process 0 and {other[name]!r} in process {process}"
+        f"config.{name} is {value!r} in process 0 and {other.get(name)!r} in process {process}"
         for process, other in enumerate(others, 1)
         for name, value in first.items()
-        if other[name] != value
+        if other.get(name) != value
     ]:
         raise InputError.listing("The processes have different configs:", faults, "Give each the same flags.")
 

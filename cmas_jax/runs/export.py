@@ -63,7 +63,9 @@ def export_run(run: Run, out: Path, min_patients: int, named: Sequence[str]) -> 
 
 def _shared_config(config: Config) -> Config:
     weights = config.backbone.weights if config.backbone.weights == "random" else "imagenet"  # or it may be a path
-    return to_config(under(to_values(config), *_KEPT) | {"backbone.weights": weights})
+    return to_config(
+        under(to_values(config), *_KEPT, f"backbone.{config.backbone.name}") | {"backbone.weights": weights}
+    )
 
 
 def _candidates(run: Run, section: str, variables: Variables) -> int:

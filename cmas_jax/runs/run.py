@@ -9,7 +9,7 @@ import numpy as np
 from etils import epath
 
 from cmas_jax.config.schema import Config
-from cmas_jax.config.values import FIELDS, Values, checked, to_config, to_values
+from cmas_jax.config.values import FIELDS, OWN_FIELDS, Values, checked, members, to_config, to_values
 from cmas_jax.data.study import SECTIONS
 from cmas_jax.errors import InputError
 from cmas_jax.io.files import PathLike, fingerprint, read_json, write_json, write_text
@@ -17,6 +17,7 @@ from cmas_jax.metrics.cider import DocumentFrequencies
 from cmas_jax.models.backbones.backbone import Backbone, build_backbone
 from cmas_jax.models.interface import ModelSpec, ReportModel, Variables
 from cmas_jax.models.registry import build_model
+from cmas_jax.plugins import modules_of, note_modules
 from cmas_jax.runs.lexicon_json import lexicon_from_json, lexicon_to_json
 from cmas_jax.runs.tensors import read_tree, write_tree
 from cmas_jax.text.encoding import SectionCodec
@@ -55,6 +56,7 @@ class Run:
                 raise InputError(
                     f"{path} has format version {stored['version']}, not {FORMAT_VERSION}. Upgrade cmas-jax."
                 )
+            note_modules(stored.get("plugins", {}))
             return cls(
                 folder,
                 to_config(stored["config"]),
@@ -64,7 +66,7 @@ class Run:
                 stored["data_fingerprint"],
                 stored["synthetic"],
                 tuple(stored.get("earlier_settings", ())),
-                frozenset(FIELDS.keys() - stored["config"].keys()),
+                frozenset(OWN_FIELDS.keys() - stored["config"].keys()),
             )
         except (KeyError, TypeError, AttributeError, UnicodeError, FileNotFoundError) as error:
             raise InputError(f"{path} is damaged ({error}). Copy the run folder again, whole.") from error
@@ -82,6 +84,8 @@ class Run:
             "synthetic": self.synthetic,
             "config": self.recorded_values,
         }
+        if plugins := modules_of(members(self.config)):
+            description["plugins"] = plugins
         if self.earlier_settings and not exported:
             description["earlier_settings"] = self.earlier_settings
         write_json(self.folder / DESCRIPTION, description)  # last, as it makes the folder a run

@@ -279,10 +279,8 @@ def test_image_only_baselines_refuse_text_before_findings_train(name):
         registry.build_model(make_spec(name, impression_inputs="text"))
 
 
-def test_the_documented_example_takes_a_training_step(monkeypatch):
+def test_the_documented_example_takes_a_training_step(own_plugins):
     page = (Path(__file__).parents[2] / "docs" / "adding-a-model.md").read_text(encoding="utf-8")
-    registry.model_names()  # the shipped models must register in the real table, not in the copy
-    monkeypatch.setattr(registry, "_MODELS", dict(registry._MODELS))
     example = {"__name__": __name__}
     for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
         exec(block, example)

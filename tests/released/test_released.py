@@ -85,8 +85,7 @@ def test_every_flag_remains(released, capsys):
         assert set(flags) <= shown, command
 
 
-def test_the_manuals_example_model_still_builds(released, monkeypatch):
-    monkeypatch.setattr(registry, "_MODELS", {name: registry.model_class(name) for name in registry.model_names()})
+def test_the_manuals_example_model_still_builds(released, own_plugins):
     runpy.run_path(str(released / "gru.py"))
     model = registry.build_model(tiny_spec("gru"))
     batch = tiny_batch(model.spec)
