@@ -9,6 +9,6 @@ from cmas_jax.config import default_config
 
 
 def get_config(preset: str = "") -> ConfigDict:
-    config = default_config(f"reading,{preset}")
+    config = default_config(f"reading,two_writers,{preset}")
     config.model.impression_inputs = "vision"
     return config

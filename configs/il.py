@@ -11,4 +11,4 @@ from cmas_jax.config import default_config
 
 
 def get_config(preset: str = "") -> ConfigDict:
-    return default_config(f"reading,{preset}")
+    return default_config(f"reading,two_writers,{preset}")

@@ -10,7 +10,7 @@ from cmas_jax.config import default_config
 
 
 def get_config(preset: str = "") -> ConfigDict:
-    config = default_config(f"reading,{preset}", own=("paper",))
+    config = default_config(f"reading,two_writers,{preset}", own=("paper",))
     config.train.update(objective="reinforce", epochs=1, warmup_steps=0, validate_every=1, select="bleu4+f1")
     if "paper" in preset.split(","):
         config.train.update(learning_rate=1e-6, decay=False, select="reward")
@@ -18,5 +18,5 @@ def get_config(preset: str = "") -> ConfigDict:
         return config
     config.train.learning_rate = 4e-4
     config.reinforce.trains = "normal_writer"  # the others would learn to assert the commonest finding of everyone
-    config.decode.report_end_penalty = 0.0  # the reward teaches the length
+    config.decode.update(findings_bias=0.0, report_end_penalty=0.0)  # the reward teaches the length
     return config

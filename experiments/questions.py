@@ -22,7 +22,7 @@ _CLAIMS = {  # a section, a system, and the one that it should beat
     "REINFORCE with the paper's settings": ("findings", "rl_paper", "il"),
     "Findings, for the Impression (CMAS-IL over CMAS_vision)": ("impression", "il", "cmas_vision"),
 }
-_BIASES = (0.0, 0.5, 1.0, 1.5, 2.0)
+_BIASES = (-4.5, -3.0, -1.5, 0.0)
 
 
 def headline(book: Scorebook, study: str) -> Iterator[Table]:

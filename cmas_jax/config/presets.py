@@ -38,6 +38,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "decode.report_end_penalty": 3.0,
         "decode.sentence_end_penalty": 1.0,
     },
+    # The planner lets CMAS write a longer report without asserting more in it.
+    "two_writers": {"decode.findings_bias": -1.5, "decode.report_end_penalty": 5.0, "decode.sentence_end_penalty": 0.0},
     "phantoms": {
         "data.stored_size": 64,
         "text.max_words": 16,
@@ -61,6 +63,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "train.validate_every": 8,
         "reinforce.imitation_epochs": 16,
         "reinforce.imitation_learning_rate": 4e-3,
+        "decode.findings_bias": 0.0,
         "decode.report_end_penalty": 0.0,
         "decode.sentence_end_penalty": 0.0,
     },
