@@ -1,21 +1,26 @@
 """Chest X-ray report generation in JAX. Research software, not for patient care."""
 
-import os
-from typing import TYPE_CHECKING
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from cmas_jax.errors import InputError
 
 if TYPE_CHECKING:
-    from cmas_jax.inference.predictor import Predictor
+    from cmas_jax.api.labels import label
+    from cmas_jax.api.runs import load, train
+    from cmas_jax.api.scores import compare, score
 
-__all__ = ["load"]
+__all__ = ["InputError", "compare", "label", "load", "score", "train"]
+
+# Each is imported when it is first used, so that importing the package costs nothing.
+_HOMES = {"train": "runs", "load": "runs", "score": "scores", "compare": "scores", "label": "labels"}
 
 
-def load(run: str | os.PathLike[str], **decode: object) -> "Predictor":
-    """Opens a run folder. `load(run).generate(images)` gives what `cmas-jax predict --json` prints.
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"cmas_jax.api.{_HOMES[name]}"), name)
 
-    Keywords replace the run's `decode` settings: `load(run, abnormal_bias=1)` trades precision for recall.
-    """
-    # Imported here, so that the commands that need no JAX start quickly.
-    from cmas_jax.inference.predictor import Predictor
-    from cmas_jax.runs.run import Run
 
-    return Predictor(Run.open(run), **decode)
+def __dir__() -> list[str]:
+    return [*globals(), *_HOMES]

@@ -3,12 +3,11 @@
 import sys
 from collections.abc import Sequence
 
-from cmas_jax.cli import train
-from cmas_jax.cli.console import run_command
+from cmas_jax import cli
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return run_command(lambda: train.run(argv))
+    return cli.main(["train", *(sys.argv[1:] if argv is None else argv)])
 
 
 if __name__ == "__main__":

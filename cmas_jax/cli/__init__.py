@@ -10,6 +10,7 @@ from cmas_jax.cli.console import run_command
 # Each is a module here with `add_arguments(parser)` and `run(args) -> int`. Only the chosen one is imported.
 COMMANDS = {
     "check": "show what would be read from an archive, and every problem with it",
+    "train": "train a model and score it beside controls; run again, it resumes",
     "predict": "write reports for images, with a trained run",
     "evaluate": "score a trained run on another data set, beside the controls",
     "export": "write a model to share, without the patients' data",
@@ -25,7 +26,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="cmas-jax",
         description="Chest X-ray report generation. For research, not for patient care.",
-        epilog="To train: python -m cmas_jax.main --config=il",
+        epilog="To begin: cmas-jax train --config=il",
     )
     commands = parser.add_subparsers(dest="command", required=True)
     for name, summary in COMMANDS.items():
@@ -34,5 +35,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             module = importlib.import_module(f"cmas_jax.cli.{name}")
             module.add_arguments(command)
             command.set_defaults(run=module.run)
-    args = parser.parse_args(words)
+    args, others = parser.parse_known_args(words)
+    if others and "other_words" not in args:
+        parser.error(f"unrecognized arguments: {' '.join(others)}")
+    args.other_words = others
     return run_command(lambda: args.run(args))

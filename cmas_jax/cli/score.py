@@ -3,10 +3,10 @@
 import argparse
 from typing import Any
 
+from cmas_jax.api.scores import score
 from cmas_jax.cli.console import print_json
-from cmas_jax.cli.scoring import add_scoring_arguments, prepare_scoring, read_file
+from cmas_jax.cli.scoring import add_scoring_arguments, labeller_note, scoring_options
 from cmas_jax.cli.table_formats import format_table, printable
-from cmas_jax.evaluation.systems.report_columns import REFERENCE
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,18 +17,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    scoring = prepare_scoring([args.predictions], read_file(args.references, REFERENCE, args), args)
-    scores = scoring.scorer.score(scoring.systems[0], intervals=True)
-    if scoring.constant:
-        scores["constant"] = {**scoring.scorer.score(scoring.constant, intervals=True), "report": scoring.constant[0]}
+    scores = score(args.predictions, args.references, **scoring_options(args))
     if args.json:
         print_json(scores)
     else:
-        _print_table(scores, scoring.labeller_note)
+        _print_table(scores, labeller_note(args))
     return 0
 
 
-def _print_table(scores: dict[str, Any], labeller_note: str) -> None:
+def _print_table(scores: dict[str, Any], note: str) -> None:
     constant = scores.get("constant")
     systems = {"predictions": scores} | ({"fixed report": constant} if constant else {})
     rows = [
@@ -39,7 +36,7 @@ def _print_table(scores: dict[str, Any], labeller_note: str) -> None:
     rows.append(["commonest_report_share", *(f"{s['commonest_report_share']:.3f}" for s in systems.values())])
     print(format_table(["", *systems], rows))
     print(f"\n{scores['studies']} studies. Brackets hold 95% bootstrap intervals over patients.")
-    print(labeller_note)
+    print(note)
     if constant:
         print(f"Fixed report: {printable(constant['report'])}")
     print(f"Signature: {scores['signature']}")

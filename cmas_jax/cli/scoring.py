@@ -1,47 +1,14 @@
-"""What `score` and `compare` share: their flags, and the way from files to a scorer."""
+"""The flags that `score` and `compare` share."""
 
 import argparse
-import logging
-from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from typing import cast
 
+from cmas_jax.api.scoring_options import DEFAULTS, Options
 from cmas_jax.data.study import SECTIONS
-from cmas_jax.errors import InputError
-from cmas_jax.evaluation.systems.label_files import read_labels
 from cmas_jax.evaluation.systems.report_columns import PREDICTION, REFERENCE
-from cmas_jax.evaluation.systems.report_files import RUN_PREDICTIONS, Report, ReportFile, read_reports
-from cmas_jax.evaluation.systems.report_pairs import names_of, pair_reports
-from cmas_jax.io import files
-from cmas_jax.io.tables import column_key
-from cmas_jax.metrics.abnormality import frequent_terms
-from cmas_jax.metrics.fixed_report import best_fixed_report
-from cmas_jax.metrics.outside_labels import OutsideLabeller, letters_of
 from cmas_jax.metrics.protocols import PROTOCOLS
-from cmas_jax.metrics.scorer import Scorer
-from cmas_jax.text.labeller import UNCERTAIN_POLICIES, Labeller
-from cmas_jax.text.language import LANGUAGES, detect_language
-from cmas_jax.text.lexicon import Lexicon
-from cmas_jax.text.tokens import default_protocol
-
-logger = logging.getLogger(__name__)
-
-_FEW_PATIENTS = 30
-
-
-@dataclass(frozen=True)
-class Scoring:
-    scorer: Scorer
-    files: list[ReportFile]
-    systems: list[list[str]]  # each file's predictions, in the scorer's order
-    constant: list[str]  # the fixed report for every study; empty without training reports
-    labeller: Labeller | OutsideLabeller
-
-    @property
-    def labeller_note(self) -> str:
-        outside = isinstance(self.labeller, OutsideLabeller)
-        source = "the files given with --labels" if outside else "our lexicon, and do not compare with CheXbert's"
-        return f"The F1 scores over CheXpert's classes take their labels from {source}."
+from cmas_jax.text.labeller import UNCERTAIN_POLICIES
+from cmas_jax.text.language import LANGUAGES
 
 
 def add_scoring_arguments(parser: argparse.ArgumentParser, meteor: str) -> None:
@@ -50,7 +17,12 @@ def add_scoring_arguments(parser: argparse.ArgumentParser, meteor: str) -> None:
     add("--language", choices=LANGUAGES, help="default: detected from the references")
     add("--section", choices=SECTIONS, default="findings", help="the section to score (default: findings)")
     add("--meteor", default=meteor, metavar="stem|JAR", help="stem for meteor_exact_stem, or METEOR 1.5's jar")
-    add("--train", metavar="FILE", help="training reports: adds the fixed-report control, and chooses the terms")
+    add(
+        "--train",
+        type=lambda path: path or None,
+        metavar="FILE",
+        help="training reports: adds the fixed-report control, and chooses the terms",
+    )
     add("--uncertain", choices=UNCERTAIN_POLICIES, default="present", help="what an uncertain mention counts as")
     for name in (PREDICTION, REFERENCE, "id"):
         add(f"--{name}-column", action="append", default=[], metavar="NAME", help=f"the {name}s' column; may repeat")
@@ -60,106 +32,10 @@ def add_scoring_arguments(parser: argparse.ArgumentParser, meteor: str) -> None:
     labeller("--labels", action="append", metavar="CSV", help="CheXbert's output; once for each file that it labelled")
 
 
-def read_file(path: str, role: str, args: argparse.Namespace) -> ReportFile:
-    return read_reports(path, role, args.section, getattr(args, f"{role}_column"), args.id_column)
+def scoring_options(args: argparse.Namespace) -> Options:
+    return cast(Options, {name: getattr(args, name) for name in DEFAULTS})
 
 
-def prepare_scoring(paths: Sequence[str], references: ReportFile, args: argparse.Namespace) -> Scoring:
-    given = [read_file(path, PREDICTION, args) for path in paths]
-    _check_named_columns(given, references, args)
-    for role, file in [*(("Predictions", file) for file in given), ("References", references)]:
-        logger.info("%s, %s: %s.", role, file.name, file.account)
-    pairings = [pair_reports(file, references, args.by_order) for file in given]
-    scored = _common_studies(paths, pairings, references)
-    wanted = [references.reports[index] for index in scored]
-    texts = [report.text for report in wanted]
-    systems = [[pairs[index].text if index in pairs else "" for index in scored] for pairs in pairings]
-    patients = [
-        report.patient or pairings[0][index].patient or f"study {report.id or index}"
-        for index, report in zip(scored, wanted, strict=True)
-    ]
-    language = args.language or detect_language(texts)
-    protocol = args.protocol or default_protocol(language)
-    training, validation = _training_reports(args, wanted) if args.train else ([], [])
-    constant = [best_fixed_report(training, validation or training, protocol)] * len(scored) if training else []
-    labeller: Labeller | OutsideLabeller
-    terms: list[str] | None
-    if args.labels:
-        labeller = read_labels(args.labels, args.uncertain)
-        terms = labeller.terms
-        if constant and not labeller.knows(constant[0]):
-            raise InputError(f"The fixed report needs labels too. Add a --labels file that holds {constant[0]!r}")
-    else:
-        labeller = Labeller(Lexicon.load(args.lexicon, language), args.uncertain)
-        labelled = (labeller.label(text, args.section) for text in training)
-        terms = frequent_terms(labelled) if training else _terms_of_run(paths[0], args.section, labeller.lexicon)
-    known = training or [report.text for report in references.reports if report.split == "train"]
-    scorer = Scorer(texts, labeller, protocol, args.section, terms, patients, args.meteor, training=known)
-    for file, system in zip(given, systems, strict=True):
-        _warn_of_odd_predictions(file, system, texts, args.section)
-    if missing := texts.count(""):
-        logger.info("%d studies have no reference %s, and are not scored.", missing, args.section)
-    if (count := len({patient for patient, text in zip(patients, texts, strict=True) if text})) < _FEW_PATIENTS:
-        logger.warning("Intervals and p-values from so few patients (%d) are unreliable.", count)
-    return Scoring(scorer, given, systems, constant, labeller)
-
-
-def _check_named_columns(given: Sequence[ReportFile], references: ReportFile, args: argparse.Namespace) -> None:
-    """A name applies to the files that have such a column. One that applies to none is a slip."""
-    used = {
-        PREDICTION: [file.text_column for file in given],
-        REFERENCE: [references.text_column],
-        "id": [column for file in (*given, references) for column in file.id_columns],
-    }
-    for role, columns in used.items():
-        for name in getattr(args, f"{role}_column"):
-            if column_key(name) not in map(column_key, columns):
-                raise InputError(f"--{role}-column {name}: no file has such a column, or another was named before it.")
-
-
-def _warn_of_odd_predictions(file: ReportFile, system: Sequence[str], references: Sequence[str], section: str) -> None:
-    pairs = [(text, reference) for text, reference in zip(system, references, strict=True) if reference]
-    if empty := sum(not text for text, _ in pairs):
-        logger.warning("%s: %d predictions have no %s, and score as empty reports.", file.name, empty, section)
-    copies = sum(letters_of(text) == letters_of(reference) for text, reference in pairs)
-    if 2 * copies > len(pairs):
-        message = "%s: %d of %d predictions equal their references. If they are a copy, use --prediction-column."
-        logger.warning(message, file.name, copies, len(pairs))
-
-
-def _common_studies(paths: Sequence[str], pairings: Sequence[dict[int, Report]], references: ReportFile) -> list[int]:
-    for path, pairs in zip(paths[1:], pairings[1:], strict=True):
-        lone = [references.reports[index] for index in sorted(pairs.keys() ^ pairings[0].keys())]
-        if problems := [f"{report.origin}: {report.id!r} is in only one of them" for report in lone if report.text]:
-            heading = f"{paths[0]} and {path} answer different studies."
-            raise InputError.listing(heading, problems, "A paired comparison needs the same studies from each system.")
-    return list(pairings[0])
-
-
-def _training_reports(args: argparse.Namespace, scored: Sequence[Report]) -> tuple[list[str], list[str]]:
-    """The training and the validation reports. In a file without splits, all but the scored ones are for training."""
-    path, section, file = args.train, args.section, read_file(args.train, REFERENCE, args)
-    reports = [report for report in file.reports if report.text]
-    if any(report.split for report in reports):
-        training = [report.text for report in reports if report.split == "train"]
-    else:
-        held_out = {(name, report.text) for report in scored for name in names_of(report)}
-        training = [r.text for r in reports if not any((name, r.text) in held_out for name in names_of(r))]
-    if not training:
-        raise InputError(f"{path}: holds no training report with {section} text. Give --train the training reports.")
-    logger.info("Training reports, %s: %s. %d are for training.", file.name, file.account, len(training))
-    return training, [report.text for report in reports if report.split == "validation"]
-
-
-def _terms_of_run(path: str, section: str, lexicon: Lexicon) -> list[str] | None:
-    """The training terms that a run was scored on, so that its scores here are those of its own table."""
-    folder = Path(path).parent if Path(path).name == RUN_PREDICTIONS else Path(path)
-    if not (folder / "metrics.json").is_file():
-        return None
-    metrics = files.read_json(folder / "metrics.json")
-    match metrics.get(section) if isinstance(metrics, dict) else None:
-        case {"model": {"signature": str(signature), "terms": [*terms]}} if "-training-" in signature:
-            if lexicon.digest in signature:
-                return list(map(str, terms))
-            logger.warning("%s was scored with another lexicon. Pass it with --lexicon for the same scores.", folder)
-    return None
+def labeller_note(args: argparse.Namespace) -> str:
+    source = "the files given with --labels" if args.labels else "our lexicon, and do not compare with CheXbert's"
+    return f"The F1 scores over CheXpert's classes take their labels from {source}."

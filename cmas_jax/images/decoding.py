@@ -2,6 +2,7 @@
 
 import stat
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
@@ -14,7 +15,7 @@ from cmas_jax.io.files import PathLike
 
 VERSION = 2  # raise it when any file would decode to other pixels: caches are keyed by it
 
-_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "JPEG2000", "WEBP", "GIF", "PPM")
+FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "JPEG2000", "WEBP", "GIF", "PPM")
 _MOST_TIFF_PAGES = 32
 _WHITE_IS_ZERO = 0
 _SAMPLED_SIDE = 256
@@ -25,7 +26,17 @@ def read_image(path: PathLike, size: int) -> np.ndarray:
     """The whole image as uint8[size, size]: upright, bone bright, darkest pixel 0 and brightest 255."""
     path = Path(path)
     check_image_file(path)
-    grey = Image.fromarray(dicom.read_pixels(path)) if dicom.is_dicom(path) else _read_picture(path, size)
+    if dicom.is_dicom(path):
+        return to_square(Image.fromarray(dicom.read_pixels(path)), size, path)
+    try:
+        # Given a path, Pillow maps an uncompressed TIFF, and then scrambles one that is turned.
+        with path.open("rb") as file:
+            return to_square(read_picture(file, size, path), size, path)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror}).") from error
+
+
+def to_square(grey: Image.Image, size: int, path: Path | str) -> np.ndarray:
     small = _resized(grey, size)
     if not np.isfinite(small).all():
         raise InputError(f"{path}: some pixels are not finite numbers. Export the image again.")
@@ -53,26 +64,23 @@ def check_image_file(path: Path) -> None:
     check_file_size(path, status.st_size)
 
 
-def _read_picture(path: Path, size: int) -> Image.Image:
+def read_picture(file: IO[bytes], size: int, path: Path | str) -> Image.Image:
     try:
-        # Given a path, Pillow maps an uncompressed TIFF, and then scrambles one that is turned.
-        with path.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
+        with Image.open(file, formats=FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise too_many_pixels(path)
             if _has_several_frames(image):
                 raise several_frames(path)
             if _is_deep_colour(image):
-                return _deep_colour_as_grey(image, path)
+                return _deep_colour_as_grey(image, file)
             image.draft("L", (2 * size, 2 * size))  # a JPEG is then decoded at up to an eighth of its size
-            return _grey(image)
+            return to_grey(image)
     except InputError:
         raise
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
         raise too_many_pixels(path) from error
     except UnidentifiedImageError as error:
         raise InputError(f"{path}: not an image that can be read. Use DICOM, PNG, JPEG or TIFF.") from error
-    except PermissionError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror}).") from error
     except Exception as error:  # Pillow's decoders raise many types on a damaged file
         raise InputError(f"{path}: the image is damaged or cut short ({error}). Copy or export it again.") from error
 
@@ -98,19 +106,20 @@ def _is_deep_colour(image: ImageFile.ImageFile) -> bool:
     return image.format in ("PNG", "TIFF") and image.mode in ("RGB", "RGBA") and ";16" in str(image.tile[0].args)
 
 
-def _deep_colour_as_grey(image: Image.Image, path: Path) -> Image.Image:
+def _deep_colour_as_grey(image: Image.Image, file: IO[bytes]) -> Image.Image:
     import imagecodecs
 
-    pixels = (imagecodecs.png_decode if image.format == "PNG" else imagecodecs.tiff_decode)(path.read_bytes())
+    file.seek(0)
+    pixels = (imagecodecs.png_decode if image.format == "PNG" else imagecodecs.tiff_decode)(file.read())
     grey = Image.fromarray(pixels[..., :3] @ LUMA if pixels.shape[-1] >= 3 else pixels[..., 0].astype(np.float32))
     grey.getexif()[ExifTags.Base.Orientation] = image.getexif().get(ExifTags.Base.Orientation, 1)
-    return _grey(grey)
+    return to_grey(grey)
 
 
-def _grey(image: Image.Image) -> Image.Image:
+def to_grey(image: Image.Image) -> Image.Image:
     """Mode L, or mode F where 8 bits would lose depth."""
     white_is_zero = getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == _WHITE_IS_ZERO
-    ImageOps.exif_transpose(image, in_place=True)
+    image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):
         pixels = np.asarray(image).astype(np.float32)
         return Image.fromarray(-pixels if white_is_zero else pixels)  # Pillow inverts only up to 8 bits

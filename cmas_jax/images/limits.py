@@ -15,9 +15,9 @@ def check_file_size(path: Path, size: int) -> None:
         raise InputError(f"{path}: over the limit of {MAX_FILE_BYTES >> 20} MiB for one image. Save a smaller copy.")
 
 
-def too_many_pixels(path: Path) -> InputError:
+def too_many_pixels(path: Path | str) -> InputError:
     return InputError(f"{path}: over the limit of {MAX_PIXELS:,} pixels for one image. Save a smaller copy.")
 
 
-def several_frames(path: Path) -> InputError:
+def several_frames(path: Path | str) -> InputError:
     return InputError(f"{path}: holds several frames, not one radiograph. Save each frame as its own file.")

@@ -1,7 +1,6 @@
 """The pixels of the studies to report on. Every file is tried before the model does any work."""
 
 import os
-from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,8 +8,8 @@ import numpy as np
 from cmas_jax.config.data import DataConfig
 from cmas_jax.errors import InputError
 from cmas_jax.images.decoding import read_image
+from cmas_jax.inference.given import Images, name_images
 from cmas_jax.inference.studies import StudyFiles, find_studies
-from cmas_jax.io.files import PathLike
 from cmas_jax.io.progress import progress
 
 _KEPT_BYTES = 2**28  # images past this are decoded a second time
@@ -18,10 +17,11 @@ _MOST_THREADS = 8
 
 
 class StudyPixels:
-    def __init__(self, images: PathLike | Sequence[PathLike], config: DataConfig, one_study: bool = False) -> None:
-        self.studies, problems = find_studies(_paths(images), config, one_study)
-        self._side, self._kept = config.stored_size, dict[str, np.ndarray]()
-        paths = list(dict.fromkeys(path for study in self.studies for path in study.images))
+    def __init__(self, images: Images, config: DataConfig, one_study: bool = False) -> None:
+        items, held = name_images(images, config.stored_size)
+        self.studies, problems = find_studies(items, config, one_study, held)
+        self._side, self._kept = config.stored_size, held
+        paths = list(dict.fromkeys(path for study in self.studies for path in study.images if path not in held))
         pool = ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1))
         try:
             with progress("Reading", len(paths), "images") as report:
@@ -44,12 +44,3 @@ class StudyPixels:
 
     def of(self, study: StudyFiles) -> list[np.ndarray]:
         return [self._kept[path] if path in self._kept else read_image(path, self._side) for path in study.images]
-
-
-def _paths(images: object) -> list[str]:
-    given = list(images) if isinstance(images, Iterable) and not isinstance(images, str | os.PathLike) else [images]
-    if not all(isinstance(path, str | os.PathLike) for path in given):
-        raise InputError("Images are given as paths of files or folders. Save an array as a PNG first.")
-    if "" in given:  # it would mean the current folder
-        raise InputError("An image's path is empty. Name a file or a folder.")
-    return list(map(os.fspath, given))  # type: ignore[arg-type]

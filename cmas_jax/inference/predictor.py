@@ -1,9 +1,11 @@
 """A trained run and images give reports."""
 
 import contextlib
+import json
 import logging
 import zlib
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -13,11 +15,11 @@ from cmas_jax.features.encoder import FrozenEncoder
 from cmas_jax.features.head import Head
 from cmas_jax.images.novelty import Familiarity
 from cmas_jax.inference.decoder import Candidates, GivenFindings, SectionDecoder, take_rows
+from cmas_jax.inference.given import Images
 from cmas_jax.inference.pixels import StudyPixels
 from cmas_jax.inference.readable import ReadablePixels
 from cmas_jax.inference.reports import Report, add_section, add_typed_findings, blank_report
 from cmas_jax.inference.studies import StudyFiles
-from cmas_jax.io.files import PathLike
 from cmas_jax.io.progress import progress
 from cmas_jax.models.interface import Inputs
 from cmas_jax.parallel.mesh import DataMesh
@@ -42,12 +44,19 @@ class Predictor:
         self._weights = {section: mesh.replicate(run.read(section)) for section in run.sections}
         self._decoders = {section: SectionDecoder.of(run, section, mesh, _BATCH_SIZE) for section in run.sections}
         self._familiarity = Familiarity.from_arrays(run.read("familiarity"))
+        scores = run.folder / "metrics.json"
+        self._metrics = scores.read_bytes() if scores.exists() else b"{}"  # now, as the run may be trained further
         if run.synthetic:
             _logger.warning("This model was trained on synthetic phantoms. It cannot read real X-rays.")
 
+    @property
+    def metrics(self) -> dict[str, dict[str, dict[str, Any]]]:
+        """The run's `metrics.json`, by section and system, with the run's own decoding. An export has none."""
+        return json.loads(self._metrics)
+
     def generate(
         self,
-        images: PathLike | Sequence[PathLike],
+        images: Images,
         *,
         one_study: bool = False,
         findings: str | None = None,
@@ -55,9 +64,11 @@ class Predictor:
     ) -> list[Report]:
         """One report for each study, as `cmas-jax predict --json` prints it.
 
-        `images` are files or folders. Each file is a study, unless `one_study` makes them the views of one; a folder's
-        DICOMs are grouped by study. With `findings`, only the Impression is written, from that text. `details` adds
-        every candidate report, with its vote and its attention maps.
+        An item of `images` is a path, a PIL image, an array, or a list of those as one study's views, frontal first.
+        An array is (height, width) or (height, width, channels), of numbers in any range, with bone bright.
+        Each item is a study, unless `one_study` makes them all the views of one; a folder's DICOMs are grouped by
+        study. With `findings`, only the Impression is written, from that text. `details` adds every candidate
+        report, with its vote and its attention maps.
         """
         source = StudyPixels(images, self.run.config.data, one_study)
         return [report for report, _ in self.stream(source, findings, details)]

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -32,15 +32,32 @@ class _Image(NamedTuple):
     study_uid: str = ""
 
 
-def find_studies(paths: Sequence[PathLike], config: DataConfig, one_study: bool) -> tuple[list[StudyFiles], list[str]]:
-    """The studies, and every problem met. Each file is a study, but a folder's DICOMs are grouped by study UID."""
+def find_studies(
+    items: Sequence[str | list[str]], config: DataConfig, one_study: bool, held: Container[str] = ()
+) -> tuple[list[StudyFiles], list[str]]:
+    """The studies, and every problem met. Each item is a study, but a folder's DICOMs are grouped by study UID.
+
+    `held` are the names of images in memory.
+    """
     groups: list[list[_Image]] = []
     problems: list[str] = []
-    for path in dict.fromkeys(paths):
+
+    def studies_in(path: str) -> list[list[_Image]]:
+        if path in held:
+            return [[_Image(path)]]
         try:
-            groups += _in_folder(Path(path), problems) if os.path.isdir(path) else [[_named(path)]]  # noqa: PTH112 (Path.is_dir can raise)
+            return _in_folder(Path(path), problems) if os.path.isdir(path) else [[_named(path)]]  # noqa: PTH112 (Path.is_dir can raise)
         except InputError as error:
             problems.append(str(error))
+            return []
+
+    seen = set()
+    for item in items:
+        if not isinstance(item, str):
+            groups.append([image for path in dict.fromkeys(item) for group in studies_in(path) for image in group])
+        elif item not in seen:
+            seen.add(item)
+            groups += studies_in(item)
     if one_study and groups:
         groups = [[image for group in groups for image in group]]
     studies, left_out = [], []

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from cmas_jax.cli.run_folder import default_workdir
+from cmas_jax.api.run_folder import default_workdir
 from cmas_jax.cli.train import parse_overrides
 from cmas_jax.config.loading import load_config, packaged_configs, resumed_config
 from cmas_jax.config.values import FIELDS, to_config, to_values

@@ -90,8 +90,8 @@ def test_every_unreadable_input_is_listed_at_once(tmp_path, images, write_dicom)
     assert named == ["absent.png", "cut.png", "empty", "report.dcm", "text.dcm", "x" * 999]
 
 
-@pytest.mark.parametrize("given", [np.zeros((8, 8)), [None], 3, b"a.png", [b"a.png"], ""])
-def test_what_is_not_a_path_is_refused(given):
+@pytest.mark.parametrize("given", [np.zeros(8), [None], 3, b"a.png", [b"a.png"], ""])
+def test_what_is_no_image_is_refused(given):
     with pytest.raises(InputError, match="path"):
         studies_of(given)
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from cmas_jax.data.readers.chexpert_plus import is_chexpert_plus
 from cmas_jax.data.readers.layouts import read_layout
@@ -23,7 +24,7 @@ from cmas_jax.evaluation.systems.report_columns import (
     spelt,
     text_column,
 )
-from cmas_jax.evaluation.systems.report_tables import read_report_table
+from cmas_jax.evaluation.systems.report_tables import given_table, read_report_table
 from cmas_jax.io.files import PathLike, cache_root
 from cmas_jax.io.tables import Table
 from cmas_jax.io.tarballs import TAR_SUFFIXES
@@ -80,6 +81,19 @@ def read_reports(
     return file
 
 
+def given_reports(
+    reports: Sequence[str | Mapping[str, Any]],
+    name: str,
+    role: str,
+    section: str,
+    texts: Sequence[str],
+    ids: Sequence[str],
+) -> ReportFile:
+    """`read_reports` for a list in memory, which is read as a JSON file of it would be."""
+    table = given_table(reports, f"<{name}>")
+    return _from_table(table, table.name, role, section, texts, ids)
+
+
 def carries_references(path: PathLike, section: str, texts: Sequence[str] = ()) -> bool:
     """Whether a system's file holds references beside its predictions, as a run's does."""
     if _is_archive(path := _source(path)):
@@ -113,7 +127,7 @@ def _from_archive(path: Path, section: str) -> ReportFile:
 
 
 def _from_table(
-    table: Table, path: Path, role: str, section: str, named_texts: Sequence[str], named_ids: Sequence[str]
+    table: Table, path: PathLike, role: str, section: str, named_texts: Sequence[str], named_ids: Sequence[str]
 ) -> ReportFile:
     if not table.rows:
         raise InputError(f"{path}: holds no reports.")
@@ -155,9 +169,9 @@ def _from_table(
     return ReportFile(str(path), reports, "; ".join(parts), ids, column, bool(split or images), bool(chosen))
 
 
-def _is_annotation(table: Table, path: Path) -> bool:
+def _is_annotation(table: Table, path: PathLike) -> bool:
     """R2Gen's `report` is the Findings alone."""
-    return path.suffix.lower() == ".json" and len(spelt(table, ("report", "image_path", "split"))) == 3
+    return Path(path).suffix.lower() == ".json" and len(spelt(table, ("report", "image_path", "split"))) == 3
 
 
 def _section_texts(table: Table, column: str, section: str, are_whole: bool) -> tuple[list[str], int]:

@@ -4,7 +4,7 @@ import contextlib
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -43,6 +43,11 @@ def read_report_table(path: Path, named: Sequence[str]) -> Table:
             titled = bool(lines) and column_key(lines[0]) in keys and not is_prose(lines[0])
             return _table(path.name, _line_records(lines[titled:]), 1 + titled)
     return _with_index_named(read_table(path, expected)) if records is None else _table(path.name, records)
+
+
+def given_table(reports: Sequence[str | Mapping[str, Any]], name: str) -> Table:
+    """Of what a JSON list would hold."""
+    return _table(name, [{"text": report} if isinstance(report, str) else dict(report) for report in reports])
 
 
 def _line_records(lines: Sequence[str]) -> list[Record]:

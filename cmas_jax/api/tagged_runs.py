@@ -1,4 +1,4 @@
-"""Tag F1 for `cmas-jax compare`, when every system is a run whose data had tags."""
+"""Tag F1 for `compare`, when every system is a run whose data had tags."""
 
 import logging
 from collections.abc import Sequence

@@ -1,0 +1,115 @@
+"""`cmas_jax.train` and `cmas_jax.load`. JAX is imported late, so that a mistyped setting is answered at once."""
+
+import contextlib
+import logging
+import os
+import time
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
+
+from cmas_jax.api.run_folder import default_folder, default_workdir
+from cmas_jax.config.loading import load_config, packaged_configs, resumed_config
+from cmas_jax.config.schema import Config
+from cmas_jax.config.values import Values, flatten, to_config, to_values, under
+from cmas_jax.errors import InputError
+from cmas_jax.io.files import PathLike
+
+if TYPE_CHECKING:
+    from ml_collections import ConfigDict
+
+    from cmas_jax.evaluation.evaluator import Evaluation
+    from cmas_jax.inference.predictor import Predictor
+
+_logger = logging.getLogger(__name__)
+
+
+def load(run: PathLike, **decode: object) -> "Predictor":
+    """Opens a run folder or an export. `load(run).generate(images)` gives what `cmas-jax predict --json` prints.
+
+    Keywords replace the run's `decode` settings: `load(run, abnormal_bias=1)` trades precision for recall.
+    """
+    from cmas_jax.inference.predictor import Predictor
+    from cmas_jax.runs.run import Run
+
+    return Predictor(Run.open(run), **decode)
+
+
+def train(
+    config: "PathLike | ConfigDict | Config",
+    workdir: PathLike | None = None,
+    settings: Mapping[str, object] | None = None,
+) -> "Predictor":
+    """Trains and scores a model as `cmas-jax train` does, and gives what `load` gives. Called again, it resumes.
+
+    `config` is what `--config` takes, such as "il" or "mine.py:iu_xray", or a config that `default_config` made.
+    `settings` replace its fields, as flags do: `train("il", "runs/a", {"train.epochs": 10})`.
+    """
+    with planned(config, workdir, flatten(settings or {})) as (checked, folder):
+        run_job(checked, folder)
+    return load(folder)
+
+
+@contextlib.contextmanager
+def planned(
+    given: "PathLike | ConfigDict | Config", workdir: PathLike | None, overrides: Mapping[str, object]
+) -> Iterator[tuple[Config, str]]:
+    """A job's checked config, and its folder, which no other job takes as its default meanwhile."""
+    if isinstance(given, str | os.PathLike):
+        title = named = os.fspath(given)
+    else:  # every field is then a flag, so any file will do
+        title, named, overrides = "python", str(packaged_configs()["il"]), _assigned(given, overrides)
+    config = load_config(named, overrides, _config_of_run)
+
+    def config_in(folder: str) -> Config:
+        from cmas_jax.runs.run import stored_values
+
+        return resumed_config(config, named, overrides, stored_values(folder))
+
+    with contextlib.ExitStack() as stack:
+        plain = default_workdir(title, config)
+        folder = os.fspath(workdir or stack.enter_context(default_folder(plain, config, config_in)))
+        resumed = config_in(folder)
+        if kept := [f"{k}={v!r}" for k, v in to_values(resumed).items() if v != to_values(config)[k]]:
+            _logger.warning(
+                "%s was begun by an earlier release, and keeps its own settings: %s. "
+                "To train with this config's, name a new --workdir.",
+                folder,
+                ", ".join(kept),
+            )
+        yield resumed, folder
+
+
+def _assigned(given: "ConfigDict | Config", overrides: Mapping[str, object]) -> Values:
+    """An object cannot tell which fields were assigned. So a parent run fills those that still have their defaults."""
+    if not (isinstance(given, Config) or hasattr(given, "to_dict")):
+        raise InputError(f"The config is a {type(given).__name__}. Give a name, a file, or what default_config gives.")
+    values = to_values(given) if isinstance(given, Config) else flatten(given.to_dict())
+    if overrides.get("init_from", values.get("init_from")):
+        defaults = under(to_values(to_config({})), "model", "backbone", "text", "decode", "data")
+        values = {name: value for name, value in values.items() if name not in defaults or value != defaults[name]}
+    return values | dict(overrides)
+
+
+def _config_of_run(path: str) -> Config:
+    from cmas_jax.runs.run import Run
+
+    return Run.open(path).config
+
+
+def run_job(config: Config, workdir: str) -> "Evaluation | None":
+    """Of several hosts, the lead alone gets the evaluation."""
+    start = time.monotonic()
+    from cmas_jax.parallel import hosts, peers, runtime
+    from cmas_jax.parallel.compile_clock import compile_clock
+    from cmas_jax.pipeline.stages import train_and_evaluate
+
+    runtime.start(config.runtime)
+    with peers.joined(config.runtime), compile_clock() as compiling:
+        if not hosts.is_lead():
+            logging.getLogger("cmas_jax").setLevel(logging.ERROR)
+        if not (config.data.path or config.data.download):
+            _logger.info("No data is named, so this trains on the built-in phantoms: synthetic images and reports.")
+        _logger.info("Run folder: %s", workdir)
+        evaluation = train_and_evaluate(config, workdir)
+        _logger.info("That took %.0f s, with %.0f s of tracing and compiling.", time.monotonic() - start, compiling())
+        return evaluation if hosts.is_lead() else None

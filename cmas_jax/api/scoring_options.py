@@ -1,0 +1,53 @@
+"""The keywords of `score` and `compare`, which are their commands' flags."""
+
+import os
+from collections.abc import Sequence
+from typing import Any, TypedDict, cast
+
+from cmas_jax.api.arguments import Reports, check_choice
+from cmas_jax.data.study import SECTIONS
+from cmas_jax.errors import InputError
+from cmas_jax.io.files import PathLike
+from cmas_jax.metrics.protocols import PROTOCOLS
+from cmas_jax.text.labeller import UNCERTAIN_POLICIES
+from cmas_jax.text.language import LANGUAGES
+
+
+class Options(TypedDict, total=False):
+    protocol: str | None  # how text becomes tokens; by default r2gen, or jieba for Chinese
+    language: str | None  # by default, that of the references
+    section: str
+    meteor: str  # "stem", or the path of METEOR 1.5's jar
+    train: Reports | None  # training reports: they add the fixed report, and choose the terms
+    uncertain: str  # what an uncertain mention counts as
+    prediction_column: Sequence[str]
+    reference_column: Sequence[str]
+    id_column: Sequence[str]
+    by_order: bool  # pair the rows as they stand, whatever their ids
+    lexicon: PathLike
+    labels: Sequence[PathLike]  # CheXbert's output, in place of the lexicon
+
+
+_LISTS = ("prediction_column", "reference_column", "id_column", "labels")
+_CHOICES = {"protocol": PROTOCOLS, "language": LANGUAGES, "section": SECTIONS, "uncertain": UNCERTAIN_POLICIES}
+DEFAULTS: dict[str, Any] = {
+    **dict.fromkeys(Options.__annotations__),
+    **dict.fromkeys(_LISTS, ()),
+    **{"section": "findings", "meteor": "", "uncertain": "present", "by_order": False, "lexicon": ""},
+}
+
+
+def completed(options: Options) -> Options:
+    """Checked, and with the default for each that is absent or None."""
+    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+    for name, value in given.items():
+        check_choice("An option", name, DEFAULTS)
+        if name in _CHOICES:
+            check_choice(name, value, _CHOICES[name])
+        elif name in _LISTS and isinstance(value, str | os.PathLike):
+            given[name] = [value]
+        elif isinstance(value, os.PathLike):
+            given[name] = os.fspath(value)
+    if given.get("lexicon") and given.get("labels"):
+        raise InputError("Give either lexicon or labels, as each decides what a report asserts.")
+    return cast(Options, DEFAULTS | given)
