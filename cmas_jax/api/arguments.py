@@ -15,13 +15,13 @@ def check_choice(name: str, value: object, choices: Collection[str]) -> None:
         raise InputError(f"{name} is {value!r}, but must be one of {', '.join(map(repr, choices))}.")
 
 
-def path_of(given: object, name: str) -> str | None:
+def path_of(given: object) -> str | None:
     """None for what is no path. A lone string is always a path, so that a mistyped one is never read as a report."""
     if not isinstance(given, str | os.PathLike):
         return None
     path = os.fspath(given)
     if isinstance(given, str) and " " in path and not os.path.lexists(path):
-        raise InputError(f"{path[:200]}: no such file or folder. If these are the {name}, put each text in a list.")
+        raise InputError(f"{path[:200]}: no such file or folder. From Python, texts go in a list.")
     return path
 
 

@@ -47,7 +47,7 @@ def label(
     check_choice("section", section, SECTIONS)
     if language:
         check_choice("language", language, LANGUAGES)
-    if (path := path_of(texts, "texts")) is None:
+    if (path := path_of(texts)) is None:
         reports = [
             _Report(f"texts[{n}]", str(n + 1), {section: text}) for n, text in enumerate(items_of(texts, "texts"))
         ]

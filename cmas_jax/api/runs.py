@@ -7,12 +7,15 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from cmas_jax.api.run_folder import default_folder, default_workdir
 from cmas_jax.config.loading import load_config, packaged_configs, resumed_config
 from cmas_jax.config.schema import Config
-from cmas_jax.config.values import Values, flatten, to_config, to_values, under
+from cmas_jax.config.values import FIELDS, Values, flatten, to_config, to_values, under
 from cmas_jax.errors import InputError
 from cmas_jax.io.files import PathLike
+from cmas_jax.plugins import load_plugins
 
 if TYPE_CHECKING:
     from ml_collections import ConfigDict
@@ -31,6 +34,7 @@ def load(run: PathLike, **decode: object) -> "Predictor":
     from cmas_jax.inference.predictor import Predictor
     from cmas_jax.runs.run import Run
 
+    load_plugins()
     return Predictor(Run.open(run), **decode)
 
 
@@ -44,9 +48,17 @@ def train(
     `config` is what `--config` takes, such as "il" or "mine.py:iu_xray", or a config that `default_config` made.
     `settings` replace its fields, as flags do: `train("il", "runs/a", {"train.epochs": 10})`.
     """
-    with planned(config, workdir, flatten(settings or {})) as (checked, folder):
+    overrides = {name: _plain(value) for name, value in flatten(settings or {}).items()}
+    with planned(config, workdir, overrides) as (checked, folder):
         run_job(checked, folder)
     return load(folder)
+
+
+def _plain(value: object) -> object:
+    """A sweep's values are often NumPy's, and a path is seldom a string."""
+    if isinstance(value, np.generic):
+        return value.item()
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 @contextlib.contextmanager
@@ -54,29 +66,48 @@ def planned(
     given: "PathLike | ConfigDict | Config", workdir: PathLike | None, overrides: Mapping[str, object]
 ) -> Iterator[tuple[Config, str]]:
     """A job's checked config, and its folder, which no other job takes as its default meanwhile."""
+    load_plugins()
     if isinstance(given, str | os.PathLike):
         title = named = os.fspath(given)
     else:  # every field is then a flag, so any file will do
         title, named, overrides = "python", str(packaged_configs()["il"]), _assigned(given, overrides)
     config = load_config(named, overrides, _config_of_run)
 
-    def config_in(folder: str) -> Config:
-        from cmas_jax.runs.run import stored_values
+    from cmas_jax.runs.run import stored_values
 
+    def resumed_in(folder: str) -> Config:
         return resumed_config(config, named, overrides, stored_values(folder))
+
+    def config_in(folder: str) -> Config:
+        return _pinned(resumed_in(folder), stored_values(folder) or {})
 
     with contextlib.ExitStack() as stack:
         plain = default_workdir(title, config)
         folder = os.fspath(workdir or stack.enter_context(default_folder(plain, config, config_in)))
-        resumed = config_in(folder)
-        if kept := [f"{k}={v!r}" for k, v in to_values(resumed).items() if v != to_values(config)[k]]:
+        resumed, values = to_values(resumed_in(folder)), to_values(config)
+        if kept := [f"{k}={v!r}" for k, v in resumed.items() if v != values.get(k, v)]:
             _logger.warning(
                 "%s was begun by an earlier release, and keeps its own settings: %s. "
                 "To train with this config's, name a new --workdir.",
                 folder,
                 ", ".join(kept),
             )
-        yield resumed, folder
+        yield config_in(folder), folder
+
+
+def _pinned(config: Config, stored: Values) -> Config:
+    """With what the backbone's own files say, such as its sizes and revision. A run that goes on reads them no more."""
+    from cmas_jax.models.backbones.backbone import build_backbone
+
+    backbone, prefix = build_backbone(config.backbone), f"backbone.{config.backbone.name}"
+    if config.init_from or config.backbone.weights == "random":
+        return config
+    values = to_values(config) | {"backbone.weights": backbone.config.weights}
+    source = under(values, "backbone.name", "backbone.weights")
+    source |= {name: value for name, value in under(values, f"{prefix}.revision").items() if value}
+    if source.items() <= stored.items():
+        return to_config(values | under(stored, prefix))
+    return to_config(values | {f"{prefix}.{name}": value for name, value in backbone.pin().items()})
 
 
 def _assigned(given: "ConfigDict | Config", overrides: Mapping[str, object]) -> Values:
@@ -85,8 +116,10 @@ def _assigned(given: "ConfigDict | Config", overrides: Mapping[str, object]) -> 
         raise InputError(f"The config is a {type(given).__name__}. Give a name, a file, or what default_config gives.")
     values = to_values(given) if isinstance(given, Config) else flatten(given.to_dict())
     if overrides.get("init_from", values.get("init_from")):
-        defaults = under(to_values(to_config({})), "model", "backbone", "text", "decode", "data")
-        values = {name: value for name, value in values.items() if name not in defaults or value != defaults[name]}
+        inherited = under(FIELDS, "model", "backbone", "text", "decode", "data")
+        values = {
+            name: value for name, value in values.items() if name not in inherited or value != FIELDS[name].default
+        }
     return values | dict(overrides)
 
 

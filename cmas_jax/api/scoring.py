@@ -18,6 +18,7 @@ from cmas_jax.metrics.abnormality import frequent_terms
 from cmas_jax.metrics.fixed_report import best_fixed_report
 from cmas_jax.metrics.outside_labels import OutsideLabeller, letters_of
 from cmas_jax.metrics.scorer import Scorer
+from cmas_jax.plugins import load_plugins
 from cmas_jax.text.labeller import Labeller
 from cmas_jax.text.language import detect_language
 from cmas_jax.text.lexicon import Lexicon
@@ -39,7 +40,7 @@ class Scoring:
 def read_file(source: Reports, role: str, options: Options, name: str) -> ReportFile:
     """`name` stands in messages for reports that are in memory."""
     reading = (role, options["section"], _named_columns(options)[role], options["id_column"])
-    if (path := path_of(source, name)) is not None:
+    if (path := path_of(source)) is not None:
         return read_reports(path, *reading)
     if isinstance(source, Mapping):
         texts = zip(source, items_of(source.values(), name), strict=True)
@@ -56,6 +57,7 @@ def _named_columns(options: Options) -> dict[str, Sequence[str]]:
 
 
 def prepare_scoring(given: Sequence[ReportFile], references: ReportFile, options: Options) -> Scoring:
+    load_plugins()
     paths, section, uncertain = [file.name for file in given], options["section"], options["uncertain"]
     _check_named_columns(given, references, options)
     for role, file in [*(("Predictions", file) for file in given), ("References", references)]:

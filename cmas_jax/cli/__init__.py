@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from cmas_jax.cli.console import run_command
+from cmas_jax.plugins import load_plugins
 
 # Each is a module here with `add_arguments(parser)` and `run(args) -> int`. Only the chosen one is imported.
 COMMANDS = {
@@ -23,6 +24,15 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
+    return run_command(lambda: _run(words))
+
+
+def _run(words: list[str]) -> int:
+    plugins = argparse.ArgumentParser(prog="cmas-jax", add_help=False, allow_abbrev=False)
+    plugins.add_argument(
+        "--plugin", action="append", default=[], metavar="MODULE", help="import this plug-in first; may repeat"
+    )
+    load_plugins(plugins.parse_known_args(words)[0].plugin)  # before the help is made, as it lists their options
     parser = argparse.ArgumentParser(
         prog="cmas-jax",
         description="Chest X-ray report generation. For research, not for patient care.",
@@ -30,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     commands = parser.add_subparsers(dest="command", required=True)
     for name, summary in COMMANDS.items():
-        command = commands.add_parser(name, help=summary, description=summary)
+        command = commands.add_parser(name, help=summary, description=summary, parents=[plugins])
         if words[:1] == [name]:
             module = importlib.import_module(f"cmas_jax.cli.{name}")
             module.add_arguments(command)
@@ -39,4 +49,5 @@ def main(argv: Sequence[str] | None = None) -> int:
     if others and "other_words" not in args:
         parser.error(f"unrecognized arguments: {' '.join(others)}")
     args.other_words = others
-    return run_command(lambda: args.run(args))
+    load_plugins(args.plugin)  # with any whose flag was abbreviated
+    return args.run(args)

@@ -1,18 +1,43 @@
 """The image encoder, and how it is tuned before it is frozen."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 
 from cmas_jax.config.setting import setting
+from cmas_jax.plugins import OPTION_FIELDS, Options
 
 
 @dataclass(frozen=True)
 class BackboneConfig:
-    name: str = setting("resnet50", "the architecture", choices=("resnet50", "vit_base", "tiny"))
-    weights: str = setting("imagenet", "'imagenet' (downloaded once), a model hub id, a folder, or 'random'")
+    name: str = setting("resnet50", "resnet50, dinov2, vit, vit_base, tiny, or a plug-in's backbone")
+    weights: str = setting("imagenet", "'imagenet' (the usual ones, downloaded once), a hub id, a folder, or 'random'")
     image_size: int = setting(224, "the side of the image that the backbone sees", low=32, high=1024)
     frozen_layers: int = setting(0, "ViT layers that are frozen and cached; the model trains the rest", low=0, high=12)
     head_components: int = setting(0, "if above 0, a fitted head keeps this many components of each region", low=0)
     head_classes: int = setting(0, "and adds a probe's scores for this many of the commonest findings", low=0)
+    options: Options = field(default=(), repr=False)  # the key of a tuned backbone holds this class's repr
+
+
+@dataclass(frozen=True)
+class HubOptions:
+    revision: str = setting("", "of the model hub's repository; a run records the commit that it used")
+
+
+@dataclass(frozen=True)
+class TransformerOptions(HubOptions):
+    """A run records these from the model's config.json. Only random weights take them from the user."""
+
+    width: int = setting(384, "of a token; config.json replaces this and the sizes below", low=1)
+    heads: int = setting(6, "of attention", low=1)
+    layers: int = setting(12, "all of them frozen", low=1)
+    hidden: int = setting(1536, "the width of the feed-forward layer", low=1)
+    gated: bool = setting(False, "whether that layer is SwiGLU")
+    patch: int = setting(14, "the side of a patch", low=1)
+    epsilon: float = setting(1e-6, "of layer normalisation", low=0)
+
+
+# Registering a backbone adds its options too, but that imports JAX, which a config must not wait for.
+_OWN_OPTIONS = {"dinov2": TransformerOptions, "vit": TransformerOptions, "vit_base": HubOptions}
+OPTION_FIELDS.update({f"backbone.{name}.{one.name}": one for name, own in _OWN_OPTIONS.items() for one in fields(own)})
 
 
 @dataclass(frozen=True)

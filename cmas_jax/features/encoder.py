@@ -33,7 +33,10 @@ class FrozenEncoder:
             digest.update(np.ascontiguousarray(leaf).data)
         config = self.backbone.config
         precision = np.dtype(self.backbone.network.dtype).name
-        return fingerprint(digest.hexdigest(), config.name, config.image_size, config.frozen_layers, precision)
+        options = [option for option in config.options if not option[0].endswith(".revision")]  # the digest says more
+        return fingerprint(
+            digest.hexdigest(), config.name, config.image_size, config.frozen_layers, precision, *options
+        )
 
     @functools.cached_property
     def _on_devices(self) -> Variables:

@@ -64,7 +64,7 @@ def test_label_takes_a_list_or_a_file(printed):
 @pytest.mark.parametrize(
     ("call", "cause"),
     [
-        (lambda: cmas_jax.score("The lungs are clear.", REFERENCES), "put each text in a list"),
+        (lambda: cmas_jax.score("The lungs are clear.", REFERENCES), "texts go in a list"),
         (lambda: cmas_jax.score(["Clear.", float("nan")], REFERENCES), r"predictions\[1\] is nan"),
         (lambda: cmas_jax.score(set(PREDICTIONS), REFERENCES), "are a set"),
         (lambda: cmas_jax.score([], REFERENCES), "holds no reports"),
@@ -98,7 +98,7 @@ def test_every_way_to_name_a_config_starts_the_same_job(jobs):
     config = default_config("reading,phantoms")
     config.tuning.labels = "none"  # the default, which the preset must not replace again
     assert main(["train", "--config=il", "--config.tuning.labels", "none", "--workdir=run"]) == 0
-    cmas_jax.train("il", "run", {"tuning.labels": "none"})
+    cmas_jax.train("il", "run", {"tuning.labels": "none", "seed": np.int64(0)})
     cmas_jax.train(config, epath.Path("run"))
     assert jobs == [(to_config(flatten(config.to_dict())), "run")] * 3
 

@@ -53,7 +53,7 @@ def test_a_vit_with_no_frozen_layer_gives_grey_patches_and_a_thumbnail():
     np.testing.assert_array_equal(np.rint(255 * cached[1, 1].astype(float)), PIXELS[1, :16, 16:].ravel())
     thumbnails = PIXELS.reshape(2, 2, 16, 2, 16).mean((2, 4)).reshape(2, 4) / 255
     np.testing.assert_allclose(backbone.describe(cached), thumbnails, atol=1e-3)
-    with pytest.raises(InputError, match="ViT backbone is not tuned"):
+    with pytest.raises(InputError, match="vit_base backbone is not tuned"):
         backbone.split(backbone.template(), 2)
 
 
@@ -87,8 +87,8 @@ def test_every_stage_of_the_tiny_backbone_gets_a_gradient():
 def test_weights_come_from_a_file_its_folder_or_the_hubs_cache(tmp_path, monkeypatch):
     path = tmp_path / "mine.safetensors"
     save_file({"weight": np.float16([1, 2])}, path)
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: str(path))
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *_: pytest.fail("downloaded"))
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_, **__: str(path))
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *_, **__: pytest.fail("downloaded"))
     for source in (path, tmp_path, "someone/model"):
         np.testing.assert_array_equal(weights.read_tensors(str(source))["weight"], np.float32([1, 2]), strict=True)
 
@@ -105,11 +105,11 @@ def test_weights_come_from_a_file_its_folder_or_the_hubs_cache(tmp_path, monkeyp
     ],
 )
 def test_bad_weights_are_explained(tmp_path, monkeypatch, capsys, source, message):
-    def offline(*_):
+    def offline(*_, **__):
         raise ConnectionError("no route")
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_, **__: None)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
     (tmp_path / "empty").mkdir()
     (tmp_path / "broken.safetensors").write_text("<html>Not found</html>")

@@ -2,7 +2,8 @@
 
 import functools
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -12,22 +13,25 @@ from jaxtyping import Array, Float, Key, UInt8
 
 from cmas_jax.config.backbone import BackboneConfig
 from cmas_jax.errors import InputError
-from cmas_jax.models.backbones import conversion
 from cmas_jax.models.backbones.preprocessing import to_images
-from cmas_jax.models.backbones.resnet import ResNet50
-from cmas_jax.models.backbones.tiny import TinyNetwork
-from cmas_jax.models.backbones.vit import PATCH, VIT_BASE, FrozenVit
-from cmas_jax.models.backbones.weights import read_tensors
+from cmas_jax.models.backbones.vit import FrozenVit
 from cmas_jax.models.interface import Variables
+from cmas_jax.plugins import Registry, options_of
 
 STAGES = 5  # of a convolutional network, the stem included
-_IMAGENET = {"resnet50": "microsoft/resnet-50", "vit_base": "google/vit-base-patch16-224"}
 
 
 @dataclass(frozen=True)
 class Backbone:
+    """`network` is a Flax module from grey images to features, with a `dtype` and a `feature_shape(image_size)`.
+
+    `pretrained` reads the variables that `config.weights` names. `pin` reads the options that a run records.
+    """
+
     config: BackboneConfig
-    network: ResNet50 | TinyNetwork | FrozenVit
+    network: Any
+    pretrained: Callable[[], Variables] | None = field(default=None, repr=False, compare=False)
+    pin: Callable[[], dict[str, Any]] = field(default=dict, repr=False, compare=False)
 
     @property
     def feature_shape(self) -> tuple[int, int]:
@@ -40,17 +44,12 @@ class Backbone:
 
     def initial_variables(self, seed: int = 0) -> Variables:
         """The weights that the config names, on the host. Only random ones depend on the seed."""
-        if self.config.weights == "random":
+        if self.config.weights == "random" or not self.pretrained:
             return _random_like(self.template(), seed)
-        source = _IMAGENET[self.config.name] if self.config.weights == "imagenet" else self.config.weights
-        tensors = read_tensors(source)
-        mismatch = f"{source}: not the weights of a {self.config.name}"
+        mismatch = f"{self.config.weights}: not the weights of a {self.config.name}"
         advice = "Check config.backbone.name and config.backbone.weights."
         try:
-            if isinstance(self.network, FrozenVit):
-                variables = conversion.vit_variables(tensors, self.network.size.layers, self.config.image_size // PATCH)
-            else:
-                variables = conversion.resnet_variables(tensors)
+            variables = self.pretrained()
         except KeyError as error:
             raise InputError(f"{mismatch}, as the tensor {error} is missing. {advice}") from error
         except ValueError as error:
@@ -71,13 +70,13 @@ class Backbone:
 
     def split(self, variables: Variables, stages: int) -> tuple[Variables, Variables]:
         """The weights of the top stages, and all else. Batch-norm statistics are never tuned."""
-        if isinstance(self.network, FrozenVit):
-            raise InputError(
-                "A ViT backbone is not tuned on labels: METransformer trains the layers above "
-                "config.backbone.frozen_layers itself. Set config.tuning.labels to 'none', or use 'resnet50'."
-            )
         top = {f"stage{number}" for number in range(STAGES - stages, STAGES)}
         trainable = {name: stage for name, stage in variables["params"].items() if name in top}
+        if not trainable:
+            raise InputError(
+                f"The {self.config.name} backbone is not tuned on labels. "
+                "Set config.tuning.labels to 'none', or use 'resnet50'."
+            )
         rest = {name: stage for name, stage in variables["params"].items() if name not in top}
         return trainable, {**variables, "params": rest}
 
@@ -91,30 +90,27 @@ class Backbone:
         return features.mean(1, dtype=np.float32)
 
 
+Builder = Callable[[BackboneConfig, Any, Any], Backbone]  # from the config, its own options, and the compute type
+
+_BACKBONES = Registry[Builder]("backbone", BackboneConfig, "cmas_jax.models.backbones")
+register_backbone = _BACKBONES.register
+
+
 def build_backbone(config: BackboneConfig, dtype: str = "float32") -> Backbone:
-    multiple = {"resnet50": 1, "vit_base": PATCH, "tiny": 8}[config.name]
-    if config.image_size % multiple:
-        raise InputError(
-            f"config.backbone.image_size is {config.image_size}, but {config.name} needs a multiple of {multiple}."
-        )
+    """Reads no file."""
+    build = _BACKBONES.find(config.name)
     if config.head_classes and not config.head_components:
         raise InputError("config.backbone.head_classes needs a head. Set config.backbone.head_components too.")
-    if config.name == "vit_base":
-        if config.head_components and config.frozen_layers < VIT_BASE.layers:
-            raise InputError(
-                f"A head needs a wholly frozen ViT. Set config.backbone.frozen_layers to {VIT_BASE.layers}, "
-                "or config.backbone.head_components and config.backbone.head_classes to 0."
-            )
-        return Backbone(config, FrozenVit(config.frozen_layers, dtype=jnp.dtype(dtype)))
-    if config.name == "resnet50":
-        return Backbone(config, ResNet50(jnp.dtype(dtype)))
-    if config.weights != "random":
-        raise InputError("The 'tiny' backbone has no pretrained weights. Set config.backbone.weights to 'random'.")
-    return Backbone(config, TinyNetwork(jnp.dtype(dtype)))
+    backbone = build(config, options_of("backbone", config.name, config.options), jnp.dtype(dtype))
+    if config.weights != "random" and not backbone.pretrained:
+        raise InputError(
+            f"The {config.name!r} backbone has no pretrained weights. Set config.backbone.weights to 'random'."
+        )
+    return backbone
 
 
 @functools.cache
-def _shapes(network: ResNet50 | TinyNetwork | FrozenVit, size: int) -> Variables:
+def _shapes(network: Any, size: int) -> Variables:
     return jax.eval_shape(lambda: dict(network.init(jax.random.key(0), jnp.zeros((1, size, size)))))
 
 

@@ -11,7 +11,7 @@ from cmas_jax.models.backbones.convolution import patches
 from cmas_jax.models.search import IMPOSSIBLE
 
 PATCH = 16
-_EPSILON = 1e-12
+EPSILON = 1e-12
 
 
 class VitSize(NamedTuple):
@@ -24,7 +24,7 @@ VIT_BASE = VitSize(width=768, heads=12, layers=12)
 
 
 def layer_norm(name: str) -> nn.LayerNorm:
-    return nn.LayerNorm(_EPSILON, use_fast_variance=False, dtype=jnp.float32, name=name)
+    return nn.LayerNorm(EPSILON, use_fast_variance=False, dtype=jnp.float32, name=name)
 
 
 class PatchEmbedding(nn.Module):

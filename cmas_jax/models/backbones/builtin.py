@@ -1,0 +1,99 @@
+"""Our own backbones, registered as a plug-in's would be."""
+
+import dataclasses
+import logging
+from typing import Any
+
+import numpy as np
+
+from cmas_jax.config.backbone import BackboneConfig, HubOptions, TransformerOptions
+from cmas_jax.errors import InputError
+from cmas_jax.models.backbones import conversion
+from cmas_jax.models.backbones.backbone import Backbone, register_backbone
+from cmas_jax.models.backbones.dinov2 import Dinov2
+from cmas_jax.models.backbones.model_files import MissingFileError, read_normalisation, read_sizes
+from cmas_jax.models.backbones.resnet import ResNet50
+from cmas_jax.models.backbones.tiny import TinyNetwork
+from cmas_jax.models.backbones.vit import EPSILON, PATCH, VIT_BASE, FrozenVit
+from cmas_jax.models.backbones.weights import read_tensors
+from cmas_jax.models.interface import Variables
+
+_logger = logging.getLogger(__name__)
+
+_VIT = "google/vit-base-patch16-224"
+_DEFAULT_WEIGHTS = {"resnet50": "microsoft/resnet-50", "vit_base": _VIT, "vit": _VIT, "dinov2": "facebook/dinov2-small"}
+_BASE = TransformerOptions("", *VIT_BASE, hidden=4 * VIT_BASE.width, patch=PATCH, epsilon=EPSILON)
+
+
+def _source(config: BackboneConfig) -> str:
+    return _DEFAULT_WEIGHTS[config.name] if config.weights == "imagenet" else config.weights
+
+
+def _require_multiple(config: BackboneConfig, multiple: int) -> None:
+    if config.image_size % multiple:
+        raise InputError(
+            f"config.backbone.image_size is {config.image_size}, but {config.name} needs a multiple of {multiple}."
+        )
+
+
+@register_backbone("resnet50")
+def resnet50(config: BackboneConfig, _: None, dtype: Any) -> Backbone:
+    return Backbone(config, ResNet50(dtype), lambda: conversion.resnet_variables(read_tensors(_source(config))))
+
+
+@register_backbone("tiny")
+def tiny(config: BackboneConfig, _: None, dtype: Any) -> Backbone:
+    _require_multiple(config, 8)
+    return Backbone(config, TinyNetwork(dtype))
+
+
+@register_backbone("vit_base", HubOptions)
+def vit_base(config: BackboneConfig, options: HubOptions, dtype: Any) -> Backbone:
+    """ViT-B/16, whose upper layers a model may train. It also takes a bare file of weights."""
+    _require_multiple(config, PATCH)
+    if config.head_components and config.frozen_layers < VIT_BASE.layers:
+        raise InputError(
+            f"A head needs a wholly frozen ViT. Set config.backbone.frozen_layers to {VIT_BASE.layers}, "
+            "or config.backbone.head_components and config.backbone.head_classes to 0."
+        )
+
+    def pin() -> dict[str, Any]:
+        try:
+            sizes = read_sizes(_source(config), "vit", options.revision)
+        except MissingFileError:
+            return {}
+        if dataclasses.replace(sizes, revision="") != _BASE:
+            raise InputError(f"{_source(config)} is not of ViT-B/16's size. Set config.backbone.name to 'vit'.")
+        return {"revision": sizes.revision}
+
+    def read() -> Variables:
+        tensors = read_tensors(_source(config), options.revision)
+        try:
+            colours = read_normalisation(_source(config), options.revision)
+        except MissingFileError:
+            _logger.warning("%s gives no preprocessor_config.json, so mean and deviation are 0.5.", _source(config))
+            colours = np.full(1, 0.5, np.float32), np.full(1, 0.5, np.float32)
+        return conversion.vit_variables(tensors, VIT_BASE.layers, config.image_size // PATCH, *colours)
+
+    return Backbone(config, FrozenVit(config.frozen_layers, dtype=dtype), read, pin)
+
+
+@register_backbone("dinov2", TransformerOptions)
+@register_backbone("vit", TransformerOptions)
+def frozen_transformer(config: BackboneConfig, sizes: TransformerOptions, dtype: Any) -> Backbone:
+    """Of any size, and wholly frozen. The backbone's name is the model's `model_type`."""
+    if not (grid := config.image_size // sizes.patch):
+        raise InputError(f"config.backbone.image_size is below the size of one patch, which is {sizes.patch}.")
+
+    def pin() -> dict[str, Any]:
+        return dataclasses.asdict(read_sizes(_source(config), config.name, sizes.revision))
+
+    def read() -> Variables:
+        if pin() | {"revision": sizes.revision} != dataclasses.asdict(sizes):
+            raise InputError(f"{_source(config)} has other sizes than the run records. Name a new --workdir.")
+        colours = read_normalisation(_source(config), sizes.revision)
+        return conversion.dinov2_variables(read_tensors(_source(config), sizes.revision), sizes, grid, *colours)
+
+    # The image is resized to whole patches, and not cut. A run records the default model by its name.
+    resolved = dataclasses.replace(config, image_size=grid * sizes.patch, weights=_source(config))
+    return Backbone(resolved, Dinov2(sizes, dtype), read, pin)
