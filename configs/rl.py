@@ -11,12 +11,13 @@ from cmas_jax.config import default_config
 
 def get_config(preset: str = "") -> ConfigDict:
     config = default_config(f"reading,two_writers,{preset}", own=("paper",))
-    config.train.update(objective="reinforce", epochs=1, warmup_steps=0, validate_every=1, select="bleu4+f1")
+    config.train.update(objective="reinforce", epochs=2, impression_epochs=1, warmup_steps=0)
+    config.train.update(validate_every=1, select="bleu4+f1")
     if "paper" in preset.split(","):
         config.train.update(learning_rate=1e-6, decay=False, select="reward")
         config.reinforce.update(baseline="none", rollouts=1, smooth=False)
         return config
-    config.train.learning_rate = 4e-4
+    config.train.learning_rate = 8e-4
     config.reinforce.trains = "normal_writer"  # the others would learn to assert the commonest finding of everyone
     config.decode.update(findings_bias=0.0, report_end_penalty=0.0)  # the reward teaches the length
     return config
