@@ -9,27 +9,27 @@ import numpy as np
 from scoreboard import Reports
 
 from cmas_jax.data.prepared import prepare
-from cmas_jax.evaluation.evaluator import Evaluator
+from cmas_jax.inference.context import Context
 from cmas_jax.inference.decoder import Candidates, texts_of
 from cmas_jax.io.files import cache_root, fingerprint, read_json, write_json
 from cmas_jax.metrics.voting import Voter
 from cmas_jax.parallel.mesh import DataMesh
-from cmas_jax.pipeline.stages import evaluator_of
+from cmas_jax.pipeline.stages import context_of
 from cmas_jax.runs.run import Run
 
 
 @functools.lru_cache(1)
-def _opened(path: Path) -> Evaluator:
+def _opened(path: Path) -> Context:
     run = Run.open(path)
     cache = cache_root(run.config.runtime.cache)
-    return evaluator_of(run, prepare(run.config.data, cache), DataMesh(), cache)
+    return context_of(run, prepare(run.config.data, cache), DataMesh(), cache)
 
 
-def evaluator(path: Path, **decode: object) -> Evaluator:
+def evaluator(path: Path, **decode: object) -> Context:
     return _opened(path).with_decoding(**decode)
 
 
-def candidates(evaluator: Evaluator) -> Iterator[Candidates]:
+def candidates(evaluator: Context) -> Iterator[Candidates]:
     """Of the run's scored studies, batch by batch."""
     studies, weights = evaluator.split(evaluator.run.config.eval.split), evaluator.run.read("findings")
     return evaluator.decoder("findings").candidates(

@@ -6,6 +6,7 @@ import numpy as np
 from cmas_jax.config.backbone import BackboneConfig
 from cmas_jax.config.metransformer import MetransformerConfig
 from cmas_jax.config.model import ModelConfig
+from cmas_jax.models.guided.classifier import classifier_input
 from cmas_jax.models.interface import Batch, Corpus, Inputs, ModelSpec, Reports
 from cmas_jax.text.encoding import ABNORMAL, NORMAL
 from cmas_jax.text.vocabulary import EOS
@@ -60,9 +61,9 @@ def initialise(model, batch):
 
     rng, shapes = np.random.default_rng(1), jax.eval_shape(init)
     constants = {"constants": jax.jit(lambda: init()["constants"])()} if "constants" in shapes else {}
-    if model.classifies:  # it predicts each row's own terms, in order
+    if "classifier" in shapes.get("constants", ()):  # it predicts each row's own terms, in order
         wanted = batch.sentence_terms.any(1) * (0.9 - 0.1 * np.arange(model.spec.terms))
-        weights = np.linalg.lstsq(jax.jit(model.classifier_input)(batch.inputs), wanted)[0]
+        weights = np.linalg.lstsq(jax.jit(classifier_input)(batch.inputs), wanted)[0]
         constants["constants"]["classifier"]["weights"] = weights.astype(np.float32)
     return {"params": jax.tree.map_with_path(draw, shapes["params"])} | constants
 

@@ -1,10 +1,12 @@
 """Systems that do not read the image, or barely. A score means something only beside theirs."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
 from cmas_jax.data.study import Study
+from cmas_jax.text.labeller import LabelledReport
 
 _CHUNK = 128
 
@@ -50,3 +52,9 @@ def nearest(describe: Callable[[np.ndarray], np.ndarray], queries: np.ndarray, t
         found = np.where(similarity.max(1) > best, chunk[similarity.argmax(1)], found)
         best = np.maximum(best, similarity.max(1))
     return found
+
+
+def stock_sentences(reports: Iterable[LabelledReport]) -> dict[str, str]:
+    """For each term, the commonest sentence that asserts it alone. The shorter wins a tie."""
+    counts = Counter((min(s.terms), s.text) for report in reports for s in report.sentences if len(s.terms) == 1)
+    return dict(sorted(counts, key=lambda pair: (counts[pair], -len(pair[1]), pair[1])))

@@ -6,6 +6,7 @@ collectives. A row's result depends on that row and its key alone.
 """
 
 import abc
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,7 +17,9 @@ from jaxtyping import Array, Bool, Float, Int, Key
 from cmas_jax.config.backbone import BackboneConfig
 from cmas_jax.config.model import DecodeConfig, ModelConfig
 from cmas_jax.config.schema import Config
+from cmas_jax.data.study import Study
 from cmas_jax.plugins import options_of
+from cmas_jax.text.labeller import Labeller
 
 Variables = dict[str, Any]  # "params" is trained; anything under "constants" is only stored
 
@@ -65,7 +68,17 @@ class Corpus(NamedTuple):
 
     tokens: np.ndarray  # the training split's text for this section
     actions: np.ndarray
-    backbone: Any = None  # the backbone's variables, for a model that trains its upper layers
+    backbone: Any = None  # the backbone's variables, if the model `starts_from_backbone`
+
+
+class TrainingData(NamedTuple):
+    """What `prepare` may fit constants to, on the host."""
+
+    studies: Sequence[Study]
+    splits: dict[str, np.ndarray]  # the places in `studies` of "train" and of "validation"
+    inputs: Callable[[np.ndarray], Inputs]  # of the studies at these places; a negative one is padding
+    labeller: Labeller
+    sections: tuple[str, ...]  # that the run writes
 
 
 @dataclass(frozen=True)
@@ -109,20 +122,22 @@ class ReportModel(abc.ABC):
 
     spec: ModelSpec
 
-    @property
-    def classifies(self) -> bool:
-        """Whether training starts by fitting a linear probe, to keep under the constants as "classifier"."""
-        return False
+    def prepare(self, variables: Variables, data: TrainingData) -> Variables:
+        """Runs on the host before training, on new or inherited variables. It may fit constants to the data."""
+        return variables
 
-    def classifier_input(self, inputs: Inputs) -> Float[Array, "batch values"]:
-        """What that probe reads. It involves no trained weight."""
-        raise NotImplementedError
-
-    def agenda(
-        self, variables: Variables, inputs: Inputs, bias: float = 0.0
-    ) -> Bool[Array, "batch items terms"] | None:
-        """The terms that a model means to assert, if it settles them before it writes."""
+    def planned_terms(self, variables: Variables, inputs: Inputs) -> Bool[Array, "batch terms"] | None:
+        """The terms that a model means to assert, if it settles them before it writes. Rewards can read them."""
         return None
+
+    def quoted_sentences(self, variables: Variables) -> Sequence[Int[Array, " words"]]:
+        """The training sentences that it stores word for word. An export's card lists them."""
+        return ()
+
+    @property
+    def starts_from_backbone(self) -> bool:
+        """Whether `init` needs `corpus.backbone`."""
+        return False
 
     def is_pretrained(self, name: str) -> bool:
         """Whether `init` takes this weight, such as "encoder/norm/scale", from the backbone."""

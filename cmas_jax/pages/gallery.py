@@ -4,7 +4,8 @@ from collections import Counter
 
 import numpy as np
 
-from cmas_jax.evaluation.evaluator import Evaluation, Evaluator
+from cmas_jax.evaluation.evaluator import Evaluation
+from cmas_jax.inference.context import Context
 from cmas_jax.inference.decoder import GivenFindings
 from cmas_jax.inference.reports import Report, add_section, blank_report
 from cmas_jax.models.interface import Inputs
@@ -31,22 +32,22 @@ def choose(evaluation: Evaluation, labeller: Labeller) -> dict[str, list[int]]:
     return groups | ({"best": ranked[::-1][:count], "worst": ranked[:count]} if count else {})
 
 
-def rewrite(evaluator: Evaluator, indices: np.ndarray, rows: list[int]) -> dict[int, Report]:
+def rewrite(context: Context, indices: np.ndarray, rows: list[int]) -> dict[int, Report]:
     """The detailed reports of these rows of a split. Every host must call it.
 
     The decoders are compiled already, and a row keeps its seed, so a sampled report is the one that was scored.
     """
-    run, studies = evaluator.run, [evaluator.data.studies[index] for index in indices[rows]]
+    run, studies = context.run, [context.data.studies[index] for index in indices[rows]]
     reports = [blank_report(study.id, details=True) for study in studies]
     for section in run.sections:
         findings = GivenFindings.of([report["findings"] for report in reports], run.codec)
 
         def load(places: np.ndarray, section: str = section, findings: GivenFindings = findings) -> Inputs:
-            inputs = evaluator.features.read(np.where(places >= 0, indices[rows][places], places))
+            inputs = context.features.read(np.where(places >= 0, indices[rows][places], places))
             return inputs if section == "findings" else findings.added_to(inputs, places)
 
-        weights = evaluator.mesh.replicate(run.read(section))
-        batches = evaluator.decoder(section).candidates(weights, load, np.arange(len(rows)), rows)
+        weights = context.mesh.replicate(run.read(section))
+        batches = context.decoder(section).candidates(weights, load, np.arange(len(rows)), rows)
         written = [(batch, row) for batch in batches for row in range(len(batch.votes))]
         for report, study, (batch, row) in zip(reports, studies, written, strict=True):
             add_section(report, run, section, batch, row, len(study.images))

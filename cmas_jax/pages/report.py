@@ -4,8 +4,9 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from cmas_jax.evaluation.evaluator import Evaluation, Evaluator
+from cmas_jax.evaluation.evaluator import Evaluation
 from cmas_jax.evaluation.verdict import CONTROLS, SYSTEM_NAMES
+from cmas_jax.inference.context import Context
 from cmas_jax.io.files import write_text
 from cmas_jax.pages import gallery
 from cmas_jax.pages.cards import Card, card
@@ -41,15 +42,15 @@ class ScoredSection(NamedTuple):
     references: Frequent
 
 
-def write_report(evaluator: Evaluator, evaluation: Evaluation) -> None:
+def write_report(context: Context, evaluation: Evaluation) -> None:
     """Every host must call it, as all decode. The lead writes the file."""
-    run, indices = evaluator.run, evaluator.split(evaluation.split)
+    run, indices = context.run, context.split(evaluation.split)
     groups = gallery.choose(evaluation, run.labeller)
-    reports = gallery.rewrite(evaluator, indices, sorted(set().union(*groups.values())))
+    reports = gallery.rewrite(context, indices, sorted(set().union(*groups.values())))
 
     def write() -> None:
         cards = {
-            row: card(report, list(evaluator.data.pixels(indices[row])), run.labeller, evaluation.studies[row])
+            row: card(report, list(context.data.pixels(indices[row])), run.labeller, evaluation.studies[row])
             for row, report in reports.items()
         }
         shown = {name: [cards[row] for row in rows] for name, rows in groups.items()}

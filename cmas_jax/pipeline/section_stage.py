@@ -9,13 +9,12 @@ from flax import traverse_util
 
 from cmas_jax.config.training import TrainConfig
 from cmas_jax.data.batches import steps_per_epoch
-from cmas_jax.evaluation.evaluator import Evaluator
+from cmas_jax.inference.context import Context
 from cmas_jax.inference.decoder import GivenFindings
 from cmas_jax.io.files import read_json, write_json
 from cmas_jax.metrics.cider import DocumentFrequencies
-from cmas_jax.models.interface import Corpus, Variables
+from cmas_jax.models.interface import Corpus, TrainingData, Variables
 from cmas_jax.parallel import hosts
-from cmas_jax.pipeline.classifier_stage import fit_classifier
 from cmas_jax.runs.run import Run
 from cmas_jax.training.examples import Examples, SectionText
 from cmas_jax.training.imitation import Imitation
@@ -29,23 +28,24 @@ from cmas_jax.training.validation import Validation
 _logger = logging.getLogger(__name__)
 
 
-def train_section(evaluator: Evaluator, section: str, parent: Run | None) -> None:
-    run, mesh, config = evaluator.run, evaluator.mesh, evaluator.run.config
+def train_section(context: Context, section: str, parent: Run | None) -> None:
+    run, mesh, config = context.run, context.mesh, context.run.config
     finished = run.folder / "model" / f"{section}-training.json"
     budget = {"epochs": config.train.epochs, "patience": config.train.patience}
     if hosts.on_lead(lambda: run.has(section) and finished.exists() and read_json(finished)["budget"] == budget):
         return
-    training, held_out = (_examples(evaluator, section, split) for split in ("train", "validation"))
+    training, held_out = (_examples(context, section, split) for split in ("train", "validation"))
     _describe(training.text, section)
     frequencies = DocumentFrequencies.build(training.text.tokens)
     hosts.on_lead(lambda: run.write(f"{section}-ngrams", frequencies.to_arrays()))
     reward, model = Reward(config.reinforce, frequencies, run.codec, section), run.model(section)
-    scorer = evaluator.scorer(held_out.text.studies, section)
-    validation = Validation(run, section, held_out, evaluator.decoder(section), scorer, reward, mesh)
+    scorer = context.scorer(held_out.text.studies, section)
+    validation = Validation(run, section, held_out, context.decoder(section), scorer, reward, mesh)
     inherits = parent is not None and section in parent.sections
     variables = _initial_variables(run, section, training, parent if inherits else None)
-    if model.classifies:
-        variables = variables | {"constants": {"classifier": fit_classifier(evaluator, model)}}
+    splits = {name: context.split(name) for name in ("train", "validation")}
+    data = TrainingData(context.data.studies, splits, context.features.read, run.labeller, run.sections)
+    variables = model.prepare(variables, data)
     for index, settings in enumerate(_objectives(run, inherits)):
         if section == "impression" and 0 < settings.impression_epochs < settings.epochs:
             settings = dataclasses.replace(settings, epochs=settings.impression_epochs)
@@ -85,23 +85,23 @@ def _objectives(run: Run, inherits: bool) -> list[TrainConfig]:
     return [dataclasses.replace(settings, objective="imitation", **first), settings]  # type: ignore[arg-type]
 
 
-def _examples(evaluator: Evaluator, section: str, split: str) -> Examples:
-    run = evaluator.run
-    text = SectionText.encode(evaluator.data.studies, split, section, run.codec)
+def _examples(context: Context, section: str, split: str) -> Examples:
+    run = context.run
+    text = SectionText.encode(context.data.studies, split, section, run.codec)
     if section == "findings":
-        return Examples(text, evaluator.features.read)
+        return Examples(text, context.features.read)
     uses_references = split == "train" and run.config.train.findings == "reference"
-    findings = evaluator.references(text.studies, "findings") if uses_references else [""] * len(text.studies)
+    findings = context.references(text.studies, "findings") if uses_references else [""] * len(text.studies)
     if run.model(section).spec.sees_findings:
         lacking = np.flatnonzero([not own for own in findings])
-        for row, generated in zip(lacking, evaluator.write(text.studies[lacking], "findings"), strict=True):
+        for row, generated in zip(lacking, context.write(text.studies[lacking], "findings"), strict=True):
             findings[row] = generated
-    return Examples(text, evaluator.features.read, GivenFindings.of(findings, run.codec))
+    return Examples(text, context.features.read, GivenFindings.of(findings, run.codec))
 
 
 def _initial_variables(run: Run, section: str, training: Examples, parent: Run | None) -> Variables:
     model, inputs = run.model(section), training.inputs(np.zeros(1, int))
-    backbone = run.read("backbone") if run.config.backbone.name == "vit_base" else None
+    backbone = run.read("backbone") if model.starts_from_backbone else None
 
     def init(seed: int, inputs: object, backbone: object) -> Variables:
         return model.init(jax.random.key(seed), inputs, Corpus(training.text.tokens, training.text.actions, backbone))  # type: ignore[arg-type]

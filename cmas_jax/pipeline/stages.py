@@ -13,12 +13,13 @@ from cmas_jax.data.cache_contents import in_use, note_use, source_name
 from cmas_jax.data.prepared import PreparedData, prepare
 from cmas_jax.data.study import SECTIONS
 from cmas_jax.errors import InputError
-from cmas_jax.evaluation.evaluator import Evaluation, Evaluator
+from cmas_jax.evaluation.evaluator import Evaluation, evaluate
 from cmas_jax.evaluation.leaks import warn_of_leaks
 from cmas_jax.evaluation.results import write_results
 from cmas_jax.features.cache import FeatureCache
 from cmas_jax.features.encoder import FrozenEncoder
 from cmas_jax.images.novelty import Familiarity
+from cmas_jax.inference.context import Context
 from cmas_jax.io.files import PathLike, cache_root
 from cmas_jax.metrics.meteor import check_meteor
 from cmas_jax.metrics.voting import voting_weights
@@ -60,18 +61,18 @@ def train_and_evaluate(config: Config, path: PathLike) -> Evaluation:
         frozen = _frozen_features(run, data, mesh, cache)
         note_use(frozen.folder, f"{config.backbone.name} on {source_name(config.data)}")
         hosts.on_lead(lambda: fit_head(run, data, frozen, parent, cache))
-        evaluator = Evaluator(run, data, frozen, mesh)
+        context = Context(run, data, frozen, mesh)
         for section in run.sections:
-            train_section(evaluator, section, parent)
+            train_section(context, section, parent)
         before = None
         if parent:
             parent = dataclasses.replace(parent, config=dataclasses.replace(parent.config, eval=config.eval))
-            before = evaluator_of(parent, data, mesh, cache).write_reports(evaluator.split(config.eval.split))
-        evaluation = evaluator.evaluate(config.eval.split, before)
+            before = context_of(parent, data, mesh, cache).write_reports(context.split(config.eval.split))
+        evaluation = evaluate(context, config.eval.split, before)
         if parent:
             warn_of_leaks(evaluation, parent, "the run that this one started from")
         hosts.on_lead(lambda: write_results(evaluation, folder))
-        write_report(evaluator, evaluation)
+        write_report(context, evaluation)
         return evaluation
 
 
@@ -88,7 +89,7 @@ def evaluate_on(run: Run, source: DataConfig, split: str) -> Evaluation:
         mesh = DataMesh()
         frozen = _frozen_features(run, data, mesh, cache)
         note_use(frozen.folder, f"{run.config.backbone.name} on {source_name(source)}")
-        evaluation = Evaluator(run, data, frozen, mesh).evaluate(split)
+        evaluation = evaluate(Context(run, data, frozen, mesh), split)
     if not any("constant" in systems for systems in evaluation.scores.values()):
         _logger.info("The controls that copy training reports need a training split apart from the scored studies.")
     warn_of_leaks(evaluation, run, "this run")
@@ -115,8 +116,8 @@ def _check_before_any_work(config: Config, folder: epath.Path) -> None:
         build_model(ModelSpec.of(config, section, vocabulary=1, terms=1))
 
 
-def evaluator_of(run: Run, data: PreparedData, mesh: DataMesh, cache: Path) -> Evaluator:
-    return Evaluator(run, data, _frozen_features(run, data, mesh, cache), mesh)
+def context_of(run: Run, data: PreparedData, mesh: DataMesh, cache: Path) -> Context:
+    return Context(run, data, _frozen_features(run, data, mesh, cache), mesh)
 
 
 def _frozen_features(run: Run, data: PreparedData, mesh: DataMesh, cache: Path) -> FeatureCache:

@@ -71,7 +71,7 @@ def model_card(run: Run, source: Run, min_patients: int) -> str:
 
 
 def _templates(run: Run) -> list[str]:
-    tables = (run.read(section).get("constants", {}).get("templates", ()) for section in run.sections)
+    tables = (run.model(section).quoted_sentences(run.read(section)) for section in run.sections)
     return [sentence for table in tables for row in table for sentence in run.codec.decode(row)]
 
 

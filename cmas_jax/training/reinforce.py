@@ -29,7 +29,7 @@ class Sampled(NamedTuple):
 
     reports: Reports  # for the greedy baseline, the last is the greedy one
     log_probs: Float[Array, "batch rollouts sentences+1"] | None = None
-    planned: Bool[Array, "batch terms"] | None = None  # the terms on the model's agenda
+    planned: Bool[Array, "batch terms"] | None = None  # the model's `planned_terms`
 
 
 def advantages(returns: np.ndarray, baseline: str) -> np.ndarray:
@@ -57,8 +57,7 @@ class Reinforce(Objective):
         if config.baseline == "greedy":
             greedy = self._model.generate(variables, rows[0], keys, DecodeConfig("greedy"))
             every = jax.tree.map(lambda ours, base: jnp.concatenate([ours, base[:, :1]], 1), sampled, greedy)
-        agenda = self._model.agenda(variables, rows[0])
-        return sampled.reports, Sampled(every.reports, every.log_probs, None if agenda is None else agenda.any(1))
+        return sampled.reports, Sampled(every.reports, every.log_probs, self._model.planned_terms(variables, rows[0]))
 
     def reward(self, sampled: Sampled, references: Reports, done: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
         """The sampled reports' advantages, and their undiscounted rewards."""

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from cmas_jax.cli import main
-from cmas_jax.evaluation.evaluator import Evaluator
+from cmas_jax.inference.context import Context
 from cmas_jax.inference.decoder import SectionDecoder
 
 CONTROLS = {"constant", "nearest_neighbour", "linear_probe", "shuffled_images"}
@@ -121,8 +121,8 @@ def test_a_training_patient_among_the_scored_is_warned_of(trained_run, manifest,
 def test_only_cleaning_decodes_twice_and_its_faults_are_scored_before_and_after(
     trained_run, manifest, capsys, monkeypatch
 ):
-    calls, write = [], Evaluator.write_reports
-    monkeypatch.setattr(Evaluator, "write_reports", lambda *args: calls.append(1) or write(*args))
+    calls, write = [], Context.write_reports
+    monkeypatch.setattr(Context, "write_reports", lambda *args: calls.append(1) or write(*args))
     sampled = ["--config.decode.method=sample", "--config.decode.temperature=0.6", "--config.decode.abnormal_bias=1"]
     plain = evaluate(capsys, trained_run, *manifest(), *sampled)["findings"]["model"]["faults"]
     assert len(calls) == 1

@@ -1,7 +1,7 @@
 import jax
 import numpy as np
 
-from cmas_jax.models.cmas.agenda import one_term_each
+from cmas_jax.models.guided.agenda import one_term_each
 from cmas_jax.models.registry import build_model
 from cmas_jax.text.encoding import ABNORMAL
 from tests.models.test_cmas import generate

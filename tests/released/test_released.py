@@ -50,8 +50,8 @@ def test_a_stored_run_writes_the_reports_that_it_wrote_then(released, monkeypatc
 
 
 def test_a_stored_checkpoint_resumes_in_its_own_folder_as_it_would_have_then(released, tmp_path, monkeypatch, capsys):
-    def findings_only(evaluator, section, parent):
-        train_section(evaluator, section, parent)
+    def findings_only(context, section, parent):
+        train_section(context, section, parent)
         raise KeyboardInterrupt
 
     train_section = stages.train_section

@@ -47,6 +47,9 @@ class Hrgr(HierarchicalBaseline):
         templates = jnp.asarray(mine_templates(corpus.tokens, self.spec))
         return super().init(key, inputs, corpus) | {"constants": {"templates": templates}}
 
+    def quoted_sentences(self, variables: Variables) -> list[Array]:
+        return list(variables["constants"]["templates"])
+
     def plan(self, variables: Variables, inputs: Inputs) -> tuple[Any, Plan]:
         context, plan = super().plan(variables, inputs)
         exists = jnp.pad(variables["constants"]["templates"][:, 0] != PAD, (1, 0), constant_values=True)

@@ -9,14 +9,12 @@ from jaxtyping import Array, Bool, Float, Int
 from cmas_jax.config.model import DecodeConfig
 from cmas_jax.models import layout
 from cmas_jax.models.cmas import steps
-from cmas_jax.models.cmas.agenda import Cues
 from cmas_jax.models.cmas.network import Agents, Scene, Written
 from cmas_jax.models.cmas.writer import writable
 from cmas_jax.models.scheduled.lstm import hidden_of, word_step
 from cmas_jax.models.scheduled.program import NOWHERE, apply_layer, cast_kernels, dense_of, widths
 from cmas_jax.models.scheduled.queue import while_pending
 from cmas_jax.models.search import choose, penalised
-from cmas_jax.text.encoding import ABNORMAL
 from cmas_jax.text.vocabulary import BOS, EOS, PAD
 
 
@@ -95,7 +93,6 @@ def _write_sentences(
 def write(
     agents: Agents,
     scene: Scene,
-    cues: Cues | None,
     uniforms: Float[Array, "rows draws"],
     live: Bool[Array, " rows"],
     options: DecodeConfig,
@@ -117,15 +114,15 @@ def write(
             return jnp.zeros(len(rows), bool), updated
 
         global_states, attention = while_pending(waiting, width.heavy, advance, (desk.global_states, desk.attention))[1]
-        said, uniform = (desk.choices == ABNORMAL).sum(-1), uniforms.at[every, spec.max_tokens + n].get(mode="clip")
-        choice, log_prob, cued = agents.decide(hidden_of(global_states), cues, said, uniform, options)
+        uniform = uniforms.at[every, spec.max_tokens + n].get(mode="clip")
+        choice, log_prob, primer = agents.decide(hidden_of(global_states), desk.choices, uniform, options)
         slots, choice = (jnp.where(waiting, every, NOWHERE), n), jnp.where(waiting, choice, 0)
         n, writer = n + (choice > 0), desk.writer + choice
         stragglers, unfinished = jnp.minimum(width.stragglers, (writer > 0).sum() // 4), jnp.zeros(count, bool)
         for index in agents.writers:
             rows = choice == 1 + index, writer == 1 + index
             left, page = _write_sentences(
-                agents, index, tables[index], page, cued, *rows, stragglers, uniforms, options
+                agents, index, tables[index], page, primer, *rows, stragglers, uniforms, options
             )
             unfinished |= left
         waiting = (writer > 0) & ~unfinished & ~layout.must_stop(n, page.cursor[:, 2], spec)

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Key
+from jaxtyping import Array, Float, Key
 
 from cmas_jax.config.model import DecodeConfig
 from cmas_jax.models import layout
@@ -23,31 +23,33 @@ from cmas_jax.text.vocabulary import PAD
 @dataclass(frozen=True)
 class Cmas(ReportModel):
     writers: tuple[int, ...] = (NORMAL, ABNORMAL)  # the action that each writer's sentences carry
-    has_agenda: ClassVar[bool] = False
-
-    def _reference_agenda(self, batch: Batch) -> Bool[Array, "batch items terms"] | None:
-        return None
+    network: ClassVar[type[Network]] = Network
 
     def _agents(self, variables: Variables) -> Agents:
-        return Agents(Network(self.spec, len(self.writers)), variables["params"])
+        return Agents(self.network(self.spec, len(self.writers)), variables["params"])
+
+    def imitating(self, variables: Variables, batch: Batch) -> Agents:
+        """The agents that learn this batch. A variant can tell them more, here and in `writing`."""
+        return self._agents(variables)
+
+    def writing(self, variables: Variables, inputs: Inputs, abnormal_bias: float = 0.0) -> Agents:
+        return self._agents(variables)
 
     def writes_normal(self, name: str) -> bool:
         return name.startswith("writers_0/")
 
     def init(self, key: Key[Array, ""], inputs: Inputs, corpus: Corpus) -> Variables:
-        return dict(Network(self.spec, len(self.writers)).init(key, inputs, self.has_agenda))
+        return dict(self.network(self.spec, len(self.writers)).init(key, inputs))
 
     def _score(
-        self, variables: Variables, inputs: Inputs, reports: Reports, agenda: Array | None, dropout: Array | None = None
+        self, agents: Agents, inputs: Inputs, reports: Reports, dropout: Array | None = None
     ) -> tuple[Float[Array, "rows sentences"], Float[Array, "rows sentences"]]:
         """Log-probabilities of the planner's choices, STOP included, and of each sentence's words."""
-        agents, spec = self._agents(variables), self.spec
-        choices = jnp.minimum(reports.actions, len(self.writers))
+        spec, choices = self.spec, jnp.minimum(reports.actions, len(self.writers))
         follow = fast_follow.follow if spec.config.fast else plain.follow
-        cues, abnormal = agents.cues(agenda), choices == ABNORMAL
-        cue, due = cues.after(jnp.cumsum(abnormal, -1) - abnormal) if cues else (None, None)
-        global_states, words = follow(agents, agents.begin(inputs), reports.tokens, choices, dropout, cue)
-        logits = agents.plan(global_states if cue is None else global_states + cue, due)
+        logits, words = agents.read(
+            lambda cues: follow(agents, agents.begin(inputs), reports.tokens, choices, dropout, cues), choices
+        )
         planned = jnp.take_along_axis(jax.nn.log_softmax(logits), choices[..., None], -1)[..., 0]
         written, slot = (choices != STOP).sum(-1, keepdims=True), jnp.arange(spec.max_sentences)
         forced = layout.must_stop(written, (reports.tokens != PAD).sum(-1, keepdims=True), spec)
@@ -60,9 +62,9 @@ class Cmas(ReportModel):
         if channels is not None:
             inputs = inputs._replace(features=inputs.features * channels.astype(inputs.features.dtype))
         targets = Reports(*(jnp.where(batch.present[:, None], part, 0) for part in batch.targets))
-        agenda = self._reference_agenda(batch._replace(targets=targets))
+        agents = self.imitating(variables, batch._replace(targets=targets))
         dropout = dropout_mask(keys, config.dropout, (config.hidden_size,))
-        planned, words = self._score(variables, inputs, targets, agenda, dropout)
+        planned, words = self._score(agents, inputs, targets, dropout)
         studies = batch.present.sum(dtype=jnp.float32)
         return {
             "planner": Term(-jnp.where(batch.present[:, None], planned, 0).sum(), studies, config.planner_weight),
@@ -73,7 +75,7 @@ class Cmas(ReportModel):
     def log_probs(self, variables: Variables, inputs: Inputs, reports: Reports) -> Array:
         """Eq. 18."""
         rows = Reports(*(part.reshape(-1, part.shape[-1]) for part in reports))
-        planned, words = self._score(variables, inputs, rows, self.agenda(variables, inputs))
+        planned, words = self._score(self.writing(variables, inputs), inputs, rows)
         return jnp.pad(planned + words, ((0, 0), (0, 1))).reshape(*reports.tokens.shape[:2], -1)
 
     def for_decoding(self, variables: Variables) -> Variables:
@@ -86,15 +88,14 @@ class Cmas(ReportModel):
     def generate(
         self, variables: Variables, inputs: Inputs, keys: Key[Array, " batch"], options: DecodeConfig
     ) -> Generation:
-        agents, spec = self._agents(variables), self.spec
+        agents, spec = self.writing(variables, inputs, options.abnormal_bias), self.spec
         scene, live = agents.begin(inputs), jnp.repeat(inputs.views.any(-1), options.samples)
         uniforms = draw_uniforms(keys, options.samples, (spec.max_tokens + spec.max_sentences,))
-        cues = agents.cues(self.agenda(variables, inputs, options.abnormal_bias))
         if spec.config.fast and options.method != "beam":
             gates = self.for_decoding(variables)["gates"]
-            written = fast_write.write(agents, scene, cues, uniforms, live, options, gates)
+            written = fast_write.write(agents, scene, uniforms, live, options, gates)
         else:
-            written = plain.write(agents, scene, cues, uniforms, live, options)
+            written = plain.write(agents, scene, uniforms, live, options)
         generation = Generation(
             Reports(written.tokens, jnp.array([STOP, *self.writers])[written.choices]),
             written.log_probs,

@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 from cmas_jax.config.model import DecodeConfig
-from cmas_jax.models.cmas.agenda import AgendaEncoder, Cues, keep_to_agenda
 from cmas_jax.models.cmas.gse import GlobalStateEncoder
 from cmas_jax.models.cmas.planner import Planner
 from cmas_jax.models.cmas.writer import Writer
@@ -19,6 +18,10 @@ from cmas_jax.models.layers import LstmState, Memory, regions
 from cmas_jax.models.products import dense_product
 from cmas_jax.models.search import choose
 from cmas_jax.text.encoding import ABNORMAL, STOP
+
+# Teacher forcing: the global state before each sentence, and the log-probability of its words. The argument, if any,
+# is added to each of those states before it primes a writer.
+Follow = Callable[[Array | None], tuple[Array, Array]]
 
 
 class Scene(NamedTuple):
@@ -52,7 +55,6 @@ class Network(nn.Module):
         self.planner = Planner(config.hidden_size, self.writer_count, dtype)
         self.writers = [Writer(*sizes, dtype) for _ in range(self.writer_count)]
         self.findings_encoder = FindingsEncoder(*sizes, spec.max_sentences, dtype, config.fast)
-        self.agenda = AgendaEncoder(config.hidden_size, dtype)
         self.region_norm = nn.LayerNorm(use_bias=False, use_scale=False)
         self.region = nn.Dense(config.region_size, dtype=dtype, dot_general=dense_product)
 
@@ -68,10 +70,8 @@ class Network(nn.Module):
             sources["findings"] = self.findings_encoder(inputs.findings)
         return Scene(*self.gse.begin(sources))
 
-    def __call__(self, inputs: Inputs, has_agenda: bool) -> None:
+    def __call__(self, inputs: Inputs) -> None:
         """Touches every layer, so that `init` makes them all."""
-        if has_agenda:
-            self.agenda(jnp.zeros((1, 1, self.spec.terms), bool))
         memories, state = self.begin(inputs)
         state, _ = self.gse(memories, state, state.hidden)
         self.planner(state.hidden)
@@ -94,7 +94,7 @@ class Agents:
     def writers(self) -> range:
         return range(self.network.writer_count)
 
-    def _call(self, method: Callable[[Network], Any]) -> Any:
+    def _call(self, method: Callable[[Any], Any]) -> Any:
         return self.network.apply({"params": self.params}, method=method)
 
     def begin(self, inputs: Inputs) -> Scene:
@@ -103,26 +103,23 @@ class Agents:
     def advance(self, memories: dict[str, Memory], state: LstmState, local: Array) -> tuple[LstmState, Array]:
         return self._call(lambda network: network.gse(memories, state, local))
 
-    def cues(self, agenda: Bool[Array, "batch items terms"] | None) -> Cues | None:
-        return None if agenda is None else self._call(lambda network: network.agenda(agenda))
+    def plan(self, global_state: Array) -> Array:
+        return self._call(lambda network: network.planner(global_state))
 
-    def plan(self, global_state: Array, due: Array | None = None) -> Array:
-        """`due` says where an agenda has items left."""
-        logits = self._call(lambda network: network.planner(global_state))
-        return logits if due is None else keep_to_agenda(logits, due)
+    def read(self, follow: Follow, choices: Int[Array, "rows sentences"]) -> tuple[Array, Array]:
+        """For each sentence of given reports: the planner's logits, and the log-probability of the words."""
+        global_states, words = follow(None)
+        return self.plan(global_states), words
 
     def decide(
-        self, global_state: Array, cues: Cues | None, said: Array, uniform: Array, options: DecodeConfig
+        self, global_state: Array, earlier: Int[Array, "rows sentences"], uniform: Array, options: DecodeConfig
     ) -> tuple[Array, Array, Array]:
-        """While decoding, after `said` abnormal sentences: the planner's choice, its log-probability, and the state
-        that primes the writer."""
-        if cues is None:
-            logits = self.plan(global_state)
-            choices = jnp.arange(logits.shape[-1])
-            logits += options.abnormal_bias * (choices == ABNORMAL) - options.report_end_penalty * (choices == STOP)
-            return *choose(logits, uniform, options), global_state
-        cue, due = cues.after(said)  # the bias has made this agenda longer or shorter
-        return *choose(self.plan(global_state + cue, due), uniform, options), global_state + cue
+        """While decoding, after the `earlier` choices: the planner's next, its log-probability, and the state that
+        primes the writer."""
+        logits = self.plan(global_state)
+        choices = jnp.arange(logits.shape[-1])
+        logits += options.abnormal_bias * (choices == ABNORMAL) - options.report_end_penalty * (choices == STOP)
+        return *choose(logits, uniform, options), global_state
 
     def prime(self, writer: int, global_state: Array) -> LstmState:
         return self._call(lambda network: network.writers[writer].prime(global_state))

@@ -8,12 +8,10 @@ from jaxtyping import Array, Float, Int
 
 from cmas_jax.config.model import DecodeConfig
 from cmas_jax.models import layout
-from cmas_jax.models.cmas.agenda import Cues
 from cmas_jax.models.cmas.network import Agents, Scene, Written
 from cmas_jax.models.cmas.writer import writable
 from cmas_jax.models.layers import LstmState
 from cmas_jax.models.search import hypotheses, search
-from cmas_jax.text.encoding import ABNORMAL
 from cmas_jax.text.vocabulary import BOS, EOS, PAD
 
 
@@ -60,8 +58,8 @@ def follow(
     def sentence(carry: tuple[Any, ...], step: tuple[Any, ...]) -> tuple[tuple[Any, ...], tuple[Array, Array]]:
         (state, local, place), (choice, words, cue) = carry, step
         state, _ = agents.advance(memories, state, local)
-        cued = state.hidden if cue is None else state.hidden + cue
-        local, log_prob = _read_sentence(agents, cued, choice, words, place, mask)
+        primer = state.hidden if cue is None else state.hidden + cue
+        local, log_prob = _read_sentence(agents, primer, choice, words, place, mask)
         return (state, local, place + (words != PAD).sum(-1)), (state.hidden, log_prob)
 
     start = (state, jnp.zeros_like(state.hidden), jnp.zeros(len(tokens), jnp.int32))
@@ -73,7 +71,6 @@ def follow(
 def write(
     agents: Agents,
     scene: Scene,
-    cues: Cues | None,
     uniforms: Float[Array, "rows draws"],
     live: Array,
     options: DecodeConfig,
@@ -83,10 +80,10 @@ def write(
     memories, state = _each_row(scene, rows)
 
     def sentence(carry: tuple[Any, ...], n: Array) -> tuple[tuple[Any, ...], tuple[Array, ...]]:
-        state, local, place, said, live = carry
+        state, local, place, choices, live = carry
         live &= ~layout.must_stop(n, place, spec)
         state, attention = agents.advance(memories, state, local)
-        choice, planned, cued = agents.decide(state.hidden, cues, said, uniforms[:, spec.max_tokens + n], options)
+        choice, planned, primer = agents.decide(state.hidden, choices, uniforms[:, spec.max_tokens + n], options)
         choice, planned = jnp.where(live, choice, 0), jnp.where(live, planned, 0)
         draws = jnp.take_along_axis(uniforms, place[:, None] + jnp.arange(spec.max_words + 1), 1, mode="clip")
         words, log_prob = jnp.full(draws.shape, PAD), planned
@@ -97,18 +94,19 @@ def write(
                 must_end = layout.must_end_sentence(word, place + word, spec)
                 return state, writable(logits, jnp.repeat(must_end, hypotheses(options)))
 
-            found = search(step, agents.prime(writer, cued), draws, options, EOS, choice != 1 + writer)
+            found = search(step, agents.prime(writer, primer), draws, options, EOS, choice != 1 + writer)
             words = jnp.where(choice[:, None] == 1 + writer, found.tokens, words)
             log_prob += found.log_probs.sum(-1)
-        local, _ = _read_sentence(agents, cued, choice, words, place)
-        place, said = place + (words != PAD).sum(-1), said + (choice == ABNORMAL)
-        return (state, local, place, said, choice > 0), (words, choice, log_prob, attention)
+        local, _ = _read_sentence(agents, primer, choice, words, place)
+        place, choices = place + (words != PAD).sum(-1), choices.at[:, n].set(choice)
+        return (state, local, place, choices, choice > 0), (words, log_prob, attention)
 
     def unless_finished(carry: tuple[Any, ...], n: Array) -> tuple[tuple[Any, ...], tuple[Array, ...]]:
         nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(sentence, carry, n)[1])
         return jax.lax.cond(carry[-1].any(), sentence, lambda carry, _: (carry, nothing), carry, n)
 
-    start = (state, jnp.zeros_like(state.hidden), *jnp.zeros((2, rows), jnp.int32), live)
-    steps = jax.lax.scan(unless_finished, start, jnp.arange(spec.max_sentences))[1]
-    grid, choices, log_probs, attention = (step.swapaxes(0, 1) for step in steps)
+    unchosen = jnp.zeros((rows, spec.max_sentences), jnp.int32)
+    start = (state, jnp.zeros_like(state.hidden), jnp.zeros(rows, jnp.int32), unchosen, live)
+    (*_, choices, _), steps = jax.lax.scan(unless_finished, start, jnp.arange(spec.max_sentences))
+    grid, log_probs, attention = (step.swapaxes(0, 1) for step in steps)
     return Written(layout.from_grid(grid, spec.max_tokens), choices, jnp.pad(log_probs, ((0, 0), (0, 1))), attention)

@@ -37,11 +37,15 @@ class Metransformer(ReportModel):
     def experts(self) -> int:
         return self.spec.config.metransformer.experts
 
+    @property
+    def starts_from_backbone(self) -> bool:
+        return self.spec.sees_image and trained_vit_layers(self.spec.backbone) > 0
+
     def init(self, key: Key[Array, ""], inputs: Inputs, corpus: Corpus) -> Variables:
         spec, (encoder_key, decoder_key) = self.spec, jax.random.split(key)
         (encoded, _, _), variables = Encoder(spec).init_with_output(encoder_key, inputs)
         encoder = dict(variables["params"])
-        if spec.sees_image and trained_vit_layers(spec.backbone) and corpus.backbone is not None:
+        if self.starts_from_backbone and corpus.backbone is not None:
             encoder = with_pretrained_vit(encoder, corpus.backbone, spec.backbone.frozen_layers)
         words = jnp.zeros((len(encoded.mask), 1, 1, 1), jnp.int32)
         decoder = Decoder(spec).init(decoder_key, method=lambda module: module(module.context(encoded), words))

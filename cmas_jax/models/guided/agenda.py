@@ -1,4 +1,4 @@
-"""An agenda: the terms of each abnormal sentence to come. It cues the planner and the writers (beyond the paper)."""
+"""An agenda: the terms of each abnormal sentence to come. It cues the planner and the writers."""
 
 from typing import Any, NamedTuple
 

@@ -1,12 +1,8 @@
 """A linear probe: ridge regression from an image's pooled features to the terms that its report asserts."""
 
-from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
-
-from cmas_jax.text.labeller import LabelledReport
 
 _PENALTIES = np.logspace(-2, 2, 9)  # times a scaled vector's mean squared length
 
@@ -44,9 +40,3 @@ def _best_threshold(scores: np.ndarray, wanted: np.ndarray) -> float:
         return np.inf
     found = np.cumsum(wanted[np.argsort(-scores)])
     return float((found / (np.arange(1, len(found) + 1) + wanted.sum())).max())
-
-
-def stock_sentences(reports: Iterable[LabelledReport]) -> dict[str, str]:
-    """For each term, the commonest sentence that asserts it alone. The shorter wins a tie."""
-    counts = Counter((min(s.terms), s.text) for report in reports for s in report.sentences if len(s.terms) == 1)
-    return dict(sorted(counts, key=lambda pair: (counts[pair], -len(pair[1]), pair[1])))

@@ -1,0 +1,68 @@
+"""A run with a data set, its features and the devices."""
+
+import copy
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from cmas_jax.data.prepared import PreparedData
+from cmas_jax.features.cache import FeatureCache
+from cmas_jax.features.head import Head
+from cmas_jax.inference.decoder import GivenFindings, SectionDecoder, texts_of
+from cmas_jax.metrics.scorer import Scorer
+from cmas_jax.models.interface import Inputs
+from cmas_jax.parallel.mesh import DataMesh
+from cmas_jax.runs.run import Run
+from cmas_jax.text.tokens import default_protocol
+
+Reports = dict[str, list[str]]  # for each section, every study's text
+
+
+class Context:
+    """Training and evaluation share one, so that each section's decoder is compiled once."""
+
+    def __init__(self, run: Run, data: PreparedData, frozen: FeatureCache, mesh: DataMesh) -> None:
+        self.run, self.data, self.mesh, self.frozen = run, data, mesh, frozen
+        self.features = Head(**run.read("head")).cached(frozen) if run.config.backbone.head_components else frozen
+        self.decoder = functools.cache(lambda section: SectionDecoder.of(run, section, mesh))
+
+    def with_decoding(self, **settings: object) -> "Context":
+        other = copy.copy(self)
+        other.run = self.run.with_decoding(**settings)
+        other.decoder = functools.cache(lambda section: SectionDecoder.of(other.run, section, self.mesh))
+        return other
+
+    @property
+    def protocol(self) -> str:
+        named = self.run.config.eval.protocol
+        return default_protocol(self.run.language) if named == "auto" else named
+
+    def split(self, name: str) -> np.ndarray:
+        return np.flatnonzero([name in (study.split, "all") for study in self.data.studies])
+
+    def references(self, studies: np.ndarray, section: str) -> list[str]:
+        return [self.data.studies[index].text(section) for index in studies]
+
+    def scorer(self, studies: np.ndarray, section: str, meteor: str = "") -> Scorer:
+        patients = [self.data.studies[index].patient for index in studies]
+        references, terms = self.references(studies, section), self.run.scored_terms[section]
+        training = self.references(self.split("train"), section)
+        return Scorer(references, self.run.labeller, self.protocol, section, terms, patients, meteor, training=training)
+
+    def write(self, studies: np.ndarray, section: str, findings: Sequence[str] | None = None) -> list[str]:
+        """The run's text for these studies. Impression reads `findings`."""
+        if section not in self.run.sections or not len(studies):
+            return [""] * len(studies)
+        given = None if findings is None else GivenFindings.of(findings, self.run.codec)
+
+        def load(rows: np.ndarray) -> Inputs:
+            inputs = self.features.read(np.where(rows >= 0, studies[rows], rows))
+            return inputs if given is None else given.added_to(inputs, rows)
+
+        weights = self.mesh.replicate(self.run.read(section))
+        return texts_of(self.decoder(section).reports(weights, load, np.arange(len(studies))), self.run.codec)
+
+    def write_reports(self, studies: np.ndarray) -> Reports:
+        findings = self.write(studies, "findings")
+        return {"findings": findings, "impression": self.write(studies, "impression", findings)}
