@@ -10,7 +10,7 @@ import importlib.metadata
 import pkgutil
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from cmas_jax.errors import InputError
 
@@ -71,8 +71,13 @@ class Registry(Generic[T]):
         """What `config.SECTION.name` names."""
         if name not in (names := self.names()):
             fault = f"config.{self.section}.name is {name!r}, but must be one of {', '.join(names)}."
-            raise InputError(f"{fault} {_advice(f'{self.section}.{name}')}")
+            raise InputError(f"{fault} {advice(f'{self.section}.{name}')}")
         return _ENTRIES[f"{self.section}.{name}"].value
+
+    def bound(self, name: str, given: Options) -> functools.partial[Any]:
+        """A registered function, with its argument `options` filled in if it has any."""
+        function, options = cast(Callable[..., Any], self.find(name)), options_of(self.section, name, given)
+        return functools.partial(function, **({} if options is None else {"options": options}))
 
 
 def options_of(section: str, name: str, given: Options) -> Any:
@@ -92,9 +97,9 @@ def load_plugins(modules: Sequence[str] = ()) -> None:
             importlib.import_module(module)
         except Exception as error:  # the user's own code, which can fail in any way
             absent = isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}.")
-            advice = " Give a module's name, and install it or put its folder on PYTHONPATH." if absent else ""
+            hint = " Give a module's name, and install it or put its folder on PYTHONPATH." if absent else ""
             raise InputError(
-                f"The plug-in {module} cannot be imported ({type(error).__name__}: {error}).{advice}"
+                f"The plug-in {module} cannot be imported ({type(error).__name__}: {error}).{hint}"
             ) from error
 
 
@@ -109,7 +114,8 @@ def note_modules(recorded: Mapping[str, str]) -> None:
     _NAMED_BY_RUNS.update({key: str(module) for key, module in recorded.items()})
 
 
-def _advice(key: str) -> str:
+def advice(key: str) -> str:
+    """How to get a "SECTION.NAME" that is not registered."""
     if (module := _NAMED_BY_RUNS.get(key)) is None:
         return "If a plug-in adds it, install that or pass --plugin MODULE."
     if module == "__main__" or not re.fullmatch(r"\w+(\.\w+)*", module):

@@ -13,6 +13,7 @@ from cmas_jax.evaluation.training_controls import TrainingControls
 from cmas_jax.evaluation.verdict import warnings_of
 from cmas_jax.inference.context import Context, Reports
 from cmas_jax.metrics.faults import fault_rates
+from cmas_jax.metrics.registry import loaded_metrics
 from cmas_jax.metrics.seen_text import SeenText
 from cmas_jax.metrics.tag_scorer import TagScorer, tags_to_score
 from cmas_jax.text.contradictions import Contradictions
@@ -54,7 +55,7 @@ def evaluate(context: Context, split: str, parent: Reports | None = None) -> Eva
         reports |= {"parent": parent} if parent and any(parent[section]) else {}
         whole = reports | whole  # tags score the reports that were chosen for the first section
         texts = evaluation.texts[section] = {system: own[section] for system, own in reports.items()}
-        scorer = context.scorer(indices, section, run.config.eval.meteor)
+        scorer = context.scorer(indices, section, run.config.eval.meteor, loaded_metrics(run.config.eval.options))
         scores = {system: scorer.score(own, intervals=True) for system, own in texts.items()}
         gains = scorer.compare(written[section], shuffled[section])
         if tags:

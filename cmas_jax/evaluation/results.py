@@ -8,6 +8,7 @@ from cmas_jax.data.study import SECTIONS
 from cmas_jax.evaluation.evaluator import Evaluation
 from cmas_jax.evaluation.verdict import SYSTEM_NAMES
 from cmas_jax.io.files import write_csv, write_json
+from cmas_jax.metrics.registry import metric_names
 
 _COLUMNS = {
     "bleu1": "BLEU-1",
@@ -61,8 +62,8 @@ def score_tables(evaluation: Evaluation) -> str:
     for section, warnings in evaluation.warnings.items():
         if systems := evaluation.scores.get(section):
             model = systems["model"]
-            keys = [key for key in _COLUMNS if key in model]
-            rows = [["", *(_COLUMNS[key] for key in keys), "Distinct", "Commonest"]]
+            keys = [key for key in (*_COLUMNS, *metric_names()) if key in model]
+            rows = [["", *(_COLUMNS.get(key, key) for key in keys), "Distinct", "Commonest"]]
             rows += [
                 [
                     SYSTEM_NAMES[system],

@@ -10,6 +10,7 @@ from cmas_jax.data.prepared import PreparedData
 from cmas_jax.features.cache import FeatureCache
 from cmas_jax.features.head import Head
 from cmas_jax.inference.decoder import GivenFindings, SectionDecoder, texts_of
+from cmas_jax.metrics.registry import Metric
 from cmas_jax.metrics.scorer import Scorer
 from cmas_jax.models.interface import Inputs
 from cmas_jax.parallel.mesh import DataMesh
@@ -44,11 +45,21 @@ class Context:
     def references(self, studies: np.ndarray, section: str) -> list[str]:
         return [self.data.studies[index].text(section) for index in studies]
 
-    def scorer(self, studies: np.ndarray, section: str, meteor: str = "") -> Scorer:
+    def scorer(self, studies: np.ndarray, section: str, meteor: str = "", metrics: Sequence[Metric] = ()) -> Scorer:
         patients = [self.data.studies[index].patient for index in studies]
         references, terms = self.references(studies, section), self.run.scored_terms[section]
         training = self.references(self.split("train"), section)
-        return Scorer(references, self.run.labeller, self.protocol, section, terms, patients, meteor, training=training)
+        return Scorer(
+            references,
+            self.run.labeller,
+            self.protocol,
+            section,
+            terms,
+            patients,
+            meteor,
+            training=training,
+            metrics=metrics,
+        )
 
     def write(self, studies: np.ndarray, section: str, findings: Sequence[str] | None = None) -> list[str]:
         """The run's text for these studies. Impression reads `findings`."""

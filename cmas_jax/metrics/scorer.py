@@ -17,9 +17,16 @@ from cmas_jax.metrics.meteor import load_meteor
 from cmas_jax.metrics.outside_labels import OutsideLabeller
 from cmas_jax.metrics.overlap import WordOverlap
 from cmas_jax.metrics.protocols import Protocol
+from cmas_jax.metrics.registry import Metric, loaded_metrics
 from cmas_jax.text.labeller import Labeller
 
 _REMEMBERED_SYSTEMS = 8  # a system is scored, then compared, and METEOR 1.5 takes seconds to start
+# What stands beside the scores in the JSON of `score` and in metrics.json.
+_OTHER_KEYS = (
+    *("distinct_reports", "commonest_report_share", "studies", "chexpert", "missing_references", "terms", "signature"),
+    *("ci95", "tag_f1", "scored_tags", "constant", "overall", "split", "synthetic", "warnings", "faults"),
+    *("minus_shuffled", "by_term", "by_kind", "seen_in_training"),
+)
 
 
 class Scorer:
@@ -28,6 +35,7 @@ class Scorer:
     `terms` are those that the abnormality scores average over: the training reports' most frequent. Without them,
     the references' own are taken. Without `patients`, intervals treat each study as its own patient.
     `training` are the training reports, which only the protocol `r2gen_published` needs.
+    `metrics` are the plug-ins'; by default, all that are loaded, with their default options.
     """
 
     def __init__(
@@ -41,6 +49,7 @@ class Scorer:
         meteor: str = "",
         *,
         training: Sequence[str] | None = None,
+        metrics: Sequence[Metric] | None = None,
     ) -> None:
         self._labeller, self._protocol, self._section = labeller, Protocol(protocol, training), section
         self._present = [bool(text.strip()) for text in references]
@@ -49,6 +58,7 @@ class Scorer:
             raise InputError(f"No reference has any {section} text, so there is nothing to score against.")
         self._patients = None if patients is None else self._kept(patients, "patients")
         self._meteor = load_meteor(meteor, protocol) if meteor else None
+        self._texts, self._metrics = texts, loaded_metrics() if metrics is None else metrics
         self._tokens = _tokenized(texts, self._protocol.reference)
         self._overlap = WordOverlap(self._tokens)
         self._measures = functools.lru_cache(_REMEMBERED_SYSTEMS)(self._measure)
@@ -65,6 +75,7 @@ class Scorer:
             "labeller": "outside" if outside else "cmas-jax",
             "uncertain": labeller.uncertain,
             "terms": f"{len(self.terms)}-{source}-{fingerprint(sorted(self.terms))[:6]}",
+            **({"metrics": ",".join(metric.signature for metric in self._metrics)} if self._metrics else {}),
             "version": importlib.metadata.version("cmas-jax"),
         }
         self.signature = "|".join(f"{name}:{value}" for name, value in fields.items())
@@ -123,7 +134,13 @@ class Scorer:
         asserted = self._asserted(texts)
         abnormality = abnormality_measure(outcomes(asserted, self._wanted, self.terms))
         chexpert = chexpert_measure(self._classes(texts, asserted), self._wanted_classes)
-        return [*self._overlap.measures(tokens), *meteor, abnormality, chexpert], tokens
+        measures = [*self._overlap.measures(tokens), *meteor, abnormality, chexpert]
+        for metric in self._metrics:
+            added = metric.measure(texts, self._texts)
+            if taken := scores_of([added]).keys() & {*scores_of(measures), *_OTHER_KEYS}:
+                raise InputError(f"The metric {metric.name} gives {min(taken)!r}, which is taken. Rename it.")
+            measures.append(added)
+        return measures, tokens
 
     def _asserted(self, texts: Sequence[str]) -> list[frozenset[str]]:
         asserted = {text: self._labeller.label(text, self._section).terms for text in dict.fromkeys(texts)}

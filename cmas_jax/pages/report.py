@@ -8,6 +8,7 @@ from cmas_jax.evaluation.evaluator import Evaluation
 from cmas_jax.evaluation.verdict import CONTROLS, SYSTEM_NAMES
 from cmas_jax.inference.context import Context
 from cmas_jax.io.files import write_text
+from cmas_jax.metrics.registry import metric_names
 from cmas_jax.pages import gallery
 from cmas_jax.pages.cards import Card, card
 from cmas_jax.pages.curves import stage_charts
@@ -80,7 +81,7 @@ def _scored(run: Run, evaluation: Evaluation, section: str) -> ScoredSection:
     return ScoredSection(
         section,
         systems,
-        {key: name for key, name in _SCORES.items() if key in systems["model"]},
+        {key: _SCORES.get(key, key) for key in (*_SCORES, *metric_names()) if key in systems["model"]},
         systems["model"]["minus_shuffled"]["f1"]["ci95"][0] > 0,
         frequent_sentences([evaluation.texts[section]["model"][row] for row in rows], section, run.labeller),
         frequent_sentences([evaluation.studies[row].text(section) for row in rows], section, run.labeller),

@@ -33,7 +33,7 @@ from cmas_jax.pipeline import resuming, workdir
 from cmas_jax.pipeline.backbone_stage import freeze_backbone
 from cmas_jax.pipeline.head_stage import fit_head
 from cmas_jax.pipeline.section_stage import train_section
-from cmas_jax.rewards.overlap import reward_weights
+from cmas_jax.rewards.registry import weighted_rewards
 from cmas_jax.runs.rare_words import record_patient_counts
 from cmas_jax.runs.run import Run
 
@@ -110,7 +110,7 @@ def _check_before_any_work(config: Config, folder: epath.Path) -> None:
         raise InputError("--workdir and config.init_from name the same run. Name a new --workdir.")
     check_meteor(config.eval.meteor)
     voting_weights(config.decode.vote)
-    reward_weights(config.reinforce.reward)
+    weighted_rewards(config.reinforce)
     build_backbone(config.backbone)
     for section in SECTIONS:
         build_model(ModelSpec.of(config, section, vocabulary=1, terms=1))

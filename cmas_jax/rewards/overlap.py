@@ -1,23 +1,42 @@
-"""REINFORCE's rewards, on ids in the layout of `text.encoding`. Row i is rewarded against reference row i."""
+"""Rewards for word overlap, on ids in the layout of `text.encoding`. Row i is rewarded against reference row i."""
 
-from collections.abc import Sequence, Set
+import functools
+from collections.abc import Sequence
 
 import numpy as np
 
 from cmas_jax.metrics.bleu import bleu, guess_counts
 from cmas_jax.metrics.cider import DocumentFrequencies, cider, is_scored, norm_parts, product_parts
-from cmas_jax.metrics.mixes import mix_weights
 from cmas_jax.metrics.ngrams import ORDERS, NGrams
+from cmas_jax.rewards.registry import Episodes, register
 from cmas_jax.text.encoding import ABNORMAL, NORMAL
 from cmas_jax.text.vocabulary import EOS, PAD, UNK
-
-REWARDS = ("bleu4", "corpus_bleu4", "cider", "clinical_f1", "agenda")
 
 _WRITERS = np.array([NORMAL, ABNORMAL])
 
 
-def reward_weights(mix: str) -> dict[str, float]:
-    return mix_weights(mix, REWARDS, "config.reinforce.reward")
+@register("bleu4")
+def _two_stream_bleu(episodes: Episodes) -> np.ndarray:
+    # A model without the two writers has one stream: the whole section.
+    one_stream = (episodes.actions > ABNORMAL).any(-1, keepdims=True)
+    actions, writers = (
+        np.where(one_stream, np.minimum(part, NORMAL), part) for part in (episodes.actions, episodes.reference_actions)
+    )
+    ignored = _punctuation(episodes.codec.vocabulary.words)
+    return two_stream_gains(
+        episodes.tokens, actions, episodes.reference_tokens, writers, episodes.config.smooth, ignored
+    )
+
+
+@register("corpus_bleu4")
+def _corpus_bleu(episodes: Episodes) -> np.ndarray:
+    sentences, ignored = episodes.actions.shape[-1], _punctuation(episodes.codec.vocabulary.words)
+    return corpus_bleu_gains(episodes.tokens, episodes.reference_tokens, sentences, ignored, episodes.config.length)
+
+
+@register("cider")
+def _cider(episodes: Episodes) -> np.ndarray:
+    return cider_gains(episodes.tokens, episodes.reference_tokens, episodes.frequencies, episodes.actions.shape[-1])
 
 
 def two_stream_gains(
@@ -67,30 +86,6 @@ def corpus_bleu_gains(
     return len(tokens) * np.diff(bleu(matches, guesses, length * wanted.lengths.sum(), smooth=True)[..., -1])
 
 
-def f1_gains(asserted: Sequence[Sequence[Set[str]]], wanted: Sequence[Set[str]], max_sentences: int) -> np.ndarray:
-    """What each sentence's terms add to the report's F1. Saying nothing of a normal study scores 1."""
-    gains = np.zeros((len(asserted), max_sentences))
-    for row, (sentences, true) in enumerate(zip(asserted, wanted, strict=True)):
-        said, score = set[str](), float(not true)
-        for n, terms in enumerate(sentences[:max_sentences]):
-            if terms:
-                said |= terms
-                gains[row, n] = 2 * len(said & true) / (len(said) + len(true)) - score
-                score += gains[row, n]
-    return gains
-
-
-def agenda_gains(asserted: Sequence[Sequence[Set[str]]], due: Sequence[Set[str]], max_sentences: int) -> np.ndarray:
-    """1 for the first statement of each term that is due, and -1 for every other statement of a term."""
-    gains = np.zeros((len(asserted), max_sentences))
-    for row, sentences in enumerate(asserted):
-        left = set(due[row])
-        for n, terms in enumerate(sentences[:max_sentences]):
-            gains[row, n] = len(terms & left) - len(terms - left)
-            left -= terms
-    return gains
-
-
 def cider_gains(
     tokens: np.ndarray, reference_tokens: np.ndarray, frequencies: DocumentFrequencies, max_sentences: int
 ) -> np.ndarray:
@@ -106,23 +101,9 @@ def cider_gains(
     return np.diff(cider(products, norms, wanted_norms[:, None], guesses[..., 0], wanted.lengths[:, None]), prepend=0)
 
 
-def discounted_returns(gains: np.ndarray, gamma: float) -> np.ndarray:
-    """CMAS eq. 15: [..., sentences] to [..., sentences + 1]. The last column is the STOP after a full report."""
-    returns = np.zeros((*gains.shape[:-1], gains.shape[-1] + 1))
-    for sentence in reversed(range(gains.shape[-1])):
-        returns[..., sentence] = gains[..., sentence] + gamma * returns[..., sentence + 1]
-    return returns
-
-
-def leave_one_out(returns: np.ndarray) -> np.ndarray:
-    """Returns less the mean of the study's other rollouts at the same position: [studies, rollouts, positions].
-
-    The baseline does not depend on the rollout's own choices, so the gradient stays unbiased.
-    """
-    others = returns.shape[1] - 1
-    if others < 1:
-        raise ValueError("A leave-one-out baseline needs at least two rollouts of each study.")
-    return returns - (returns.sum(axis=1, keepdims=True) - returns) / others
+@functools.lru_cache(1)
+def _punctuation(words: tuple[str, ...]) -> list[int]:
+    return [n for n, word in enumerate(words) if not any(map(str.isalnum, word))]
 
 
 def _with_unmatchable_unk(tokens: np.ndarray) -> np.ndarray:

@@ -4,7 +4,9 @@ import importlib.metadata
 import textwrap
 from collections.abc import Iterator
 
+from cmas_jax.config.values import members
 from cmas_jax.io.files import read_json
+from cmas_jax.plugins import modules_of
 from cmas_jax.runs.rare_words import is_blank
 from cmas_jax.runs.run import Run
 from cmas_jax.text.lexicon import Lexicon
@@ -31,7 +33,7 @@ _CARD = """\
 cmas-jax predict THIS_FOLDER image.png
 cmas-jax evaluate THIS_FOLDER your_studies.csv
 ```
-
+{plugins}
 ## Scores
 
 {scores}
@@ -53,6 +55,7 @@ def model_card(run: Run, source: Run, min_patients: int) -> str:
     """`run` is the export of `source`."""
     words = [word for word in run.vocabulary.words[len(SPECIAL_TOKENS) :] if not is_blank(word)]
     templates = _templates(run)
+    plugins = sorted(set(modules_of(members(run.config)).values()))
     card = _CARD.format(
         run=run,
         source=source,
@@ -61,6 +64,9 @@ def model_card(run: Run, source: Run, min_patients: int) -> str:
         origin=_ORIGINS.get(source.config.backbone.weights, "weights that the trainer supplied"),
         data="Synthetic phantoms. It cannot read real X-rays" if run.synthetic else "The trainer's own; not included",
         version=importlib.metadata.version("cmas-jax"),
+        plugins="".join(
+            f"\nIt needs the plug-in `{module}`, whose code is not in this folder.\n" for module in plugins
+        ),
         scores="\n".join(_scores(source)) or "The run was not scored.",
         remains="\n".join(f"- {item}" for item in _remains(run, len(words), min_patients, len(templates))),
     )

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float
 from cmas_jax.config.model import DecodeConfig
 from cmas_jax.models.interface import Batch, Inputs, ReportModel, Reports, Term, Variables
 from cmas_jax.parallel.mesh import DataMesh, as_keys
-from cmas_jax.rewards.overlap import discounted_returns, leave_one_out
+from cmas_jax.rewards.returns import discounted_returns, leave_one_out
 from cmas_jax.training.examples import Examples
 from cmas_jax.training.objective import Objective
 from cmas_jax.training.reward import Reward

@@ -10,7 +10,8 @@ from pycocoevalcap.bleu.bleu import Bleu
 from cmas_jax.errors import InputError
 from cmas_jax.metrics import cider
 from cmas_jax.metrics.cider import DocumentFrequencies
-from cmas_jax.rewards.overlap import cider_gains, discounted_returns, leave_one_out, two_stream_gains
+from cmas_jax.rewards.overlap import cider_gains, two_stream_gains
+from cmas_jax.rewards.returns import discounted_returns, leave_one_out
 from cmas_jax.text.encoding import ABNORMAL, NORMAL
 from cmas_jax.text.vocabulary import EOS, UNK
 

@@ -7,6 +7,7 @@ from cmas_jax.config.training import ReinforceConfig
 from cmas_jax.errors import InputError
 from cmas_jax.metrics.cider import DocumentFrequencies
 from cmas_jax.models.interface import Reports
+from cmas_jax.rewards.registry import register
 from cmas_jax.text.encoding import SectionCodec
 from cmas_jax.text.labeller import Labeller
 from cmas_jax.text.lexicon import Lexicon
@@ -93,3 +94,10 @@ def test_a_denial_that_another_covers_is_a_fault_in_either_order():
 def test_an_unknown_reward_is_refused_by_name():
     with pytest.raises(InputError, match=r"reinforce\.reward.*'rouge'"):
         gains(TRAINING, TRAINING, reward="cider,rouge")
+
+
+@pytest.mark.parametrize("given", [np.ones(4), np.full((4, 5), np.nan)])
+def test_a_plug_ins_reward_is_refused_unless_it_gives_a_number_for_each_sentence(own_plugins, given):
+    register("odd")(lambda episodes: given)
+    with pytest.raises(InputError, match="The reward odd must give finite numbers"):
+        gains(TRAINING, TRAINING, reward="odd")

@@ -1,0 +1,42 @@
+"""Metrics that plug-ins add. Every one that is loaded is scored, with an interval, beside our own."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+
+import numpy as np
+
+from cmas_jax.config.training import EvalConfig
+from cmas_jax.errors import InputError
+from cmas_jax.metrics.measure import Measure
+from cmas_jax.plugins import Options, Registry
+
+# From predictions and references to a number for each study, whose mean is the score. Any other score is a Measure.
+MetricFunction = Callable[..., Sequence[float] | np.ndarray | Measure]
+
+_METRICS = Registry[MetricFunction]("eval", EvalConfig)
+
+register, metric_names = _METRICS.register, _METRICS.names
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    signature: str
+    function: MetricFunction
+
+    def measure(self, predictions: Sequence[str], references: Sequence[str]) -> Measure:
+        given = self.function(list(predictions), list(references))
+        values = given.statistics if isinstance(given, Measure) else np.asarray(given, float)
+        rank = 2 if isinstance(given, Measure) else 1
+        if values.ndim != rank or len(values) != len(references) or not np.isfinite(values).all():
+            raise InputError(f"The metric {self.name} must give a finite number for each of {len(references)} studies.")
+        return given if isinstance(given, Measure) else Measure.mean(self.name, values)
+
+
+def loaded_metrics(options: Options = ()) -> list[Metric]:
+    metrics = []
+    for name in metric_names():
+        function = _METRICS.bound(name, options)
+        own = asdict(function.keywords["options"]) if function.keywords else {}
+        metrics.append(Metric(name, "-".join([name, *(f"{key}={value}" for key, value in own.items())]), function))
+    return metrics

@@ -1,0 +1,5 @@
+from cmas_jax.testing import ModelContract
+
+
+class TestTagger(ModelContract):
+    name = "tagger"
