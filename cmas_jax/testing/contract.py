@@ -39,18 +39,13 @@ class _Subject:
 
     def train(self, state: Any, steps: int, batch: Batch | None = None) -> Any:
         state = self.mesh.replicate(state)
-        rows = self.mesh.shard(StepRows(batch or self.batch, row_seeds(5, 0), np.zeros((1, 2), np.int32)))
+        rows = self.mesh.shard(StepRows(batch or self.batch, row_seeds(5, 0), np.zeros((1, 2), np.int32)))  # type: ignore[arg-type]
         for _ in range(steps):
             state, outcome = self._step(state, rows)
         return jax.tree.map(np.array, (state, outcome.losses))
 
     def sample(self, variables: Variables, inputs: Inputs | None = None) -> Any:
         return jax.device_get(self._sample(variables, inputs or self.batch.inputs))
-
-
-@functools.cache
-def _subject(contract: type["ModelContract"]) -> _Subject:
-    return _Subject(contract())
 
 
 class ModelContract:
@@ -66,8 +61,13 @@ class ModelContract:
         """Override it if the model cannot learn this batch without what its `prepare` fits."""
         return random_variables(model, batch)
 
+    @classmethod
+    @functools.cache
+    def _subject(cls) -> _Subject:
+        return _Subject(cls())
+
     def test_log_probs_equal_what_the_sampler_computed(self) -> None:
-        subject = _subject(type(self))
+        subject = self._subject()
         written = subject.sample(subject.variables)
         again = jax.jit(subject.model.log_probs)(subject.variables, subject.batch.inputs, written.reports)
         assert (written.log_probs[:-1].sum(-1) < 0).all()
@@ -77,7 +77,7 @@ class ModelContract:
         assert (tokens[-1] == PAD).all()
 
     def test_padding_changes_nothing(self) -> None:
-        subject = _subject(type(self))
+        subject = self._subject()
         other = jax.tree.map(np.copy, subject.batch)
         other.inputs.features[~other.inputs.views] = 3  # absent views, and the whole padding row
         other.targets.tokens[-1], other.targets.actions[-1], other.terms[-1] = (
@@ -95,15 +95,15 @@ class ModelContract:
         jax.tree.map(np.testing.assert_array_equal, ours, theirs)
 
     def test_a_tiny_model_memorises_a_batch(self) -> None:
-        subject = _subject(type(self))
+        subject = self._subject()
         tokens = subject.sample(subject.train(subject.fresh, 400)[0].variables).reports.tokens[:-1]
         wanted = subject.batch.targets.tokens[:-1, None]
         # Its samples differ by image alone, as each image has another report.
         assert (tokens[..., : wanted.shape[-1]] == wanted).all(-1).mean(1).min() > 0.6
 
     def test_resuming_from_a_checkpoint_equals_not_stopping(self, tmp_path: Path) -> None:
-        subject, checkpoints = _subject(type(self)), Checkpoints(epath.Path(tmp_path))
+        subject, checkpoints = self._subject(), Checkpoints(epath.Path(tmp_path))
         checkpoints.save(2, subject.train(subject.fresh, 2)[0], {})
-        restored, _ = checkpoints.restore(subject.fresh)
+        restored, _ = checkpoints.restore(subject.fresh) or (None, None)
         unbroken, resumed = subject.train(subject.fresh, 4), subject.train(restored, 2)
         jax.tree.map(np.testing.assert_array_equal, unbroken, resumed)

@@ -32,19 +32,19 @@ def tiny_spec(
     vocabulary: int = 12,
     **config: Any,
 ) -> ModelSpec:
-    config = {"hidden_size": 16, "embedding_size": 16, "metransformer": MetransformerConfig(2, 2.0, 1, 2)} | config
+    config = {"hidden_size": 16, "embedding_size": 16, "metransformer": MetransformerConfig(2, 2.0, 1, 2), **config}
     return ModelSpec(
         ModelConfig(name, **config), BackboneConfig("tiny", "random", 32), section, vocabulary, 3, *limits, dtype
     )
 
 
-def encode(reports: Sequence[Report], spec: ModelSpec) -> Reports:
+def encode(reports: Sequence[Report], spec: ModelSpec) -> Any:
     tokens = np.zeros((len(reports), spec.max_tokens), np.int32)
     actions = np.zeros((len(reports), spec.max_sentences), np.int32)
     for row, report in enumerate(reports):
         flat = [token for _, words in report for token in (*words, EOS)]
         tokens[row, : len(flat)], actions[row, : len(report)] = flat, [action for action, _ in report]
-    return Reports(tokens, actions)
+    return Reports(tokens, actions)  # type: ignore[arg-type]
 
 
 def tiny_batch(spec: ModelSpec, reports: Sequence[Report] = REPORTS) -> Any:
@@ -57,7 +57,7 @@ def tiny_batch(spec: ModelSpec, reports: Sequence[Report] = REPORTS) -> Any:
     by_sentence = abnormal & (np.cumsum(abnormal, 1) - 1 == np.arange(spec.terms))  # the n-th asserts term n
     findings = (np.roll(targets.tokens, 1, 0), by_sentence.any(1)) if spec.section == "impression" else ()
     terms = rng.integers(0, 2, (rows, spec.terms)).astype(np.float32)
-    return Batch(Inputs(features, views, *findings), targets, terms, np.ones(rows, bool), by_sentence)
+    return Batch(Inputs(features, views, *findings), targets, terms, np.ones(rows, bool), by_sentence)  # type: ignore[arg-type]
 
 
 def random_variables(model: ReportModel, batch: Batch) -> Variables:

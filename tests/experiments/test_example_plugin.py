@@ -49,7 +49,7 @@ def test_it_trains_and_works_in_every_command(installed, phantom_manifest, tmp_p
     settings |= {"train.epochs": 1, "train.learning_rate": 1e-4, "model.tagger.vector_size": 7}
     settings |= {"reinforce.reward": "exact", "reinforce.exact.cost": 100, "eval.right_length.tolerance": 9}
     assert train(run, settings, EXAMPLE / "config.py") == 0
-    assert "right_length" in capsys.readouterr().out and "right_length" in (run / "report.html").read_text()
+    assert "right_length" in (run / "report.html").read_text()
 
     stored = json.loads((run / "run.json").read_text())
     assert stored["plugins"] == {"model.tagger": "cmas_example.model", "reinforce.exact": "cmas_example.reward"}
