@@ -1,9 +1,15 @@
+from types import SimpleNamespace
+
 import jax
 import numpy as np
+import pytest
 
 from cmas_jax.models.guided.agenda import one_term_each
+from cmas_jax.models.interface import Inputs, TrainingData
 from cmas_jax.models.registry import build_model
 from cmas_jax.text.encoding import ABNORMAL
+from cmas_jax.text.labeller import Labeller
+from cmas_jax.text.lexicon import Lexicon
 from tests.models.test_cmas import generate
 from tests.tiny import initialise, tiny_batch, tiny_spec
 
@@ -45,3 +51,24 @@ def test_the_agenda_reaches_the_planner_and_the_abnormality_writer():
     loss, other_terms = jax.jit(model.loss), batch._replace(sentence_terms=np.roll(batch.sentence_terms, 1, -1))
     ours, theirs = (loss(variables, own, None) for own in (batch, other_terms))
     assert ours["planner"].total != theirs["planner"].total and ours["abnormal"].total != theirs["abnormal"].total
+
+
+@pytest.mark.parametrize("labels", ["terms", "tags"])
+def test_preparing_fits_the_classifier_to_the_training_reports(labels):
+    labeller, ill = Labeller(Lexicon.load("", "en")), np.arange(40) % 2 == 1
+    studies = [
+        SimpleNamespace(text=lambda _, own=own: "Edema." if own else "Clear.", tags=("edema",) * int(own))
+        for own in ill
+    ]
+
+    def inputs(rows):
+        return Inputs(
+            np.tile(ill[rows, None, None, None], (1, 1, 4, 2)).astype(np.float16), np.ones((len(rows), 1), bool)
+        )
+
+    model = build_model(tiny_spec("cmas_guided", classifier_labels=labels))
+    data = TrainingData(
+        studies, {"train": np.arange(30), "validation": np.arange(30, 40)}, inputs, labeller, ("findings",)
+    )
+    planned = jax.jit(model.planned_terms)(model.prepare({}, data), inputs(np.arange(2)))
+    assert [np.array(labeller.lexicon.terms)[row].tolist() for row in np.array(planned)] == [[], ["edema"]]
