@@ -126,10 +126,10 @@ def _supplement(
         scores = {name: beside_shuffled(board, system) for name, system in systems.items()}
         for name, overall in zip(scores, overall_scores(list(scores.values()), meteor_key(meteor)), strict=True):
             scores[name] |= {"overall": overall, "against": difference(board, systems[name], systems[base])}
-        return scores | {"meteor": meteor}
+        return scores | {"--meteor": meteor}
 
     scores = dict(book.entry(study, measure))
-    meteor = scores.pop("meteor")
+    meteor = scores.pop("--meteor")
     # The published METEOR is the official program's, so it never shares a column with ours.
     meteors = dict.fromkeys([meteor_key(meteor), *["meteor"] * (book.about["corpus"] == "mimic")])
     keys = ("bleu4", "rouge_l", *meteors, "cider", "overall", "f1", "shuffled", "distinct_reports")

@@ -49,6 +49,7 @@ def test_the_supplements_studies_keep_the_official_meteor_apart(one_run_for_all,
     text = tables(capsys, tmp_path, "lambda", "voting", "--corpus=mimic")
     assert "| BLEU-4 | ROUGE-L | METEOR (exact, stem) | METEOR | CIDEr | Overall |" in text
     assert "| … as published | 0.124 | 0.291 |  | 0.152 | 0.362 | 1.000 |" in text
+    assert "\n| METEOR | 0." in text
     assert "| … as published | 0.127 | 0.293 |  | 0.151 | 0.355 |  |" in text
 
 
