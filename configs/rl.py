@@ -19,5 +19,6 @@ def get_config(preset: str = "") -> ConfigDict:
         return config
     config.train.learning_rate = 8e-4
     config.reinforce.trains = "normal_writer"  # the others would learn to assert the commonest finding of everyone
+    config.reinforce.fault_penalty = 0.03  # or it learns "no pneumothorax or pleural effusion or pneumothorax"
     config.decode.update(findings_bias=0.0, report_end_penalty=0.0)  # the reward teaches the length
     return config
