@@ -27,7 +27,7 @@ _BIASES = (-4.5, -3.0, -1.5, 0.0)
 
 def headline(book: Scorebook, study: str) -> Iterator[Table]:
     """CMAS by imitation and by REINFORCE, or the one system that the study is named for."""
-    systems, protocol = (study,) if study in SYSTEMS else ("il", "rl"), book.about["protocols"][0]
+    systems, protocol = (study,) if study in SYSTEMS else ("il", "rl", "rl_unchecked"), book.about["protocols"][0]
     sections = {"findings": "table1", "impression": "table2"}
     faults = []
     for section in filter(book.seeds(systems[0])[0].__contains__, sections):

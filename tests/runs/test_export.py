@@ -8,6 +8,7 @@ import pytest
 import cmas_jax
 from cmas_jax.cli import main
 from cmas_jax.data.study import Study
+from cmas_jax.models.registry import model_class
 from cmas_jax.runs import export
 from cmas_jax.runs.lexicon_json import lexicon_from_json, lexicon_to_json
 from cmas_jax.runs.rare_words import blanked, record_patient_counts
@@ -91,7 +92,11 @@ def test_an_export_alone_predicts_as_its_run_does(run, phantom_manifest, tmp_pat
     assert json.loads(capsys.readouterr().out) == wanted
 
 
-def test_the_card_lists_templates_and_the_ngrams_that_a_vote_needs(run, tmp_path):
+def test_the_card_lists_templates_and_the_ngrams_that_a_vote_needs(run, tmp_path, monkeypatch):
+    def stored(self, variables):  # as HRGR-Agent does, in a run that is quicker to come by
+        return list(variables.get("constants", {}).get("templates", ()))
+
+    monkeypatch.setattr(model_class("cmas"), "quoted_sentences", stored)
     template = run.codec.encode("No pleural effusion.", "findings").tokens[:8]
     run.write("findings", run.read("findings") | {"constants": {"templates": np.stack([template, 0 * template])}})
     export.export_run(run.with_decoding(method="sample", samples=3), tmp_path / "out", 0, [])
