@@ -1,4 +1,5 @@
 import sys
 from pathlib import Path
 
-sys.path.append(str(Path(__file__).parents[2] / "experiments"))  # its scripts import each other by their bare names
+# Its scripts import each other by their bare names.
+sys.path.append(str(Path(__file__).parents[2] / "experiments" / "studies"))

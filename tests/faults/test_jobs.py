@@ -12,7 +12,7 @@ import pytest
 
 from cmas_jax.data.phantoms import write_phantoms
 from cmas_jax.io.tables import read_table
-from experiments.kill_and_resume import Job, saving
+from experiments.benchmarks.kill_and_resume import Job, saving
 from tests.faults.processes import peer_flags, running
 from tests.faults.toy import assert_close
 from tests.jobs import flags

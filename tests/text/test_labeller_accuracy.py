@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from experiments import labeller_accuracy
+from experiments.studies import labeller_accuracy
 
 # Made up. The labeller agrees on two terms, adds one (edema) and misses one (nodule).
 REPORTS = {

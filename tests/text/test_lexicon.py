@@ -88,4 +88,4 @@ def test_the_manual_shows_a_working_lexicon_and_measures_the_shipped_ones(labell
     example = Labeller(Lexicon.parse(manual.split("```toml")[1].split("```")[0], "the manual"))
     assert example.label("No change in the effusion. Pneumonia.").terms == {"effusion"}
     for labeller in labellers.values():
-        assert labeller.lexicon.digest in manual, "run experiments/labeller_accuracy.py again, and update docs/text.md"
+        assert labeller.lexicon.digest in manual, "run labeller_accuracy.py again, and update docs/text.md"

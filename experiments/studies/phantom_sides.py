@@ -1,6 +1,6 @@
 """How often a run on the synthetic phantoms names the right side, and its two sections name the same one.
 
-python experiments/phantom_sides.py RUN
+python experiments/studies/phantom_sides.py RUN
 """
 
 import argparse

@@ -1,8 +1,8 @@
-"""Every table of docs/results.md: trains what is missing, scores it into experiments/scores, and rewrites the page.
+"""Every table of docs/results.md: trains what is missing, scores it into scores/, and rewrites the page.
 
-python experiments/iu_xray.py --data FOLDER --out runs/iu             resumes, and several jobs may share --out
-python experiments/iu_xray.py --data FOLDER --out runs/iu --rescore   scores the finished runs again, and trains nothing
-python experiments/iu_xray.py                                         rewrites the page from the stored scores
+python experiments/studies/iu_xray.py --data FOLDER --out runs/iu             resumes, and several jobs may share --out
+python experiments/studies/iu_xray.py --data FOLDER --out runs/iu --rescore   only scores the finished runs again
+python experiments/studies/iu_xray.py                                         rewrites the page from the stored scores
 
 FOLDER holds manifest.csv, manifest_r2gen.csv (R2Gen's split), and reports_zh.csv with the columns id and text.
 """
@@ -27,7 +27,7 @@ from cmas_jax.io.tables import read_table
 from cmas_jax.parallel import runtime
 
 HERE = Path(__file__).parent
-PAGE = HERE.parent / "docs" / "results.md"
+PAGE = HERE.parents[1] / "docs" / "results.md"
 
 _TABLES = re.compile(r"(<!-- (\w+): ([\w ]+) -->\n).*?(?=<!-- end -->)", re.DOTALL)  # a part, and its studies
 _CHINESE = "manifest_zh.csv"

@@ -1,6 +1,6 @@
 """How time and memory grow with the archive. Linux only.
 
-python experiments/benchmark_archive_size.py manifest.csv [--times 10] [--config.FIELD=VALUE ...]
+python experiments/benchmarks/benchmark_archive_size.py manifest.csv [--times 10] [--config.FIELD=VALUE ...]
 
 It runs a whole job on a manifest, and on that manifest repeated under new ids, each with an empty cache. The default
 model is the phantoms' small one, whose own small footprint hides none of the growth. The last line is JSON.

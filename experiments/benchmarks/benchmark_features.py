@@ -1,6 +1,6 @@
 """ResNet-50 feature extraction on the CPU, beside PyTorch's.
 
-python experiments/benchmark_features.py --peer-python PYTHON_WITH_TORCH_AND_TRANSFORMERS
+python experiments/benchmarks/benchmark_features.py --peer-python PYTHON_WITH_TORCH_AND_TRANSFORMERS
 
 Both sides turn the same 256-pixel grey squares into float32 features of 224-pixel images, with ImageNet's weights.
 PyTorch gets the best of its two memory formats and of several batch sizes. The sides take turns, and the result is
