@@ -31,6 +31,7 @@ _FAULTS = {
     "garbled_text": "garbled",
     "contradiction": "contradiction",
     "contradicts_findings": "against Findings",
+    "side_conflict": "side conflict",
 }
 
 
@@ -78,7 +79,7 @@ def score_tables(evaluation: Evaluation) -> str:
             part = "whole data set" if evaluation.split == "all" else f"{evaluation.split} split"
             lines.append(f"{section.capitalize()}: {model['studies']} {source} of the {part}")
             lines += ["  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) for name, *cells in rows]
-            lines += [*_gains(model), *_faults(model), *_seen(model), model["signature"]]
+            lines += [*_gains(model), *_sides(model), *_faults(model), *_seen(model), model["signature"]]
         lines += [*(f"WARNING ({section.capitalize()}): {warning}" for warning in warnings), ""]
     return "\n".join(lines)
 
@@ -90,6 +91,20 @@ def _gains(model: dict[str, Any]) -> list[str]:
         f"p = {gain['p']:.3f}"
         for key, gain in model["minus_shuffled"].items()
         if key in ("f1", "tag_f1")
+    ]
+
+
+def _sides(model: dict[str, Any]) -> list[str]:
+    return [
+        "Sides, against the {}: {:.0%} right [{:.0%}, {:.0%}], of {} findings; {:.0%} of those found are placed".format(
+            source,
+            model[f"{prefix}side_accuracy"],
+            *model["ci95"][f"{prefix}side_accuracy"],
+            count,
+            model[f"{prefix}side_coverage"],
+        )
+        for prefix, source in (("", "references"), ("tag_", "tags"))
+        if (count := model.get(f"{prefix}sides_compared"))
     ]
 
 

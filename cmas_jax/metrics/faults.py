@@ -1,17 +1,21 @@
 """How often reports have a fault that no word-overlap score sees."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
 
+from cmas_jax.metrics.sides import Sides, sides_conflict, sides_of
 from cmas_jax.text.contradictions import Claims, Contradictions, contradict
 from cmas_jax.text.garbling import is_garbled
 from cmas_jax.text.sentences import split_sentences
 from cmas_jax.text.tokens import matching_form
 from cmas_jax.text.vocabulary import SPECIAL_TOKENS, UNK
 
+_SEVERAL = {"device", "surgical_change"}  # a pacemaker on the left and a catheter on the right are two things
+
 
 def fault_rates(reports: Mapping[str, Sequence[str]], section: str, finder: Contradictions) -> dict[str, float]:
     """The share of the studies in `reports` (each section's texts) whose `section` has each fault."""
-    language = finder.language
+    language, labeller = finder.language, finder.labeller
 
     def claims(text: str, name: str) -> list[Claims]:
         return [finder.claims(sentence, name) for sentence in split_sentences(text, language)]
@@ -29,8 +33,19 @@ def fault_rates(reports: Mapping[str, Sequence[str]], section: str, finder: Cont
         "garbled_text": [any(is_garbled(sentence, language) for sentence in sentences) for sentences in split],
         "contradiction": list(map(contradict, own, own)),
     }
+    conflicts = [_any_conflict(sides_of(labeller, one, section) for one in sentences) for sentences in split]
     if section == "impression" and any(reports.get("findings", ())):
+        conflicts = [
+            within or _any_conflict([sides_of(labeller, text, section), sides_of(labeller, findings, "findings")])
+            for within, text, findings in zip(conflicts, texts, reports["findings"], strict=True)
+        ]
         faults["contradicts_findings"] = list(
             map(contradict, own, (claims(t, "findings") for t in reports["findings"]))
         )
+    faults["side_conflict"] = conflicts
     return {fault: sum(found) / len(found) for fault, found in faults.items()}
+
+
+def _any_conflict(parts: Iterable[Sides]) -> bool:
+    pairs = itertools.combinations(parts, 2)
+    return any(sides_conflict(one[term], other.get(term)) for one, other in pairs for term in one.keys() - _SEVERAL)

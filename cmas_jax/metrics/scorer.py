@@ -18,6 +18,7 @@ from cmas_jax.metrics.outside_labels import OutsideLabeller
 from cmas_jax.metrics.overlap import WordOverlap
 from cmas_jax.metrics.protocols import Protocol
 from cmas_jax.metrics.registry import Metric, loaded_metrics
+from cmas_jax.metrics.sides import Sides, side_measure, sides_compared, sides_of
 from cmas_jax.text.labeller import Labeller
 
 _REMEMBERED_SYSTEMS = 8  # a system is scored, then compared, and METEOR 1.5 takes seconds to start
@@ -25,7 +26,8 @@ _REMEMBERED_SYSTEMS = 8  # a system is scored, then compared, and METEOR 1.5 tak
 _OTHER_KEYS = (
     *("distinct_reports", "commonest_report_share", "studies", "chexpert", "missing_references", "terms", "signature"),
     *("ci95", "tag_f1", "scored_tags", "constant", "overall", "split", "synthetic", "warnings", "faults"),
-    *("minus_shuffled", "by_term", "by_kind", "seen_in_training"),
+    *("minus_shuffled", "by_term", "by_kind", "seen_in_training", "sides_compared"),
+    *("tag_side_accuracy", "tag_side_coverage", "tag_sides_compared"),
 )
 
 
@@ -65,6 +67,7 @@ class Scorer:
         labelled = [labeller.label(text, section) for text in texts]
         self._wanted = [report.terms for report in labelled]
         self._wanted_classes = self._classes(texts, self._wanted)
+        self._wanted_sides = self._sides(texts)
         self.terms = frequent_terms(labelled) if terms is None else list(terms)
         outside = isinstance(labeller, OutsideLabeller)
         source = "references" if terms is None else "outside" if outside else "training"
@@ -86,6 +89,7 @@ class Scorer:
         scores: dict[str, Any] = {
             **summary,
             "chexpert": {name: summary[PREFIX + name] for name in AVERAGES},
+            **(sides_compared(measures)),
             "missing_references": self._present.count(False),
             "terms": list(self.terms),
             "signature": self.signature,
@@ -134,7 +138,8 @@ class Scorer:
         asserted = self._asserted(texts)
         abnormality = abnormality_measure(outcomes(asserted, self._wanted, self.terms))
         chexpert = chexpert_measure(self._classes(texts, asserted), self._wanted_classes)
-        measures = [*self._overlap.measures(tokens), *meteor, abnormality, chexpert]
+        sides = [side_measure(self._sides(texts), self._wanted_sides)] if self._wanted_sides else []
+        measures = [*self._overlap.measures(tokens), *meteor, abnormality, *sides, chexpert]
         for metric in self._metrics:
             added = metric.measure(texts, self._texts)
             if taken := scores_of([added]).keys() & {*scores_of(measures), *_OTHER_KEYS}:
@@ -145,6 +150,13 @@ class Scorer:
     def _asserted(self, texts: Sequence[str]) -> list[frozenset[str]]:
         asserted = {text: self._labeller.label(text, self._section).terms for text in dict.fromkeys(texts)}
         return [asserted[text] for text in texts]
+
+    def _sides(self, texts: Sequence[str]) -> list[Sides]:
+        """Empty with outside labels, which have no places."""
+        if isinstance(self._labeller, OutsideLabeller):
+            return []
+        sides = {text: sides_of(self._labeller, text, self._section) for text in set(texts)}
+        return [sides[text] for text in texts]
 
     def _classes(self, texts: Sequence[str], asserted: Sequence[frozenset[str]]) -> list[Collection[str]]:
         if isinstance(self._labeller, OutsideLabeller):

@@ -54,7 +54,7 @@ class _Gist(NamedTuple):
 
 class Contradictions:
     def __init__(self, lexicon: Lexicon) -> None:
-        self.language, self._labeller = lexicon.language, Labeller(lexicon)
+        self.language, self.labeller = lexicon.language, Labeller(lexicon)
         file = resources.files("cmas_jax.text").joinpath(f"resources/denials_{lexicon.language}.toml")
         rules = tomllib.loads(file.read_text(encoding="utf-8"))
         self._entries = [entry for entry in lexicon.entries if entry.name not in rules["broad_terms"]]
@@ -92,7 +92,7 @@ class Contradictions:
         ]
 
     def _gist(self, sentence: str, section: str) -> _Gist:
-        form, claims = self._labeller.lexicon.form(sentence), self.claims(sentence, section)
+        form, claims = self.labeller.lexicon.form(sentence), self.claims(sentence, section)
         # "No consolidation" is no repeat of "the lungs are clear", which denies many terms and names none.
         named = {terms[0] for pattern, _, terms in self._normal if len(terms) == 1 and pattern.search(form)}
         rest = form
@@ -116,8 +116,8 @@ class Contradictions:
         return re.compile(rf"(?<![^ ])(?:{expression})(?![^ ])" if self.language == "en" else expression)
 
     def _claims(self, sentence: str, section: str) -> Claims:
-        form = self._labeller.lexicon.form(sentence)
-        asserted = self._labeller.label(sentence, section).terms
+        form = self.labeller.lexicon.form(sentence)
+        asserted = self.labeller.label(sentence, section).terms
         denied = frozenset() if self._hedges.search(form) else frozenset(self._named(form, section)) - asserted
         sides = frozenset(side for side, named in self._sides.items() if named.search(form))
         marks, incidental = self._incidental
@@ -131,7 +131,7 @@ class Contradictions:
         cuts = [match.end() for match in self._separators.finditer(form)]
         qualifiers = [match.start() for match in self._qualifiers.finditer(form)]
         for entry in self._entries:
-            for wider in self._labeller.denies(entry.denied_with, form) if section in entry.sections else ():
+            for wider in self.labeller.denies(entry.denied_with, form) if section in entry.sections else ():
                 if not self._qualifiers.search(self._separators.split(wider.string[: wider.start()])[-1]):
                     yield entry.name
             if section in entry.sections and entry.pattern.search(form):

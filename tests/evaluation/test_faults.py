@@ -143,7 +143,27 @@ def test_each_fault_is_a_share_of_reports():
         "garbled_text": 0,
         "contradiction": 0.25,
         "contradicts_findings": 0.75,
+        "side_conflict": 0,
     }
+
+
+@pytest.mark.parametrize(
+    ("findings", "impression", "conflicts"),
+    [
+        ("Left effusion. The right effusion is small.", "Effusion.", [1, 0]),
+        ("Left effusion.", "Right effusion.", [0, 1]),
+        ("Left effusion.", "Bilateral effusions.", [0, 1]),
+        ("Effusion.", "Left effusion. Right effusion.", [0, 1]),
+        ("左侧胸腔积液。", "右侧胸腔积液。", [0, 1]),
+        ("Left and right effusions.", "Bilateral effusions.", [0, 0]),
+        ("Left effusion. No right effusion. A right mass.", "Effusion.", [0, 0]),
+        ("Left pacemaker. Right catheter.", "Left pacemaker.", [0, 0]),
+    ],
+)
+def test_a_finding_on_two_sides_is_a_conflict_that_cleaning_leaves(findings, impression, conflicts):
+    finder, reports = FINDERS[detect_language([findings])], {"findings": [findings], "impression": [impression]}
+    assert [fault_rates(reports, section, finder)["side_conflict"] for section in reports] == conflicts
+    assert finder.to_drop([findings, impression], "findings") == []
 
 
 SENTENCES = ["No effusion.", "Small effusion.", "The lungs are clear.", "A mass, with no effusion.", "Bones intact."]
