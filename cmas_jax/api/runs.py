@@ -143,6 +143,7 @@ def run_job(config: Config, workdir: str) -> "Evaluation | None":
         if not (config.data.path or config.data.download):
             _logger.info("No data is named, so this trains on the built-in phantoms: synthetic images and reports.")
         _logger.info("Run folder: %s", workdir)
+        runtime.log_devices()
         evaluation = train_and_evaluate(config, workdir)
         _logger.info("That took %.0f s, with %.0f s of tracing and compiling.", time.monotonic() - start, compiling())
         return evaluation if hosts.is_lead() else None

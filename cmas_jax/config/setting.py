@@ -1,4 +1,7 @@
-"""How a config field states its default, its meaning and its check."""
+"""How a config field states its default, its meaning and its check.
+
+ml_collections checks only a value's type. The tests of config mistakes also ask for its range and its choices.
+"""
 
 import dataclasses
 from typing import Any, TypeVar

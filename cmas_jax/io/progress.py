@@ -1,6 +1,7 @@
-"""Progress on stderr: a bar in a terminal, and a line now and then in a log file."""
+"""Progress on stderr. Rich draws it in a terminal, but writes nothing to a file, which gets a line now and then."""
 
 import contextlib
+import datetime
 import logging
 import sys
 import time
@@ -14,13 +15,10 @@ _SECONDS_BETWEEN_LINES = 15
 @contextlib.contextmanager
 def progress(title: str, total: int | None, unit: str) -> Iterator[Callable[[int], None]]:
     """Gives a function to call with the amount done so far."""
-    if not sys.stderr.isatty():
-        yield _log_lines(title, total, unit)
-        return
     from rich import console
     from rich import progress as bars
 
-    with bars.Progress(
+    bar = bars.Progress(
         bars.TextColumn("{task.description}", markup=False),
         bars.BarColumn(),
         bars.MofNCompleteColumn(),
@@ -28,32 +26,21 @@ def progress(title: str, total: int | None, unit: str) -> Iterator[Callable[[int
         bars.TimeRemainingColumn(),
         bars.TextColumn("left"),
         speed_estimate_period=600,  # long enough to take in the pauses for validation
+        get_time=time.monotonic,
         console=console.Console(stderr=True),
         transient=True,
         redirect_stdout=False,
-    ) as bar:
-        task = bar.add_task(title, total=total)
-        yield lambda done: bar.update(task, completed=done)
-
-
-def _log_lines(title: str, total: int | None, unit: str) -> Callable[[int], None]:
-    last_line = 0.0
-    first: tuple[float, int] | None = None  # the pace counts from here: what came before was compiling, or resumed
+    )
+    task, in_terminal, last_line = bar.add_task(title, total=total), sys.stderr.isatty(), 0.0
 
     def report(done: int) -> None:
-        nonlocal first, last_line
-        now = time.monotonic()
-        if first is None:
-            first, last_line = (now, done), now
-        if now - last_line >= _SECONDS_BETWEEN_LINES:
-            last_line, left = now, ""
-            if total and first[1] < done < total:
-                left = f", about {_duration((now - first[0]) / (done - first[1]) * (total - done))} left"
+        nonlocal last_line
+        bar.update(task, completed=done)
+        last_line = last_line or time.monotonic()  # what came before the first call was compiling, or resumed
+        if not in_terminal and time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
+            last_line, seconds = time.monotonic(), bar.tasks[0].time_remaining
+            left = f", {datetime.timedelta(seconds=seconds)} left" if seconds else ""
             _logger.info("%s: %d of %s %s%s", title, done, total or "?", unit, left)
 
-    return report
-
-
-def _duration(seconds: float) -> str:
-    minutes = round(seconds / 60)
-    return f"{seconds:.0f} s" if seconds < 90 else f"{minutes} min" if minutes < 90 else f"{minutes / 60:.1f} h"
+    with bar if in_terminal else contextlib.nullcontext():
+        yield report

@@ -1,6 +1,8 @@
-"""Reading a .tgz within limits."""
+"""Reading a .tgz within limits.
 
-import shutil
+`TarFile.extractall` has no limit on size, and accepts an archive whose end is cut off. The tests refuse both.
+"""
+
 import tarfile
 import zlib
 from collections.abc import Iterator
@@ -44,13 +46,9 @@ def unpack_images(path: Path, cache: Path) -> Path:
     """The folder in the cache that holds the archive's files."""
 
     def build(folder: Path) -> None:
-        try:
-            for name, content in tar_files(path, _MAX_IMAGE_BYTES, limits.MAX_UNPACKED_BYTES):
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                (folder / name).write_bytes(content)
-        except (InputError, OSError):
-            shutil.rmtree(folder)  # a mended file has another key, so nothing else would free the disk
-            raise
+        for name, content in tar_files(path, _MAX_IMAGE_BYTES, limits.MAX_UNPACKED_BYTES):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(content)
 
     status = path.stat()
     key = files.fingerprint(_UNPACKED_VERSION, path.resolve(), status.st_size, status.st_mtime_ns)

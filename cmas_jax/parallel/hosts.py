@@ -1,11 +1,14 @@
 """What the hosts of a job tell each other. Every host must make the same calls, in the same order."""
 
+import contextlib
 import json
+import uuid
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from etils import epath
 from jax.experimental import multihost_utils
 
 from cmas_jax.errors import InputError, RunStoppedError
@@ -35,6 +38,20 @@ def gather_json(value: Any) -> list[Any]:
     longest = int(gather_rows(np.array([len(text)], np.int32)).max())
     size = max(256, 1 << longest.bit_length())  # few sizes, as each is compiled
     return [json.loads(row.tobytes()) for row in gather_rows(np.frombuffer(text.ljust(size), np.uint8)[None])]
+
+
+def all_see(folder: epath.Path) -> bool:
+    """Whether every host finds, in its own `folder`, a file that the lead puts in the lead's."""
+    mark = folder / gather_json(f".{uuid.uuid4().hex}")[0]
+    if is_lead():
+        with contextlib.suppress(OSError):  # then nobody finds it
+            folder.mkdir(parents=True, exist_ok=True)
+            mark.touch()
+    gather_json(None)  # waits for the lead
+    seen = gather_json(mark.exists())
+    if is_lead() and seen[0]:
+        mark.unlink()
+    return all(seen)
 
 
 def on_lead(action: Callable[[], T]) -> T:

@@ -11,6 +11,7 @@ import jax
 
 from cmas_jax.config.training import RuntimeConfig
 from cmas_jax.errors import InputError, RunStoppedError
+from cmas_jax.parallel.runtime import keep_compiled_steps_only_if_shared
 
 _SECONDS_TO_LEAVE = 5
 _LOOPBACK = re.compile(r"localhost|127(\.\d+){3}")
@@ -26,6 +27,7 @@ def joined(config: RuntimeConfig) -> Iterator[None]:
     try:
         with _naming_lost_peers():
             _refuse_uneven_devices()
+            keep_compiled_steps_only_if_shared()
             yield
     except BaseException as error:
         # At exit JAX waits for every peer, but a peer that had no error is waiting for us in a collective.
@@ -61,7 +63,10 @@ def _join(config: RuntimeConfig) -> None:
 
 
 def _bind_cpu_collectives(host: str) -> None:
-    """Gloo would listen on the address of the machine's name, and JAX has no setting for that."""
+    """Gloo would listen on the address of the machine's name, and JAX has no setting for that.
+
+    These are our only private names of JAX. They are imported here, so that no other job needs them.
+    """
     from jax._src import distributed, xla_bridge
     from jaxlib import _jax
 

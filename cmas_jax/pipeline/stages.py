@@ -27,7 +27,7 @@ from cmas_jax.models.backbones.backbone import build_backbone
 from cmas_jax.models.interface import ModelSpec
 from cmas_jax.models.registry import build_model
 from cmas_jax.pages.report import write_report
-from cmas_jax.parallel import hosts
+from cmas_jax.parallel import hosts, runtime
 from cmas_jax.parallel.mesh import DataMesh
 from cmas_jax.pipeline import resuming, workdir
 from cmas_jax.pipeline.backbone_stage import freeze_backbone
@@ -86,6 +86,7 @@ def evaluate_on(run: Run, source: DataConfig, split: str) -> Evaluation:
         raise InputError(f"{run.folder} writes {run.language!r}, but these reports are in {data.language!r}.")
     split = "all" if all(study.split == split for study in data.studies) else split
     with in_use(cache):
+        runtime.log_devices()
         mesh = DataMesh()
         frozen = _frozen_features(run, data, mesh, cache)
         note_use(frozen.folder, f"{run.config.backbone.name} on {source_name(source)}")

@@ -17,7 +17,8 @@ Record = dict[str, Any]  # "step", "split", and numbers
 class StageLog:
     """The history is part of every checkpoint, so both files are made from it and never hold a step twice.
 
-    tensorboardX's own writer is not used: on a full disk its thread dies, and training then waits for it for ever.
+    tensorboardX's writers are not used, for what tests/faults shows of this one: a full disk stops the run with a
+    message, and a bucket is written through the same client as the rest of the run.
     """
 
     def __init__(self, folder: epath.Path, name: str) -> None:

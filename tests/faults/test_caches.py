@@ -6,15 +6,12 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from jax._src.lru_cache import LRUCache
 
 from cmas_jax.config.data import DataConfig
-from cmas_jax.config.training import RuntimeConfig
 from cmas_jax.data.phantoms import write_phantoms
 from cmas_jax.data.prepared import prepare
 from cmas_jax.features import cache as feature_cache
 from cmas_jax.features.cache import FeatureCache
-from cmas_jax.parallel import runtime
 
 
 class RowsAsFeatures:
@@ -76,17 +73,3 @@ def test_a_replaced_image_is_noticed(build, tmp_path):
     shutil.copy2(images / "phantom00001.png", images / "phantom00000.png")
     after = build(RowsAsFeatures())
     assert (after[0] == before[1]).all() and (after[0] != before[0]).any()
-
-
-def test_a_compiled_step_is_stored_whole_or_not_at_all(tmp_path, monkeypatch):
-    def cut_off(_):
-        raise KeyboardInterrupt
-
-    runtime.start(RuntimeConfig())
-    cache = LRUCache(str(tmp_path), max_size=-1)
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(os, "fsync", cut_off)
-        cache.put("step", b"code")
-    assert cache.get("step") is None
-    cache.put("step", b"code")
-    assert cache.get("step") == b"code"

@@ -172,8 +172,9 @@ def test_waiting_for_a_stale_lock_names_the_file(tmp_path, monkeypatch):
 
 
 def test_a_log_shows_the_time_left_at_the_pace_since_the_first_step(monkeypatch, caplog):
-    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=iter([500, 501, 520]).__next__))
+    now = 0
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: now))
     with caplog.at_level(logging.INFO), progress.progress("Stage", 1000, "steps") as report:
-        for done in (690, 691, 700):
+        for done, now in ((690, 500), (691, 501), (700, 520)):  # noqa: B007 (the clock reads it)
             report(done)
-    assert caplog.messages == ["Stage: 700 of 1000 steps, about 10 min left"]
+    assert caplog.messages == ["Stage: 700 of 1000 steps, 0:10:00 left"]

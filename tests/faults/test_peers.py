@@ -1,6 +1,8 @@
 """Faults among two processes, on the toy objective."""
 
+import builtins
 import json
+import runpy
 import signal
 
 import jax
@@ -46,6 +48,32 @@ def test_an_error_in_one_process_ends_both(tmp_path):
         assert other.exit_code() == 2 and "this host alone has a bad file" in other.output
         assert lead.exit_code() != 0
     assert "Traceback" not in lead.output + other.output
+
+
+@pytest.mark.parametrize("folders", [("ours", "ours"), ("first", "second")])
+def test_processes_keep_compiled_steps_only_in_a_folder_that_all_see(tmp_path, monkeypatch, folders):
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR", raising=False)
+    jobs = [flags | {"runtime.cache": str(tmp_path / own)} for flags, own in zip(peer_flags(2), folders, strict=True)]
+    with running("tests.faults.one_step", [[json.dumps(job)] for job in jobs], tmp_path) as (lead, other):
+        assert [lead.exit_code(), other.exit_code()] == [0, 0], lead.output + other.output
+    shared, kept = len(set(folders)) == 1, [path.name for path in tmp_path.glob("*/compiled/*")]
+    assert bool(kept) == shared and all(name.endswith("-cache") for name in kept)
+    assert ("set JAX_COMPILATION_CACHE_DIR" in lead.output) != shared
+    assert "Backend: cpu. Devices: 2 × cpu, in 2 processes." in lead.output
+
+
+def test_one_process_needs_no_private_name_of_jax(monkeypatch):
+    def without_private_names(name, importer=None, *rest, real=builtins.__import__, **keywords):
+        if name.startswith(("jax._", "jaxlib")) and (importer or {}).get("__name__", "").startswith("cmas_jax"):
+            raise ImportError(name)
+        return real(name, importer, *rest, **keywords)
+
+    monkeypatch.setattr(builtins, "__import__", without_private_names)
+    joined = runpy.run_path(peers.__file__, run_name=peers.__name__)["joined"]
+    with joined(RuntimeConfig()):
+        assert jax.jit(lambda x: x + 1)(1) == 2
+    with pytest.raises(ImportError, match="jax"), joined(RuntimeConfig(coordinator="127.0.0.1:1")):
+        pass
 
 
 def test_processes_with_different_configs_are_refused(monkeypatch):
