@@ -15,9 +15,16 @@ _MOST_ATTENTION_WEIGHTS = 2**26  # at once: they grow with the fourth power of t
 
 
 def _attend(heads: Float[Array, "3 heads tokens channels"]) -> Float[Array, "heads tokens channels"]:
+    """The softmax is divided out last, where there are fewer values."""
     query, key, value = heads
-    energy = (query @ key.swapaxes(1, 2)).astype(jnp.float32) * query.shape[-1] ** -0.5
-    return nn.softmax(energy).astype(value.dtype) @ value
+    energy = ((query * query.shape[-1] ** -0.5) @ key.swapaxes(1, 2)).astype(jnp.float32)
+    weights = jnp.exp(energy - energy.max(-1, keepdims=True))
+    return ((weights.astype(value.dtype) @ value) / weights.sum(-1, keepdims=True)).astype(value.dtype)
+
+
+def _gelu(x: Array) -> Array:
+    """Exact, as `nn.gelu(x, approximate=False)` is, but that goes through erfc, which takes thrice as long on a CPU."""
+    return x * (1 + jax.lax.erf(x * 0.5**0.5)) / 2
 
 
 def _norm(size: TransformerOptions, name: str) -> nn.LayerNorm:
@@ -45,10 +52,11 @@ class Dinov2Layer(nn.Module):
         y = _norm(size, "attention_norm")(x)
         heads = [dense(name, y).reshape(n, tokens, size.heads, -1).swapaxes(1, 2) for name in ("query", "key", "value")]
         at_once = max(1, _MOST_ATTENTION_WEIGHTS // (size.heads * tokens**2))
-        y = jax.lax.map(_attend, jnp.stack(heads, 1), batch_size=at_once)
+        # One image's attention weights fit in a CPU's cache.
+        y = jax.lax.map(_attend, jnp.stack(heads, 1), batch_size=None if jax.default_backend() == "cpu" else at_once)
         x += LayerScale(name="attention_scale")(dense("output", y.swapaxes(1, 2).reshape(-1, width)))
         y = dense("expand", _norm(size, "mlp_norm")(x), size.hidden * (1 + size.gated))
-        y = nn.silu(y[:, : size.hidden]) * y[:, size.hidden :] if size.gated else nn.gelu(y, approximate=False)
+        y = nn.silu(y[:, : size.hidden]) * y[:, size.hidden :] if size.gated else _gelu(y)
         x += LayerScale(name="mlp_scale")(dense("contract", y))
         return x.reshape(n, tokens, width), None
 
