@@ -11,7 +11,9 @@ class BackboneConfig:
     name: str = setting("resnet50", "resnet50, dinov2, vit, vit_base, tiny, or a plug-in's backbone")
     weights: str = setting("imagenet", "'imagenet' (the usual ones, downloaded once), a hub id, a folder, or 'random'")
     image_size: int = setting(224, "the side of the image that the backbone sees", low=32, high=1024)
-    frozen_layers: int = setting(0, "ViT layers that are frozen and cached; the model trains the rest", low=0, high=12)
+    frozen_layers: int = setting(
+        0, "layers whose output is cached. METransformer trains vit_base's others; for dinov2, 0 is all", low=0, high=12
+    )
     head_components: int = setting(0, "if above 0, a fitted head keeps this many components of each region", low=0)
     head_classes: int = setting(0, "and adds a probe's scores for this many of the commonest findings", low=0)
     options: Options = field(default=(), repr=False)  # the key of a tuned backbone holds this class's repr

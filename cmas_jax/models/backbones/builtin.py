@@ -81,9 +81,11 @@ def vit_base(config: BackboneConfig, options: HubOptions, dtype: Any) -> Backbon
 @register_backbone("dinov2", TransformerOptions)
 @register_backbone("vit", TransformerOptions)
 def frozen_transformer(config: BackboneConfig, sizes: TransformerOptions, dtype: Any) -> Backbone:
-    """Of any size, and wholly frozen. The backbone's name is the model's `model_type`."""
+    """Of any size, and wholly frozen. `frozen_layers` leaves out those above. The name is the model's `model_type`."""
     if not (grid := config.image_size // sizes.patch):
         raise InputError(f"config.backbone.image_size is below the size of one patch, which is {sizes.patch}.")
+
+    used = dataclasses.replace(sizes, layers=min(config.frozen_layers or sizes.layers, sizes.layers))
 
     def pin() -> dict[str, Any]:
         return dataclasses.asdict(read_sizes(_source(config), config.name, sizes.revision))
@@ -92,8 +94,8 @@ def frozen_transformer(config: BackboneConfig, sizes: TransformerOptions, dtype:
         if pin() | {"revision": sizes.revision} != dataclasses.asdict(sizes):
             raise InputError(f"{_source(config)} has other sizes than the run records. Name a new --workdir.")
         colours = read_normalisation(_source(config), sizes.revision)
-        return conversion.dinov2_variables(read_tensors(_source(config), sizes.revision), sizes, grid, *colours)
+        return conversion.dinov2_variables(read_tensors(_source(config), sizes.revision), used, grid, *colours)
 
     # The image is resized to whole patches, and not cut. A run records the default model by its name.
     resolved = dataclasses.replace(config, image_size=grid * sizes.patch, weights=_source(config))
-    return Backbone(resolved, Dinov2(sizes, dtype), read, pin)
+    return Backbone(resolved, Dinov2(used, dtype), read, pin)
