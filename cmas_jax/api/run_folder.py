@@ -6,7 +6,7 @@ from pathlib import Path, PurePath
 
 from cmas_jax.config.loading import split_preset
 from cmas_jax.config.schema import Config
-from cmas_jax.config.values import FIELDS, to_config, to_values, without
+from cmas_jax.config.values import FIELDS, stored_config, to_values, without
 from cmas_jax.io.files import fingerprint
 
 # A run that differs only in these is the same run. The first two are in the folder's name already.
@@ -48,7 +48,7 @@ def default_folder(plain: str, config: Config, config_in: Callable[[str], Config
     if stored_values(keyed):
         yield keyed
     elif stored := stored_values(plain):
-        yield plain if _training_key(to_config(stored)) == _training_key(config_in(plain)) else keyed
+        yield plain if _training_key(stored_config(stored)) == _training_key(config_in(plain)) else keyed
     else:
         # The jobs of a sweep start together, long before the first of them records its settings.
         mark = Path(plain, f".starting-{key}")

@@ -17,6 +17,7 @@ from cmas_jax.config.values import (
     checked,
     differences,
     flatten,
+    stored_config,
     to_config,
     to_values,
     under,
@@ -109,7 +110,7 @@ def resumed_config(config: Config, named: str, overrides: Mapping[str, object], 
     """
     if stored is None or stored.keys() >= OWN_FIELDS.keys():
         return config
-    values, then = to_values(config), to_values(to_config(stored))
+    values, then = to_values(config), to_values(stored_config(stored))
     chosen = without(values, *_RECIPE) | under(values, *_JOB, *_PATHS, *overrides)
     name, preset = split_preset(named)
     if (path := _find(name)).stem not in packaged_configs():  # a file of the user's own

@@ -13,6 +13,7 @@ class TrainConfig:
     impression_epochs: int = setting(0, "if above 0, the most passes for the Impression, which overfits sooner", low=0)
     batch_size: int = setting(32, "studies in a step, over all devices", low=1)
     accumulate: int = setting(1, "each device takes its share of a batch in this many parts, to save memory", low=1)
+    order: str = setting("grain", "which library shuffles the training studies", choices=("grain", "numpy"))
     learning_rate: float = setting(5e-4, "Adam's rate", low=0)
     warmup_steps: int = setting(0, "steps over which the rate rises from 0", low=0)
     pretrained_rate: float = setting(1.0, "the rate of weights that were pretrained, as a multiple of Adam's", low=0)

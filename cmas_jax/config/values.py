@@ -106,6 +106,11 @@ def to_config(values: Mapping[str, Any]) -> Config:
     return config
 
 
+def stored_config(values: Mapping[str, Any]) -> Config:
+    """The config of a run's record. A field that it lacks is set to what was done before the field came."""
+    return to_config({"train.order": "numpy", **values})
+
+
 def _is_of_unloaded_plugin(name: str) -> bool:
     return name.count(".") == 2 and not under(FIELDS, name.rpartition(".")[0])
 

@@ -2,7 +2,8 @@
 
 import functools
 from collections.abc import Callable, Generator
-from typing import NoReturn, TypeVar
+from dataclasses import dataclass
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
@@ -16,20 +17,35 @@ def steps_per_epoch(count: int, batch_size: int) -> int:
     return -(-count // batch_size)
 
 
-def training_rows(count: int, batch_size: int, seed: int, step: int) -> np.ndarray:
-    """The global batch of a step (from 0), as int64[batch_size]. An epoch's last batch ends in PADDING_ROW.
+@dataclass(frozen=True)
+class BatchOrder:
+    """A step's rows depend on nothing but these fields, so a run resumes anywhere, on any number of hosts."""
 
-    It depends on nothing but its arguments, so a run resumes anywhere, on any number of hosts.
-    """
-    epoch, batch = divmod(step, steps_per_epoch(count, batch_size))
-    rows = _epoch_order(count, seed, epoch)[batch * batch_size : (batch + 1) * batch_size]
-    return np.pad(rows, (0, batch_size - len(rows)), constant_values=PADDING_ROW)
+    count: int
+    batch_size: int
+    seed: int
+    order: str = "grain"
+
+    def rows(self, step: int, shard: range) -> np.ndarray:
+        """A host's shard of the places in a step's global batch. Places past the batch or the epoch get PADDING_ROW."""
+        epoch, batch = divmod(step, steps_per_epoch(self.count, self.batch_size))
+        first, shuffled = batch * self.batch_size, _epoch(self.count, self.seed, epoch, self.order)
+        own = shuffled[first : first + self.batch_size][shard.start : shard.stop]
+        # By index, since iterating over a dataset starts threads.
+        return np.array([own[n] if n < len(own) else PADDING_ROW for n in range(len(shard))], np.int64)
 
 
 @functools.lru_cache(maxsize=4)
-def _epoch_order(count: int, seed: int, epoch: int) -> np.ndarray:
-    # NumPy's shuffle, not Grain's, which works an index at a time in Python and differs between platforms.
-    return np.random.default_rng([seed, epoch]).permutation(count)
+def _epoch(count: int, seed: int, epoch: int, order: str) -> Any:
+    if order == "numpy":
+        return np.random.default_rng([seed, epoch]).permutation(count)
+    import grain
+
+    # Grain adds the epoch to the seed, which would give the runs of neighbouring seeds the same orders.
+    own_seed = int(np.random.SeedSequence([seed, epoch]).generate_state(1)[0])
+    # Its shuffle of 4 ** n + 1 rows loses the last, so an odd count gets one more, whose place the final row takes.
+    even = grain.MapDataset.range(count + count % 2).shuffle(own_seed)
+    return even[:count].map(lambda row: row if row < count else even[count])
 
 
 def prefetched(load: Callable[[int], T], start: int, stop: int) -> Generator[T, None, None]:

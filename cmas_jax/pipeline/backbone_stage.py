@@ -45,7 +45,7 @@ def freeze_backbone(run: Run, data: PreparedData, parent: Run | None, mesh: Data
     source, studies, labels = _tuning_set(run, data, cache)
     settings = dataclasses.replace(run.config.tuning, table="", images="")
     key = (source.pixels_fingerprint, studies.tolist(), labels, settings, run.backbone, checksum(variables))
-    shared = cache / "backbones" / f"{fingerprint(_TUNING_VERSION, key)}.safetensors"
+    shared = cache / "backbones" / f"{fingerprint(_TUNING_VERSION, key, run.config.train.order)}.safetensors"
     if hosts.on_lead(lambda: _is_sound(shared)):
         _logger.info("Using the backbone that an earlier run tuned on the same images and labels.")
     else:
@@ -164,7 +164,7 @@ def _tune(
     _logger.info("Tuning the backbone on %d studies and %d labels.", objective.examples, len(names))
     steps = config.epochs * steps_per_epoch(objective.examples, config.batch_size)
     rate = optax.warmup_cosine_decay_schedule(0, config.learning_rate, steps // 20, steps + 1)
-    trainer = Trainer(objective, adam(rate), mesh, config.batch_size, _SEED)
+    trainer = Trainer(objective, adam(rate), mesh, config.batch_size, _SEED, order=run.config.train.order)
     stage = Stage(
         "tuning",
         config.epochs,

@@ -29,7 +29,7 @@ _MAY_CHANGE = (
     *("init_from", "data", "text.lexicon"),
     *("model.fast", "train.accumulate", "train.checkpoint_seconds", "eval", "runtime"),
 )
-_BEFORE_SECTIONS = ("data", "text", "backbone", "tuning", "runtime.dtype")
+_BEFORE_SECTIONS = ("data", "text", "backbone", "tuning", "train.order", "runtime.dtype")
 _ADVICE = "Undo that, or name a new --workdir (with --config.init_from to keep the weights)."
 _DATA_PARTS = "data.json"
 _DATA_PARTS_VERSION = 1

@@ -64,7 +64,9 @@ def train_section(context: Context, section: str, parent: Run | None) -> None:
             checkpoint_seconds=settings.checkpoint_seconds,
             profile=config.runtime.profile,
         )
-        trainer = Trainer(objective, optimiser, mesh, settings.batch_size, config.seed, settings.accumulate)
+        trainer = Trainer(
+            objective, optimiser, mesh, settings.batch_size, config.seed, settings.accumulate, settings.order
+        )
         variables, progress = train(trainer, stage, variables, run.folder)
         _describe_change(stage.name, progress)
     hosts.on_lead(lambda: run.write(section, variables))

@@ -9,7 +9,7 @@ import numpy as np
 from etils import epath
 
 from cmas_jax.config.schema import Config
-from cmas_jax.config.values import FIELDS, OWN_FIELDS, Values, checked, members, to_config, to_values
+from cmas_jax.config.values import OWN_FIELDS, Values, checked, members, stored_config, to_values
 from cmas_jax.data.study import SECTIONS
 from cmas_jax.errors import InputError
 from cmas_jax.io.files import PathLike, fingerprint, read_json, write_json, write_text
@@ -59,7 +59,7 @@ class Run:
             note_modules(stored.get("plugins", {}))
             return cls(
                 folder,
-                to_config(stored["config"]),
+                stored_config(stored["config"]),
                 _read_vocabulary(folder / VOCABULARY),
                 _read_lexicon(folder),
                 stored["scored_terms"],
@@ -92,8 +92,8 @@ class Run:
 
     @property
     def recorded_values(self) -> Values:
-        values = to_values(self.config).items()
-        return {name: value for name, value in values if name not in self.unrecorded or value != FIELDS[name].default}
+        values, implied = to_values(self.config).items(), to_values(stored_config({}))
+        return {name: value for name, value in values if name not in self.unrecorded or value != implied[name]}
 
     def with_decoding(self, **settings: object) -> "Run":
         """The same weights, with these `decode` fields in place of the run's own."""

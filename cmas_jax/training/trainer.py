@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import optax
 
-from cmas_jax.data.batches import prefetched, training_rows
+from cmas_jax.data.batches import BatchOrder, prefetched
 from cmas_jax.models.interface import Variables
 from cmas_jax.parallel.memory import HeapWatch
 from cmas_jax.parallel.mesh import DataMesh, row_seeds
@@ -26,9 +26,11 @@ class Trainer:
         batch_size: int,
         seed: int,
         accumulate: int = 1,
+        order: str = "grain",
     ) -> None:
         self.objective, self.mesh, self.batch_size = objective, mesh, batch_size
         self._optimiser, self._seed, self._accumulate = optimiser, seed, accumulate
+        self._order = BatchOrder(objective.examples, batch_size, seed, order)
         self._step = make_step(objective.loss, optimiser, mesh, accumulate)
         self._heap = HeapWatch()
 
@@ -39,12 +41,12 @@ class Trainer:
 
     def batches(self, start: int, stop: int) -> Generator[tuple[Any, jax.Array], None, None]:
         """Each step's batch and seeds, already on the devices."""
+        places = len(self.mesh.padded(np.arange(self.batch_size), self._accumulate))
+        own = self.mesh.own(np.arange(places))
 
         def load(step: int) -> tuple[Any, jax.Array]:
-            rows = training_rows(self.objective.examples, self.batch_size, self._seed, step)
-            rows = self.mesh.padded(rows, self._accumulate)
-            seeds = row_seeds(len(rows), self._seed, step, 1)
-            return self.mesh.shard((self.objective.load(self.mesh.own(rows)), self.mesh.own(seeds)))
+            rows = self._order.rows(step, range(own[0], own[-1] + 1))
+            return self.mesh.shard((self.objective.load(rows), row_seeds(places, self._seed, step, 1)[own]))
 
         return prefetched(load, start, stop)
 

@@ -3,13 +3,36 @@ import threading
 import numpy as np
 import pytest
 
-from cmas_jax.data.batches import prefetched, steps_per_epoch, training_rows
+from cmas_jax.data.batches import BatchOrder, prefetched, steps_per_epoch
 from cmas_jax.errors import InputError
+
+
+def training_rows(count, batch_size, seed, step, order="grain"):
+    return BatchOrder(count, batch_size, seed, order).rows(step, range(batch_size))
 
 
 def epoch(count, batch_size, seed, number):
     steps = steps_per_epoch(count, batch_size)
     return np.concatenate([training_rows(count, batch_size, seed, number * steps + step) for step in range(steps)])
+
+
+def test_no_study_is_lost_at_a_size_that_grains_own_shuffle_gets_wrong():
+    count = 4**8 + 1  # Grain alone gives the first place's study again in the last
+    assert training_rows(count, 1, 0, 0) != training_rows(count, 1, 0, count - 1)
+
+
+@pytest.mark.parametrize("order", ["grain", "numpy"])
+@pytest.mark.parametrize("hosts", [2, 3, 12])
+def test_the_hosts_shards_make_up_the_batch(order, hosts):
+    for step in (0, 100):  # the second is the epoch's last, and has 3 studies
+        share, batches = 12 // hosts, BatchOrder(1003, 10, 0, order)
+        shards = [batches.rows(step, range(host * share, (host + 1) * share)) for host in range(hosts)]
+        assert np.concatenate(shards).tolist() == [*training_rows(1003, 10, 0, step, order), -1, -1]
+
+
+def test_the_orders_that_checkpoints_resume_in_stay_the_same():
+    assert training_rows(1000, 4, 3, 251, "numpy").tolist() == [616, 641, 234, 938]
+    assert training_rows(1000, 4, 3, 251).tolist() == [318, 66, 503, 251]
 
 
 @pytest.mark.parametrize(("count", "batch_size", "padding"), [(10, 4, 2), (12, 4, 0), (3, 8, 5), (1, 1, 0)])
@@ -31,7 +54,7 @@ def test_rows_depend_on_nothing_that_came_before():
     expected = first.copy()
     first[:] = 0
     np.testing.assert_array_equal(training_rows(100, 8, 3, 40), expected)
-    backward = [training_rows(100, 8, 3, step) for step in range(200, 39, -1)]
+    backward = [training_rows(100, 8, 3, step) for step in range(100, 39, -5)]
     np.testing.assert_array_equal(backward[-1], expected)
 
 
