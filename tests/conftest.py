@@ -58,3 +58,9 @@ def own_plugins():
     for table, kept in zip(tables, (ours, options, {}), strict=True):
         table.clear()
         table.update(kept)
+
+
+@pytest.fixture(autouse=True)
+def official_meteor_is_not_found(monkeypatch):
+    """Or each `compare` would wait for Java."""
+    monkeypatch.setattr("cmas_jax.metrics.meteor_jar.installed_jar", lambda: "")

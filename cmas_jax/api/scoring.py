@@ -3,22 +3,21 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from cmas_jax.api.arguments import Reports, items_of, path_of
 from cmas_jax.api.scoring_options import Options
 from cmas_jax.errors import InputError
 from cmas_jax.evaluation.systems.label_files import read_labels
 from cmas_jax.evaluation.systems.report_columns import PREDICTION, REFERENCE
-from cmas_jax.evaluation.systems.report_files import RUN_PREDICTIONS, Report, ReportFile, given_reports, read_reports
+from cmas_jax.evaluation.systems.report_files import Report, ReportFile, given_reports, read_reports
 from cmas_jax.evaluation.systems.report_pairs import names_of, pair_reports
-from cmas_jax.io import files
+from cmas_jax.evaluation.systems.run_records import stored_scores
 from cmas_jax.io.tables import column_key
 from cmas_jax.metrics.abnormality import frequent_terms
 from cmas_jax.metrics.fixed_report import best_fixed_report
 from cmas_jax.metrics.outside_labels import OutsideLabeller, letters_of
+from cmas_jax.metrics.registry import Metric
 from cmas_jax.metrics.scorer import Scorer
-from cmas_jax.plugins import load_plugins
 from cmas_jax.text.labeller import Labeller
 from cmas_jax.text.language import detect_language
 from cmas_jax.text.lexicon import Lexicon
@@ -56,8 +55,14 @@ def _named_columns(options: Options) -> dict[str, Sequence[str]]:
     }
 
 
-def prepare_scoring(given: Sequence[ReportFile], references: ReportFile, options: Options) -> Scoring:
-    load_plugins()
+def prepare_scoring(
+    given: Sequence[ReportFile],
+    references: ReportFile,
+    options: Options,
+    metrics: Sequence[Metric],
+    seek_fixed: bool = False,
+) -> Scoring:
+    """With `seek_fixed`, there is a fixed report wherever one is known, even without the option `train`."""
     paths, section, uncertain = [file.name for file in given], options["section"], options["uncertain"]
     _check_named_columns(given, references, options)
     for role, file in [*(("Predictions", file) for file in given), ("References", references)]:
@@ -76,27 +81,35 @@ def prepare_scoring(given: Sequence[ReportFile], references: ReportFile, options
     training, validation = (
         ([], []) if options["train"] is None else _training_reports(options["train"], options, wanted)
     )
-    constant = [best_fixed_report(training, validation or training, protocol)] * len(scored) if training else []
+    fixed = best_fixed_report(training, validation or training, protocol) if training else ""
+    if seek_fixed and not fixed:
+        fixed = _known_fixed_report(paths, references, wanted, section, protocol)
     labeller: Labeller | OutsideLabeller
     terms: list[str] | None
     if options["labels"]:
         labeller = read_labels(options["labels"], uncertain)
         terms = labeller.terms
-        if constant and not labeller.knows(constant[0]):
-            raise InputError(f"The fixed report needs labels too. Add a --labels file that holds {constant[0]!r}")
+        if not labeller.knows(fixed):
+            message = f"The fixed report needs labels too. Add a --labels file that holds {fixed!r}"
+            if training:
+                raise InputError(message)
+            logger.warning("%s", message)
+            fixed = ""
     else:
         labeller = Labeller(Lexicon.load(options["lexicon"], language), uncertain)
         labelled = (labeller.label(text, section) for text in training)
-        terms = frequent_terms(labelled) if training else _terms_of_run(paths[0], section, labeller.lexicon)
+        terms = frequent_terms(labelled) if training else _terms_of_run(paths, section, labeller.lexicon)
     known = training or [report.text for report in references.reports if report.split == "train"]
-    scorer = Scorer(texts, labeller, protocol, section, terms, patients, options["meteor"], training=known)
+    scorer = Scorer(
+        texts, labeller, protocol, section, terms, patients, options["meteor"], training=known, metrics=metrics
+    )
     for file, system in zip(given, systems, strict=True):
         _warn_of_odd_predictions(file, system, texts, section)
     if missing := texts.count(""):
         logger.info("%d studies have no reference %s, and are not scored.", missing, section)
     if (count := len({patient for patient, text in zip(patients, texts, strict=True) if text})) < _FEW_PATIENTS:
         logger.warning("Intervals and p-values from so few patients (%d) are unreliable.", count)
-    return Scoring(scorer, systems, constant, labeller)
+    return Scoring(scorer, systems, [fixed] * len(scored) if fixed else [], labeller)
 
 
 def _check_named_columns(given: Sequence[ReportFile], references: ReportFile, options: Options) -> None:
@@ -135,11 +148,17 @@ def _training_reports(source: Reports, options: Options, scored: Sequence[Report
     """The training and the validation reports. In a file without splits, all but the scored ones are for training."""
     section, file = options["section"], read_file(source, REFERENCE, options, "training reports")
     reports = [report for report in file.reports if report.text]
+    held_out = {(name, report.text) for report in scored for name in names_of(report)}
+
+    def is_scored(report: Report) -> bool:
+        return any((name, report.text) in held_out for name in names_of(report))
+
     if any(report.split for report in reports):
         training = [report.text for report in reports if report.split == "train"]
+        if leaked := sum(is_scored(report) for report in reports if report.split == "train"):
+            logger.warning("%s: %d scored studies are in its training split. Is it another split?", file.name, leaked)
     else:
-        held_out = {(name, report.text) for report in scored for name in names_of(report)}
-        training = [r.text for r in reports if not any((name, r.text) in held_out for name in names_of(r))]
+        training = [report.text for report in reports if not is_scored(report)]
     if not training:
         raise InputError(
             f"{file.name}: holds no training report with {section} text. Give --train the training reports."
@@ -148,15 +167,29 @@ def _training_reports(source: Reports, options: Options, scored: Sequence[Report
     return training, [report.text for report in reports if report.split == "validation"]
 
 
-def _terms_of_run(path: str, section: str, lexicon: Lexicon) -> list[str] | None:
-    """The training terms that a run was scored on, so that its scores here are those of its own table."""
-    folder = Path(path).parent if Path(path).name == RUN_PREDICTIONS else Path(path)
-    if not (folder / "metrics.json").is_file():
-        return None
-    metrics = files.read_json(folder / "metrics.json")
-    match metrics.get(section) if isinstance(metrics, dict) else None:
-        case {"model": {"signature": str(signature), "terms": [*terms]}} if "-training-" in signature:
-            if lexicon.digest in signature:
-                return list(map(str, terms))
-            logger.warning("%s was scored with another lexicon. Pass it with --lexicon for the same scores.", folder)
+def _known_fixed_report(
+    paths: Sequence[str], references: ReportFile, scored: Sequence[Report], section: str, protocol: str
+) -> str:
+    """From the references' own training split, or else as a run chose it. Empty if neither is known."""
+    if any(report.split == "train" for report in scored):  # a study would be answered with its own report
+        return ""
+    training, validation = (
+        [report.text for report in references.reports if report.split == split and report.text]
+        for split in ("train", "validation")
+    )
+    if training:
+        return best_fixed_report(training, validation or training, protocol)
+    stored = (stored_scores(path, section, "constant").get("report") for path in paths)
+    return next((text for text in stored if isinstance(text, str)), "")
+
+
+def _terms_of_run(paths: Sequence[str], section: str, lexicon: Lexicon) -> list[str] | None:
+    """The training terms that the first run was scored on, so that its scores here are those of its own table."""
+    for path in paths:
+        match stored_scores(path, section):
+            case {"signature": str(signature), "terms": [*terms]} if "-training-" in signature:
+                if lexicon.digest in signature:
+                    return list(map(str, terms))
+                logger.warning("%s was scored with another lexicon. Pass it with --lexicon for the same scores.", path)
+                break
     return None

@@ -3,77 +3,128 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from typing import Any
 
-from cmas_jax.api.scores import System, compare
+from cmas_jax.api.comparison import Row, System, compare_rows, grouped_rows
+from cmas_jax.api.system_scores import SHUFFLED
 from cmas_jax.cli.scoring import add_scoring_arguments, labeller_note, scoring_options
 from cmas_jax.cli.table_formats import escaped, format_table, printable
 from cmas_jax.io import files
 from cmas_jax.metrics.chexpert import AVERAGES, PREFIX
-from cmas_jax.metrics.meteor import BUILT_IN, meteor_key
+from cmas_jax.metrics.titles import labeller_of, title_of
 
 _SIGNIFICANT = 0.05
 _CSV_HEADER = (
     *("system", "score", "value", "low", "high"),
-    *("difference", "difference_low", "difference_high", "p", "signature"),
+    *("difference", "difference_low", "difference_high", "p", "signature", "seeds", "sd"),
 )
+_UNTESTED = {"distinct_reports": "distinct", "commonest_report_share": "commonest", "overall": "overall"}
+_COUNTS = ("distinct_reports", "studies", "missing_references", "sides_compared", "tag_sides_compared")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("systems", nargs="+", metavar="RUN_OR_PREDICTIONS", help="each is tested against the first")
-    parser.add_argument("--references", metavar="FILE", help="default: those that the runs hold")
-    parser.add_argument("--format", choices=("text", "markdown", "csv", "latex"), default="text")
-    add_scoring_arguments(parser, meteor=BUILT_IN)
+    add = parser.add_argument
+    add("systems", nargs="*", metavar="RUN_OR_PREDICTIONS", help="runs that differ only in seed share a row")
+    add("--row", nargs="+", action="append", default=[], metavar=("NAME", "SEED"), help="a named row; may repeat")
+    add("--columns", default="", metavar="KEY,KEY=TITLE", help="one table of these: bleu4,impression:cider,shuffled:f1")
+    add("--references", metavar="FILE", help="default: those that the runs hold")
+    add("--format", choices=("text", "markdown", "csv", "latex"), default="text")
+    add_scoring_arguments(parser, meteor=None)
 
 
 def run(args: argparse.Namespace) -> int:
-    systems = compare(args.systems, args.references or None, **scoring_options(args))
+    rows = [*grouped_rows(args.systems), *(Row(name, seeds) for name, *seeds in args.row)]
+    columns = (column.partition("=") for column in args.columns.split(",") if column.strip())
+    titles = {key.strip(): title.strip() for key, _, title in columns}
+    systems = compare_rows(rows, args.references or None, titles, scoring_options(args))
     if args.format == "csv":
-        sys.stdout.write(files.csv_text(_CSV_HEADER, [row for system in systems for row in _csv_rows(system)]))
+        seeds = [seed for system in systems for seed in system["seeds"]]
+        sys.stdout.write(files.csv_text(_CSV_HEADER, [row for one in (*systems, *seeds) for row in _csv_rows(one)]))
     else:
-        print(_tables(systems, args.format, meteor_key(args.meteor), labeller_note(args)))
+        tables = [_chosen_table(systems, titles, args.format)] if titles else _all_tables(systems, args.format)
+        notes = "\n".join(escaped(note, args.format) for note in _notes(systems, list(titles)))
+        print("\n\n".join([*tables, notes]))
     return 0
 
 
+def _values(system: System) -> dict[str, Any]:
+    return system["scores"] | {"overall": system["overall"]}
+
+
 def _csv_rows(system: System) -> list[list[object]]:
-    cells = {}
-    for key, interval in system["scores"]["ci95"].items():
+    scores, rows = _values(system), []
+    for key in filter(scores.__contains__, system["columns"] or [*scores["ci95"], *_UNTESTED]):
         test = system["minus_first"].get(key)
         tested = [test["difference"], *test["ci95"], test["p"]] if test else [""] * 4
-        cells[key] = [system["scores"][key], *interval, *tested]
-    cells |= {key: [system["scores"][key], *[""] * 6] for key in ("distinct_reports", "commonest_report_share")}
-    cells["overall"] = [system["overall"], *[""] * 6]
-    return [[printable(system["name"]), key, *values, system["scores"]["signature"]] for key, values in cells.items()]
+        own = [scores[key], *scores["ci95"].get(key, ["", ""]), *tested, scores["signature"]]
+        rows.append(
+            [printable(system["name"]), key, *own, len(system["seeds"]) or 1, scores.get("sd", {}).get(key, "")]
+        )
+    return rows
 
 
-def _tables(systems: Sequence[System], style: str, meteor: str, labels: str) -> str:
-    first = systems[0]
-    keys = [key for key in first["scores"]["ci95"] if not key.startswith(PREFIX)]
+def _cell(system: System, key: str) -> str:
+    scores, digits = _values(system), 0 if key in _COUNTS else 3
+    if key not in scores:
+        return "– "
+    spread = f" ± {scores['sd'][key]:.{digits}f}" if key in scores.get("sd", ()) else ""
+    mark = "*" if key in system["minus_first"] and system["minus_first"][key]["p"] < _SIGNIFICANT else " "
+    return f"{scores[key]:.{digits}f}{spread}{mark * (key not in _UNTESTED)}"
 
-    def marked(system: System, key: str) -> str:
-        tests = system["minus_first"]
-        return f"{system['scores'][key]:.3f}" + ("*" if tests and tests[key]["p"] < _SIGNIFICANT else " ")
 
-    def untested(system: System) -> list[str]:
-        own = system["scores"]
-        return [str(own["distinct_reports"]), f"{own['commonest_report_share']:.3f}", f"{system['overall']:.3f}"]
+def _table(systems: Sequence[System], corner: str, titles: dict[str, str], style: str) -> str:
+    rows = [[system["name"], *(_cell(system, key) for key in titles)] for system in systems]
+    return format_table([corner, *titles.values()], rows, style)
 
-    scores = [[s["name"], *(marked(s, key) for key in keys), *untested(s)] for s in systems]
-    differences = [
+
+def _chosen_table(systems: Sequence[System], titles: dict[str, str], style: str) -> str:
+    signature = systems[0]["scores"]["signature"]
+
+    def title(column: str) -> str:
+        prefix, _, key = column.rpartition(":")
+        if titles[column]:
+            return titles[column] + f" ({labeller_of(signature)})" * key.startswith(PREFIX)
+        if prefix == SHUFFLED:
+            return f"{title_of(key, signature)} on shuffled images"
+        return f"{prefix.capitalize()} {title_of(key, signature)}".strip()
+
+    return _table(systems, "System", {column: title(column) for column in titles}, style)
+
+
+def _all_tables(systems: Sequence[System], style: str) -> list[str]:
+    keys = {key: key for system in systems for key in system["scores"]["ci95"] if not key.startswith(PREFIX)}
+    clinical = f"F1 over CheXpert's classes ({labeller_of(systems[0]['scores']['signature'])})"
+    tables = [
+        _table(systems, "system", keys | _UNTESTED, style),
+        _table(systems, clinical, {PREFIX + name: name for name in AVERAGES}, style),
+    ]
+    if differences := [
         [s["name"], key, f"{test['difference']:+.3f}", "[{:+.3f}, {:+.3f}]".format(*test["ci95"]), f"{test['p']:.3f}"]
         for s in systems
         for key, test in s["minus_first"].items()
+    ]:
+        tables.append(
+            format_table(["system", "score", "difference", "95% interval", "p"], differences, style, labels=2)
+        )
+    return tables
+
+
+def _notes(systems: Sequence[System], columns: Sequence[str]) -> list[str]:
+    def shown(part: str) -> bool:
+        return not columns or any(part in column for column in columns)
+
+    first = systems[0]["scores"]
+    notes = [
+        f"{first['studies']} studies. Differences are from {systems[0]['name']}, by a paired bootstrap over "
+        f"patients. A star marks p < {_SIGNIFICANT}, not corrected for multiple tests."
     ]
-    parts = [format_table(["system", *keys, "distinct", "commonest", "overall"], scores, style)]
-    clinical = [[s["name"], *(marked(s, PREFIX + name) for name in AVERAGES)] for s in systems]
-    parts.append(format_table(["F1 over CheXpert's classes", *AVERAGES], clinical, style))
-    if differences:
-        parts.append(format_table(["system", "score", "difference", "95% interval", "p"], differences, style, labels=2))
-    notes = (
-        f"{first['scores']['studies']} studies. Differences are from {first['name']}, by a paired bootstrap over "
-        f"patients. A star marks p < {_SIGNIFICANT}, not corrected for multiple tests.",
-        "Commonest is the share of studies that get the system's commonest report.",
-        f"Overall is the mean share of this table's best bleu4, {meteor}, rouge_l and cider.",
-        labels,
-        f"Signature: {first['scores']['signature']}",
-    )
-    return "\n\n".join([*parts, "\n".join(escaped(note, style) for note in notes)])
+    if counts := [f"{len(system['seeds'])} for {system['name']}" for system in systems if system["seeds"]]:
+        notes.append(f"Mean ± standard deviation over seeds, which the test also covers: {'; '.join(counts)}.")
+    if shown("commonest"):
+        notes.append("Commonest is the share of studies that get the system's commonest report.")
+    if shown("overall"):
+        meteor = "meteor" if "meteor" in first else "meteor_exact_stem"
+        notes.append(f"Overall is the mean share of this table's best bleu4, {meteor}, rouge_l and cider.")
+    if shown(PREFIX):
+        notes.append(labeller_note(first["signature"]))
+    return [*notes, f"Signature: {first['signature']}"]

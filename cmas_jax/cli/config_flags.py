@@ -8,6 +8,7 @@ from typing import Any
 from cmas_jax.config.setting import complaint
 from cmas_jax.config.values import FIELDS, under
 from cmas_jax.errors import InputError
+from cmas_jax.plugins import OPTION_FIELDS
 
 _WITHOUT_FLAG = ("path", "download", "phantoms")
 
@@ -56,4 +57,20 @@ def add_decoding_flags(parser: argparse.ArgumentParser) -> None:
 def decoding_values(args: argparse.Namespace) -> dict[str, str]:
     """Those that were given, for `Run.with_decoding`."""
     values = {field.name: getattr(args, f"config.decode.{field.name}") for field in _fields("decode")}
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def add_metric_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("options of metric plug-ins")
+    for name, field in under(OPTION_FIELDS, "eval").items():
+        meaning = f"{field.metadata['meaning']} (default: {field.default})".replace("%", "%%")
+        bare = {"nargs": "?", "const": "True"} if isinstance(field.default, bool) else {}
+        group.add_argument(f"--config.{name}", metavar="VALUE", help=meaning, **bare)  # type: ignore[arg-type]
+
+
+def metric_values(args: argparse.Namespace) -> dict[str, str]:
+    """Those that were given, by "NAME.OPTION"."""
+    values = {
+        name.removeprefix("eval."): getattr(args, f"config.{name}", None) for name in under(OPTION_FIELDS, "eval")
+    }
     return {name: value for name, value in values.items() if value is not None}

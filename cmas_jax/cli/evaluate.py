@@ -9,15 +9,24 @@ from typing import Any
 
 from etils import epath
 
-from cmas_jax.cli.config_flags import add_decoding_flags, add_section_flags, decoding_values, section_values
+from cmas_jax.cli.config_flags import (
+    add_decoding_flags,
+    add_metric_flags,
+    add_section_flags,
+    decoding_values,
+    metric_values,
+    section_values,
+)
 from cmas_jax.cli.console import print_json
 from cmas_jax.config.data import DataConfig
 from cmas_jax.config.training import RuntimeConfig
+from cmas_jax.config.values import checked
 from cmas_jax.data.study import SPLITS
 from cmas_jax.errors import InputError
 from cmas_jax.io.files import is_remote
 from cmas_jax.metrics.meteor import check_meteor
 from cmas_jax.metrics.protocols import PROTOCOLS
+from cmas_jax.metrics.registry import loaded_metrics
 from cmas_jax.metrics.voting import voting_weights
 
 _logger = logging.getLogger(__name__)
@@ -33,9 +42,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--output", metavar="DIR", help="write metrics.json and predictions.csv here")
     add("--json", action="store_true", help="print metrics.json instead of the tables")
     add("--protocol", choices=PROTOCOLS, help="how text becomes tokens (default: the run's)")
-    add("--meteor", metavar="stem|JAR", help="stem for meteor_exact_stem, or METEOR 1.5's jar (default: the run's)")
+    add("--meteor", metavar="stem|JAR|auto", help="ours, METEOR 1.5, or both if that is installed (default: the run's)")
     add_section_flags(parser, "data", without=("stored_size",))
     add_decoding_flags(parser)
+    add_metric_flags(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -50,8 +60,11 @@ def run(args: argparse.Namespace) -> int:
 
     trained = Run.open(args.run_folder).with_decoding(**decoding_values(args))
     scoring = {name: value for name in ("protocol", "meteor") if (value := getattr(args, name)) is not None}
+    options = {name: checked(f"eval.{name}", value) for name, value in metric_values(args).items()}
+    scoring["options"] = tuple((dict(trained.config.eval.options) | options).items())
     config = dataclasses.replace(trained.config, eval=dataclasses.replace(trained.config.eval, **scoring))
     check_meteor(config.eval.meteor)
+    loaded_metrics(config.eval.options)
     voting_weights(config.decode.vote)
     if args.output is not None:
         if (epath.Path(args.output) / DESCRIPTION).exists():

@@ -21,11 +21,11 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         print_json(scores)
     else:
-        _print_table(scores, labeller_note(args))
+        _print_table(scores)
     return 0
 
 
-def _print_table(scores: dict[str, Any], note: str) -> None:
+def _print_table(scores: dict[str, Any]) -> None:
     constant = scores.get("constant")
     systems = {"predictions": scores} | ({"fixed report": constant} if constant else {})
     rows = [
@@ -36,7 +36,7 @@ def _print_table(scores: dict[str, Any], note: str) -> None:
     rows.append(["commonest_report_share", *(f"{s['commonest_report_share']:.3f}" for s in systems.values())])
     print(format_table(["", *systems], rows))
     print(f"\n{scores['studies']} studies. Brackets hold 95% bootstrap intervals over patients.")
-    print(note)
+    print(labeller_note(scores["signature"]))
     if constant:
         print(f"Fixed report: {printable(constant['report'])}")
     print(f"Signature: {scores['signature']}")

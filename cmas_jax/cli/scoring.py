@@ -4,19 +4,26 @@ import argparse
 from typing import cast
 
 from cmas_jax.api.scoring_options import DEFAULTS, Options
+from cmas_jax.cli.config_flags import add_metric_flags, metric_values
 from cmas_jax.data.study import SECTIONS
 from cmas_jax.evaluation.systems.report_columns import PREDICTION, REFERENCE
 from cmas_jax.metrics.protocols import PROTOCOLS
+from cmas_jax.metrics.titles import labeller_of
 from cmas_jax.text.labeller import UNCERTAIN_POLICIES
 from cmas_jax.text.language import LANGUAGES
 
+_SOURCES = {
+    "our labeller": "our lexicon, and do not compare with CheXbert's",
+    "given labels": "the files given with --labels",
+}
 
-def add_scoring_arguments(parser: argparse.ArgumentParser, meteor: str) -> None:
+
+def add_scoring_arguments(parser: argparse.ArgumentParser, meteor: str | None) -> None:
     add = parser.add_argument
     add("--protocol", choices=PROTOCOLS, help="how text becomes tokens (default: r2gen, or jieba for Chinese)")
     add("--language", choices=LANGUAGES, help="default: detected from the references")
     add("--section", choices=SECTIONS, default="findings", help="the section to score (default: findings)")
-    add("--meteor", default=meteor, metavar="stem|JAR", help="stem for meteor_exact_stem, or METEOR 1.5's jar")
+    add("--meteor", default=meteor, metavar="stem|JAR|auto", help="ours, METEOR 1.5, or both if that is installed")
     add(
         "--train",
         type=lambda path: path or None,
@@ -30,12 +37,15 @@ def add_scoring_arguments(parser: argparse.ArgumentParser, meteor: str) -> None:
     labeller = parser.add_mutually_exclusive_group().add_argument
     labeller("--lexicon", default="", metavar="FILE", help="an abnormality lexicon of your own")
     labeller("--labels", action="append", metavar="CSV", help="CheXbert's output; once for each file that it labelled")
+    add_metric_flags(parser)
 
 
 def scoring_options(args: argparse.Namespace) -> Options:
-    return cast(Options, {name: getattr(args, name) for name in DEFAULTS})
+    values = vars(args) | {"metric_options": metric_values(args)}
+    return cast(Options, {name: values[name] for name in DEFAULTS})
 
 
-def labeller_note(args: argparse.Namespace) -> str:
-    source = "the files given with --labels" if args.labels else "our lexicon, and do not compare with CheXbert's"
+def labeller_note(signature: str) -> str:
+    name = labeller_of(signature)
+    source = _SOURCES.get(name, name)
     return f"The F1 scores over CheXpert's classes take their labels from {source}."

@@ -1,4 +1,7 @@
-"""A table as plain text, Markdown or LaTeX. Whatever a cell holds is shown as text."""
+"""A table as plain text, Markdown or LaTeX. Whatever a cell holds is shown as text.
+
+It is kept for its escaping: tabulate leaves HTML and "|" as they are in Markdown, and "|" and "[" in LaTeX.
+"""
 
 import re
 from collections.abc import Sequence
@@ -8,7 +11,7 @@ from rich.cells import cell_len
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", "±": r"$\pm$", "–": "--"}
 )
 
 

@@ -8,22 +8,12 @@ from cmas_jax.data.study import SECTIONS
 from cmas_jax.evaluation.evaluator import Evaluation
 from cmas_jax.evaluation.verdict import SYSTEM_NAMES
 from cmas_jax.io.files import write_csv, write_json
-from cmas_jax.metrics.registry import metric_names
+from cmas_jax.metrics.titles import plugin_keys, title_of
 
-_COLUMNS = {
-    "bleu1": "BLEU-1",
-    "bleu4": "BLEU-4",
-    "rouge_l": "ROUGE-L",
-    "cider": "CIDEr",
-    "meteor": "METEOR",
-    "meteor_exact_stem": "METEOR(exact+stem)",
-    "precision": "Prec.",
-    "recall": "Recall",
-    "f1": "F1",
-    "fpr": "FPR",
-    "tag_f1": "Tag F1",
-    "chexpert_micro14": "Micro-14 (our labeller)",
-}
+_COLUMNS = (
+    *("bleu1", "bleu4", "rouge_l", "cider", "meteor", "meteor_exact_stem"),
+    *("precision", "recall", "f1", "fpr", "tag_f1", "chexpert_micro14"),
+)
 _FAULTS = {
     "unknown_word": "<unk>",
     "repeated_sentence": "repeat",
@@ -55,6 +45,8 @@ def metrics_of(evaluation: Evaluation) -> dict[str, dict[str, dict[str, Any]]]:
     }
     for section, systems in metrics.items():
         systems["model"]["warnings"] = evaluation.warnings[section]
+        if "constant" in systems:
+            systems["constant"]["report"] = evaluation.texts[section]["constant"][0]
     return metrics
 
 
@@ -63,8 +55,8 @@ def score_tables(evaluation: Evaluation) -> str:
     for section, warnings in evaluation.warnings.items():
         if systems := evaluation.scores.get(section):
             model = systems["model"]
-            keys = [key for key in (*_COLUMNS, *metric_names()) if key in model]
-            rows = [["", *(_COLUMNS.get(key, key) for key in keys), "Distinct", "Commonest"]]
+            keys = [key for key in (*_COLUMNS, *plugin_keys(model)) if key in model]
+            rows = [["", *(title_of(key, model["signature"]) for key in keys), "Distinct", "Commonest"]]
             rows += [
                 [
                     SYSTEM_NAMES[system],
@@ -86,8 +78,8 @@ def score_tables(evaluation: Evaluation) -> str:
 
 def _gains(model: dict[str, Any]) -> list[str]:
     return [
-        f"{_COLUMNS[key]} {model[key]:.3f} [{model['ci95'][key][0]:.3f}, {model['ci95'][key][1]:.3f}]; the gain over "
-        f"shuffled images is {gain['difference']:+.3f} [{gain['ci95'][0]:+.3f}, {gain['ci95'][1]:+.3f}], "
+        f"{title_of(key, '')} {model[key]:.3f} [{model['ci95'][key][0]:.3f}, {model['ci95'][key][1]:.3f}]; the gain "
+        f"over shuffled images is {gain['difference']:+.3f} [{gain['ci95'][0]:+.3f}, {gain['ci95'][1]:+.3f}], "
         f"p = {gain['p']:.3f}"
         for key, gain in model["minus_shuffled"].items()
         if key in ("f1", "tag_f1")

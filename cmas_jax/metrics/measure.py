@@ -46,25 +46,26 @@ def scores_of(measures: Iterable[Measure], rows: np.ndarray | slice = slice(None
 
 def intervals_of(measures: Sequence[Measure], patients: Sequence[str] | None = None) -> dict[str, list[float]]:
     """95% percentile intervals. Without `patients`, each study is its own patient."""
-    return {key: _middle_95(values) for key, values in _resampled(measures, patients).items()}
+    return {key: middle_95(values) for key, values in resampled(measures, patients).items()}
 
 
 def paired_differences(
     first: Sequence[Measure], second: Sequence[Measure], patients: Sequence[str] | None = None
 ) -> dict[str, dict[str, Any]]:
-    """`first` minus `second`, on the same resamples. The two-sided p counts a tie on both sides."""
+    """`first` minus `second`, on the same resamples."""
     ours, theirs = scores_of(first), scores_of(second)
-    our_resamples, their_resamples = _resampled(first, patients), _resampled(second, patients)
-    results = {}
-    for key in ours:
-        differences = np.round(our_resamples[key] - their_resamples[key], 12)  # rounding error is no difference
-        tail = min(np.sum(differences <= 0), np.sum(differences >= 0))
-        p = min(1.0, 2 * (int(tail) + 1) / (RESAMPLES + 1))
-        results[key] = {"difference": ours[key] - theirs[key], "ci95": _middle_95(differences), "p": p}
-    return results
+    our_resamples, their_resamples = resampled(first, patients), resampled(second, patients)
+    return {key: paired_test(ours[key] - theirs[key], our_resamples[key] - their_resamples[key]) for key in ours}
 
 
-def _resampled(measures: Sequence[Measure], patients: Sequence[str] | None) -> dict[str, np.ndarray]:
+def paired_test(difference: float, resamples: np.ndarray) -> dict[str, Any]:
+    """The two-sided p counts a tie on both sides."""
+    resamples = np.round(resamples, 12)  # rounding error is no difference
+    tail = int(min(np.sum(resamples <= 0), np.sum(resamples >= 0))) * RESAMPLES / resamples.size
+    return {"difference": difference, "ci95": middle_95(resamples), "p": min(1.0, 2 * (tail + 1) / (RESAMPLES + 1))}
+
+
+def resampled(measures: Sequence[Measure], patients: Sequence[str] | None) -> dict[str, np.ndarray]:
     studies = len(measures[0].statistics)
     owners = np.arange(studies) if patients is None else np.unique(np.array(patients), return_inverse=True)[1]
     parts: dict[str, list[np.ndarray]] = {}
@@ -85,5 +86,5 @@ def _study_weights(owners: np.ndarray) -> Iterator[np.ndarray]:
         yield np.bincount(draws.ravel(), minlength=draws.size).reshape(draws.shape)[:, owners].astype(np.float64)
 
 
-def _middle_95(values: np.ndarray) -> list[float]:
+def middle_95(values: np.ndarray) -> list[float]:
     return np.percentile(values, [2.5, 97.5]).tolist()

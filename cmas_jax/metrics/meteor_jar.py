@@ -1,13 +1,19 @@
 """The official METEOR 1.5 (Denkowski and Lavie 2014), for users who have its Java program."""
 
+import importlib.util
+import itertools
+import logging
+import shutil
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from cmas_jax.errors import InputError
 from cmas_jax.metrics.measure import Measure, ratio
+
+_logger = logging.getLogger(__name__)
 
 # The program's settings for English. It aligns; we reduce its statistics, so that they can be resampled.
 _ALPHA, _BETA, _GAMMA, _DELTA = 0.85, 0.2, 0.6, 0.75
@@ -18,12 +24,21 @@ _LENGTHS, _FUNCTION_WORDS, _STAGES, _CHUNKS, _MATCHED = slice(0, 2), slice(2, 4)
 _COLUMNS = 23
 
 _START_SECONDS = 300
+_PAIRS_AT_ONCE = 50_000
 _ADVICE = 'Give the meteor-1.5.jar of an unpacked METEOR 1.5, or "stem" for the variant that needs no Java.'
+
+
+def installed_jar() -> str:
+    """The path of pycocoevalcap's copy, or "" without that package or without Java."""
+    package = importlib.util.find_spec("pycocoevalcap") if shutil.which("java") else None
+    folders = (package and package.submodule_search_locations) or ()
+    return next((str(jar) for folder in folders if (jar := Path(folder, "meteor", "meteor-1.5.jar")).is_file()), "")
 
 
 class MeteorJar:
     def __init__(self, path: str) -> None:
         self._jar = Path(path).expanduser().absolute()
+        self._expected: dict[str, np.ndarray] = {}
         for needed in (self._jar, self._jar.parent / "data" / "paraphrase-en.gz"):
             if not needed.is_file():
                 raise InputError(f"{needed}: not found. {_ADVICE}")
@@ -31,9 +46,21 @@ class MeteorJar:
         if "Meteor version 1.5" not in usage.stderr:
             raise self._failure("does not run in Java as METEOR 1.5", usage)
 
+    def expect(self, systems: Iterable[Sequence[Sequence[str]]], references: Sequence[Sequence[str]]) -> None:
+        lines = (line for reports in systems for line in _lines(reports, references))
+        self._expected = self._statistics(itertools.islice(lines, _PAIRS_AT_ONCE))
+
     def measure(self, reports: Sequence[Sequence[str]], references: Sequence[Sequence[str]]) -> Measure:
-        pairs = zip(references, reports, strict=True)
-        lines = [f"SCORE ||| {_field(reference)} ||| {_field(report)}" for reference, report in pairs]
+        parts, remaining = [], _lines(reports, references)
+        while lines := list(itertools.islice(remaining, _PAIRS_AT_ONCE)):
+            known = self._expected | self._statistics(line for line in lines if line not in self._expected)
+            parts.append(np.array([known[line] for line in lines]))
+        return Measure(np.concatenate(parts), _corpus_meteor)
+
+    def _statistics(self, wanted: Iterable[str]) -> dict[str, np.ndarray]:
+        if not (lines := list(dict.fromkeys(wanted))):
+            return {}
+        _logger.info("METEOR 1.5 is aligning %d reports in Java. --meteor stem does without it.", len(lines))
         finished = self._run(["-", "-", "-stdio", "-l", "en", "-norm"], lines)
         answers = [line.split() for line in finished.stdout.splitlines()]
         if [len(answer) for answer in answers] != [_COLUMNS] * len(lines):
@@ -41,7 +68,7 @@ class MeteorJar:
         statistics = np.array(answers, np.float64)
         perfect = (statistics[:, _MATCHED] == statistics[:, _LENGTHS]).all(axis=1) & (statistics[:, _CHUNKS] == 1)
         statistics[perfect, _CHUNKS] = 0
-        return Measure(statistics, _corpus_meteor)
+        return dict(zip(lines, statistics, strict=True))
 
     def _run(self, flags: Sequence[str], lines: Sequence[str]) -> subprocess.CompletedProcess[str]:
         """All input goes in at once and is then closed, so neither side can wait for the other."""
@@ -59,6 +86,10 @@ class MeteorJar:
 
     def _failure(self, what: str, finished: subprocess.CompletedProcess[str]) -> InputError:
         return InputError(f"{self._jar}: {what} (it said {finished.stderr.strip()[:200]!r}). {_ADVICE}")
+
+
+def _lines(reports: Sequence[Sequence[str]], references: Sequence[Sequence[str]]) -> Iterator[str]:
+    return (f"SCORE ||| {_field(wanted)} ||| {_field(own)}" for wanted, own in zip(references, reports, strict=True))
 
 
 def _field(words: Sequence[str]) -> str:

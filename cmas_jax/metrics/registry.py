@@ -1,7 +1,11 @@
-"""Metrics that plug-ins add. Every one that is loaded is scored, with an interval, beside our own."""
+"""Metrics that plug-ins add. Every one that is loaded is scored, with an interval, beside our own.
 
-from collections.abc import Callable, Sequence
+A metric is a function, or a class whose instances are. A class is instantiated at start-up, so it can fail early.
+"""
+
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict, dataclass
+from typing import Protocol
 
 import numpy as np
 
@@ -18,11 +22,20 @@ _METRICS = Registry[MetricFunction]("eval", EvalConfig)
 register, metric_names = _METRICS.register, _METRICS.names
 
 
+class Classifier(Protocol):
+    """Labels reports with CheXpert's classes, in place of our labeller."""
+
+    name: str
+
+    def classes(self, texts: Sequence[str], uncertain: str) -> Sequence[Collection[str]]: ...
+
+
 @dataclass(frozen=True)
 class Metric:
     name: str
     signature: str
     function: MetricFunction
+    classifier: Classifier | None = None
 
     def measure(self, predictions: Sequence[str], references: Sequence[str]) -> Measure:
         given = self.function(list(predictions), list(references))
@@ -38,5 +51,11 @@ def loaded_metrics(options: Options = ()) -> list[Metric]:
     for name in metric_names():
         function = _METRICS.bound(name, options)
         own = asdict(function.keywords["options"]) if function.keywords else {}
-        metrics.append(Metric(name, "-".join([name, *(f"{key}={value}" for key, value in own.items())]), function))
+        signature = "-".join([name, *(f"{key}={value}" for key, value in own.items())])
+        if isinstance(function.func, type):
+            metric = function()
+            version = f"-version={metric.version}" if hasattr(metric, "version") else ""
+            metrics.append(Metric(name, signature + version, metric, getattr(metric, "classifier", None)))
+        else:
+            metrics.append(Metric(name, signature, function))
     return metrics

@@ -13,7 +13,7 @@ from cmas_jax.io.files import fingerprint
 from cmas_jax.metrics.abnormality import abnormality_measure, frequent_terms, outcomes, term_scores
 from cmas_jax.metrics.chexpert import AVERAGES, PREFIX, chexpert_measure, classes_of
 from cmas_jax.metrics.measure import Measure, intervals_of, paired_differences, scores_of
-from cmas_jax.metrics.meteor import load_meteor
+from cmas_jax.metrics.meteor import Meteor
 from cmas_jax.metrics.outside_labels import OutsideLabeller
 from cmas_jax.metrics.overlap import WordOverlap
 from cmas_jax.metrics.protocols import Protocol
@@ -26,7 +26,7 @@ _REMEMBERED_SYSTEMS = 8  # a system is scored, then compared, and METEOR 1.5 tak
 _OTHER_KEYS = (
     *("distinct_reports", "commonest_report_share", "studies", "chexpert", "missing_references", "terms", "signature"),
     *("ci95", "tag_f1", "scored_tags", "constant", "overall", "split", "synthetic", "warnings", "faults"),
-    *("minus_shuffled", "by_term", "by_kind", "seen_in_training", "sides_compared"),
+    *("minus_shuffled", "by_term", "by_kind", "seen_in_training", "sides_compared", "sd", "report"),
     *("tag_side_accuracy", "tag_side_coverage", "tag_sides_compared"),
 )
 
@@ -58,9 +58,13 @@ class Scorer:
         texts = self._kept(references, "references")
         if not texts:
             raise InputError(f"No reference has any {section} text, so there is nothing to score against.")
-        self._patients = None if patients is None else self._kept(patients, "patients")
-        self._meteor = load_meteor(meteor, protocol) if meteor else None
+        self.patients = None if patients is None else self._kept(patients, "patients")
+        self._meteor = Meteor(meteor, protocol) if meteor else None
         self._texts, self._metrics = texts, loaded_metrics() if metrics is None else metrics
+        self._classifier = next((metric.classifier for metric in self._metrics if metric.classifier), None)
+        outside = isinstance(labeller, OutsideLabeller)
+        if self._classifier and outside:
+            raise InputError(f"Give either --labels or {self._classifier.name}, as each decides CheXpert's classes.")
         self._tokens = _tokenized(texts, self._protocol.reference)
         self._overlap = WordOverlap(self._tokens)
         self._measures = functools.lru_cache(_REMEMBERED_SYSTEMS)(self._measure)
@@ -69,19 +73,25 @@ class Scorer:
         self._wanted_classes = self._classes(texts, self._wanted)
         self._wanted_sides = self._sides(texts)
         self.terms = frequent_terms(labelled) if terms is None else list(terms)
-        outside = isinstance(labeller, OutsideLabeller)
         source = "references" if terms is None else "outside" if outside else "training"
         fields = {
             "protocol": self._protocol.signature,
             "section": section,
             "lexicon": "outside" if isinstance(labeller, OutsideLabeller) else labeller.lexicon.digest,
-            "labeller": "outside" if outside else "cmas-jax",
+            "labeller": self._classifier.name if self._classifier else "outside" if outside else "cmas-jax",
             "uncertain": labeller.uncertain,
             "terms": f"{len(self.terms)}-{source}-{fingerprint(sorted(self.terms))[:6]}",
+            **({"meteor": self._meteor.signature} if self._meteor else {}),
             **({"metrics": ",".join(metric.signature for metric in self._metrics)} if self._metrics else {}),
             "version": importlib.metadata.version("cmas-jax"),
         }
         self.signature = "|".join(f"{name}:{value}" for name, value in fields.items())
+
+    def expect(self, systems: Sequence[Sequence[str]]) -> None:
+        """Names all the systems before any is scored, which saves time with the official METEOR."""
+        if self._meteor:
+            tokens = (_tokenized(self._kept(texts, "predictions"), self._protocol.prediction) for texts in systems)
+            self._meteor.expect(tokens, self._tokens)
 
     def score(self, predictions: Sequence[str], intervals: bool = False) -> dict[str, Any]:
         measures, tokens = self._measures(tuple(predictions))
@@ -95,7 +105,7 @@ class Scorer:
             "signature": self.signature,
         }
         if intervals:
-            scores["ci95"] = intervals_of(measures, self._patients)
+            scores["ci95"] = intervals_of(measures, self.patients)
         return scores
 
     def by_term(self, predictions: Sequence[str]) -> dict[str, dict[str, float]]:
@@ -119,14 +129,14 @@ class Scorer:
         kinds = {"normal": np.flatnonzero(~abnormal), "abnormal": np.flatnonzero(abnormal)}
         scores: dict[str, Any] = {kind: _summary(measures, tokens, rows) for kind, rows in kinds.items() if len(rows)}
         for kind in scores if intervals else ():
-            patients = self._patients and [self._patients[row] for row in kinds[kind]]
+            patients = self.patients and [self.patients[row] for row in kinds[kind]]
             own = [Measure(measure.statistics[kinds[kind]], measure.reduce) for measure in measures]
             scores[kind]["ci95"] = intervals_of(own, patients)
         return scores
 
     def compare(self, predictions_a: Sequence[str], predictions_b: Sequence[str]) -> dict[str, dict[str, Any]]:
         """For each score: the `difference` a - b, its `ci95` and `p`, by a paired bootstrap over patients."""
-        return paired_differences(self.measures(predictions_a), self.measures(predictions_b), self._patients)
+        return paired_differences(self.measures(predictions_a), self.measures(predictions_b), self.patients)
 
     def measures(self, predictions: Sequence[str]) -> list[Measure]:
         return self._measures(tuple(predictions))[0]
@@ -134,7 +144,7 @@ class Scorer:
     def _measure(self, predictions: Sequence[str]) -> tuple[list[Measure], list[tuple[str, ...]]]:
         texts = self._kept(predictions, "predictions")
         tokens = _tokenized(texts, self._protocol.prediction)
-        meteor = [self._meteor(tokens, self._tokens)] if self._meteor else []
+        meteor = self._meteor.measures(tokens, self._tokens) if self._meteor else []
         asserted = self._asserted(texts)
         abnormality = abnormality_measure(outcomes(asserted, self._wanted, self.terms))
         chexpert = chexpert_measure(self._classes(texts, asserted), self._wanted_classes)
@@ -159,6 +169,8 @@ class Scorer:
         return [sides[text] for text in texts]
 
     def _classes(self, texts: Sequence[str], asserted: Sequence[frozenset[str]]) -> list[Collection[str]]:
+        if self._classifier:
+            return list(self._classifier.classes(texts, self._labeller.uncertain))
         if isinstance(self._labeller, OutsideLabeller):
             return list(map(self._labeller.classes, texts))
         return list(map(classes_of, asserted))

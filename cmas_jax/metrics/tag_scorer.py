@@ -46,16 +46,16 @@ class TagScorer:
     def __init__(
         self, tags: Sequence[Tags], scored: Sequence[str], labeller: Labeller, patients: Sequence[str] | None = None
     ) -> None:
-        self._tags, self._labeller, self._patients = list(map(headings, tags)), labeller, patients
+        self._tags, self._labeller, self.patients = list(map(headings, tags)), labeller, patients
         self._sides, self.scored = list(map(one_sided, tags)), list(scored)
 
     def score(self, reports: WholeReports, intervals: bool = False) -> dict[str, Any]:
         measures = self.measures(reports)
         scores = scores_of(measures) | sides_compared(measures, "tag_")
-        return scores | ({"ci95": intervals_of(measures, self._patients)} if intervals else {})
+        return scores | ({"ci95": intervals_of(measures, self.patients)} if intervals else {})
 
     def compare(self, first: WholeReports, second: WholeReports) -> dict[str, dict[str, Any]]:
-        return paired_differences(self.measures(first), self.measures(second), self._patients)
+        return paired_differences(self.measures(first), self.measures(second), self.patients)
 
     def add_to(self, scores: Mapping[str, Any], reports: WholeReports) -> dict[str, Any]:
         """A section's scores and intervals, with those of the whole reports."""

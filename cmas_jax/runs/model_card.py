@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from cmas_jax.config.values import members
 from cmas_jax.io.files import read_json
+from cmas_jax.metrics.titles import plugin_keys, title_of
 from cmas_jax.plugins import modules_of
 from cmas_jax.runs.rare_words import is_blank
 from cmas_jax.runs.run import Run
@@ -14,7 +15,7 @@ from cmas_jax.text.vocabulary import SPECIAL_TOKENS
 
 _LANGUAGES = {"en": "English", "zh": "Chinese"}
 _ORIGINS = {"imagenet": "ImageNet weights", "random": "random weights"}
-_SCORES = {"bleu4": "BLEU-4", "rouge_l": "ROUGE-L", "cider": "CIDEr", "f1": "F1", "tag_f1": "Tag F1"}
+_SCORES = ("bleu4", "rouge_l", "cider", "f1", "tag_f1", "chexpert_micro14")
 
 _CARD = """\
 # A chest X-ray report model
@@ -108,9 +109,10 @@ def _scores(source: Run) -> Iterator[str]:
     path = source.folder / "metrics.json"
     for section, systems in (read_json(path) if path.exists() else {}).items():
         model = systems["model"]
-        keys = [key for key in _SCORES if key in model]
+        keys = [key for key in (*_SCORES, *plugin_keys(model)) if key in model]
+        titles = (title_of(key, model["signature"]) for key in keys)
         yield f"{section.capitalize()}, on {model['studies']} {model['split']} studies, before any word was blanked:\n"
-        yield f"| System | {' | '.join(map(_SCORES.__getitem__, keys))} |\n|---|{'---|' * len(keys)}"
+        yield f"| System | {' | '.join(titles)} |\n|---|{'---|' * len(keys)}"
         for system, scores in systems.items():
             cells = ("{:.3f} [{:.3f}, {:.3f}]".format(scores[key], *scores["ci95"][key]) for key in keys)
             yield f"| `{system}` | {' | '.join(cells)} |"

@@ -83,8 +83,14 @@ def test_compare_gives_a_runs_own_tag_f1_and_tests_it(trained_run, tmp_path, cap
         writer.writeheader()
         writer.writerows(perfect[::-1])
     assert main(["compare", str(trained_run), str(trained_run), str(tmp_path / "perfect.csv"), "--format=csv"]) == 0
-    own, same, best = (row for row in csv.DictReader(capsys.readouterr().out.splitlines()) if row["score"] == "tag_f1")
-    model = json.loads((trained_run / "metrics.json").read_text())["findings"]["model"]
+    rows = {
+        (row["system"], row["score"], row["p"]): row for row in csv.DictReader(capsys.readouterr().out.splitlines())
+    }
+    own, same, best, _ = (row for (_, score, _), row in rows.items() if score == "tag_f1")
+    systems = json.loads((trained_run / "metrics.json").read_text())["findings"]
+    (fixed,) = (row for key, row in rows.items() if key[:2] == ("fixed report", "cider"))
+    assert float(fixed["value"]) == systems["constant"]["cider"]
+    model = systems["model"]
     assert [float(own[key]) for key in ("value", "low", "high")] == [model["tag_f1"], *model["ci95"]["tag_f1"]]
     assert (float(same["p"]), float(best["value"])) == (1, 1)
 
