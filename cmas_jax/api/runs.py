@@ -105,7 +105,7 @@ def _pinned(config: Config, stored: Values) -> Config:
     values = to_values(config) | {"backbone.weights": backbone.config.weights}
     source = under(values, "backbone.name", "backbone.weights")
     source |= {name: value for name, value in under(values, f"{prefix}.revision").items() if value}
-    if source.items() <= stored.items():
+    if source.items() <= stored.items() and not backbone.stored:  # features files are read in any case
         return to_config(values | under(stored, prefix))
     return to_config(values | {f"{prefix}.{name}": value for name, value in backbone.pin().items()})
 

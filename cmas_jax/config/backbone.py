@@ -8,7 +8,7 @@ from cmas_jax.plugins import OPTION_FIELDS, Options
 
 @dataclass(frozen=True)
 class BackboneConfig:
-    name: str = setting("resnet50", "resnet50, dinov2, vit, vit_base, tiny, or a plug-in's backbone")
+    name: str = setting("resnet50", "resnet50, dinov2, vit, vit_base, tiny, precomputed, or a plug-in's backbone")
     weights: str = setting("imagenet", "'imagenet' (the usual ones, downloaded once), a hub id, a folder, or 'random'")
     image_size: int = setting(224, "the side of the image that the backbone sees", low=32, high=1024)
     frozen_layers: int = setting(
@@ -37,8 +37,19 @@ class TransformerOptions(HubOptions):
     epsilon: float = setting(1e-6, "of layer normalisation", low=0)
 
 
+@dataclass(frozen=True)
+class PrecomputedOptions:
+    positions: int = setting(49, "of an image's features; a run records this from the files", low=1)
+    channels: int = setting(2048, "and this too", low=1)
+
+
 # Registering a backbone adds its options too, but that imports JAX, which a config must not wait for.
-_OWN_OPTIONS = {"dinov2": TransformerOptions, "vit": TransformerOptions, "vit_base": HubOptions}
+_OWN_OPTIONS = {
+    "dinov2": TransformerOptions,
+    "vit": TransformerOptions,
+    "vit_base": HubOptions,
+    "precomputed": PrecomputedOptions,
+}
 OPTION_FIELDS.update({f"backbone.{name}.{one.name}": one for name, own in _OWN_OPTIONS.items() for one in fields(own)})
 
 

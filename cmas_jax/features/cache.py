@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from cmas_jax.data.prepared import PreparedData
+from cmas_jax.errors import InputError
 from cmas_jax.features.encoder import IMAGES_PER_SHARD, FrozenEncoder
 from cmas_jax.io.files import fingerprint, remove_partial_files, require_space, write_bytes
 from cmas_jax.io.progress import progress
@@ -41,13 +42,22 @@ class FeatureCache:
     @classmethod
     def build(cls, data: PreparedData, encoder: FrozenEncoder, root: Path) -> "FeatureCache":
         """Of the frozen backbone."""
-        keys = []
+        stored, keys, faults = encoder.backbone.stored, [], []
         with progress("Looking up features", len(data.studies), "studies") as report:
-            for study in range(len(data.studies)):
-                keys.append([key_of(image.tobytes()) for image in data.pixels(study)])
-                report(study + 1)
+            for index, study in enumerate(data.studies):
+                try:  # stored features are keyed by their own content, as the user may compute them again
+                    contents = map(stored, study.images) if stored else data.pixels(index)
+                    keys.append([key_of(content.tobytes()) for content in contents])
+                except InputError as error:
+                    faults.append(f"{study.origin or study.id}: {error}")
+                report(index + 1)
+        if faults:
+            raise InputError.listing("Some studies have an image without usable features:", faults)
 
         def encode(images: Sequence[tuple[int, int]]) -> np.ndarray:
+            if stored:
+                return np.stack([stored(data.studies[study].images[view]) for study, view in images])
+
             def load(n: int) -> np.ndarray:
                 return data.pixels(images[n][0])[images[n][1]]
 

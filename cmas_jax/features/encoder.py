@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from cmas_jax.errors import InputError
 from cmas_jax.io.files import fingerprint
 from cmas_jax.models.backbones.backbone import Backbone
 from cmas_jax.models.interface import Variables
@@ -16,6 +17,18 @@ from cmas_jax.parallel.mesh import DataMesh
 IMAGES_PER_SHARD = 128  # of the cache
 _IMAGES_PER_DEVICE = {"cpu": 16}
 _IMAGES_PER_ACCELERATOR = 32
+
+
+class FilePixels(np.ndarray):
+    """An image's pixels, with the file that they came from: stored features are found by that."""
+
+    path = ""
+
+    @classmethod
+    def of(cls, pixels: np.ndarray, path: str) -> "FilePixels":
+        own = pixels.view(cls)
+        own.path = path
+        return own
 
 
 class FrozenEncoder:
@@ -44,6 +57,8 @@ class FrozenEncoder:
 
     def encode(self, images: Sequence[int], load: Callable[[int], np.ndarray], side: int) -> np.ndarray:
         """float16[images, positions, channels], on every host. Each host loads only its share."""
+        if self.backbone.stored:
+            return np.stack([_stored_features(self.backbone.stored, load(image)) for image in images])
         per_device = _IMAGES_PER_DEVICE.get(jax.default_backend(), _IMAGES_PER_ACCELERATOR)
         size = min(self.mesh.size * per_device, IMAGES_PER_SHARD)  # on a pod, more would be padding
         blank = np.zeros((side, side), np.uint8)
@@ -55,3 +70,12 @@ class FrozenEncoder:
             for batch in self.mesh.batches(np.asarray(images), size)
         ]
         return np.concatenate([self.mesh.fetch_all(features) for features in pending])[: len(images)]
+
+
+def _stored_features(read: Callable[[str], np.ndarray], pixels: np.ndarray) -> np.ndarray:
+    if not isinstance(pixels, FilePixels):
+        raise InputError("This run's features are precomputed for each image file. Give paths, and no image in memory.")
+    try:
+        return read(pixels.path)
+    except InputError as error:
+        raise InputError(f"{pixels.path}: {error}") from error

@@ -7,6 +7,7 @@ import numpy as np
 
 from cmas_jax.config.data import DataConfig
 from cmas_jax.errors import InputError
+from cmas_jax.features.encoder import FilePixels
 from cmas_jax.images.decoding import read_image
 from cmas_jax.inference.given import Images, name_images
 from cmas_jax.inference.studies import StudyFiles, find_studies
@@ -14,6 +15,10 @@ from cmas_jax.io.progress import progress
 
 _KEPT_BYTES = 2**28  # images past this are decoded a second time
 _MOST_THREADS = 8
+
+
+def read_pixels(path: str, side: int) -> np.ndarray:
+    return FilePixels.of(read_image(path, side), path)
 
 
 class StudyPixels:
@@ -35,7 +40,7 @@ class StudyPixels:
 
     def _try(self, path: str) -> str | None:
         try:
-            image = read_image(path, self._side)
+            image = read_pixels(path, self._side)
         except InputError as error:
             return str(error)
         if len(self._kept) * image.nbytes < _KEPT_BYTES:
@@ -43,4 +48,4 @@ class StudyPixels:
         return None
 
     def of(self, study: StudyFiles) -> list[np.ndarray]:
-        return [self._kept[path] if path in self._kept else read_image(path, self._side) for path in study.images]
+        return [self._kept[path] if path in self._kept else read_pixels(path, self._side) for path in study.images]

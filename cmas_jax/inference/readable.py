@@ -7,7 +7,7 @@ import numpy as np
 
 from cmas_jax.config.data import DataConfig
 from cmas_jax.errors import InputError
-from cmas_jax.images.decoding import read_image
+from cmas_jax.inference.pixels import read_pixels
 from cmas_jax.inference.studies import StudyFiles, find_studies
 
 _logger = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ class ReadablePixels:
     def of(self, study: StudyFiles) -> list[np.ndarray]:
         """No views, if any of them cannot be read."""
         try:
-            return [read_image(path, self._side) for path in study.images]
+            return [read_pixels(path, self._side) for path in study.images]
         except InputError as error:
             self._skip(str(error) + " Its study gets no report." * (len(study.images) > 1))
             return []

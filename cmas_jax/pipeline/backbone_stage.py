@@ -16,6 +16,7 @@ from cmas_jax.data.prepared import PreparedData, prepare_studies
 from cmas_jax.data.readers.chestxray14 import read_chestxray14
 from cmas_jax.data.study import Study
 from cmas_jax.errors import InputError
+from cmas_jax.features.cache import FeatureCache
 from cmas_jax.io.files import PathLike, fingerprint, link_or_copy, read_json, write_json
 from cmas_jax.models.interface import Variables
 from cmas_jax.parallel import hosts
@@ -32,6 +33,7 @@ _logger = logging.getLogger(__name__)
 
 _TUNING_VERSION = 1
 _CHECKSUM = "model/backbone.json"
+_STORED_FEATURES = "model/features.json"
 _SEED = 0  # not the run's, so that runs with other seeds share the tuned backbone and its features
 
 
@@ -52,6 +54,16 @@ def freeze_backbone(run: Run, data: PreparedData, parent: Run | None, mesh: Data
         tuned = _tune(run, variables, source, studies, labels, mesh)
         hosts.on_lead(lambda: write_tree(shared, tuned))
     hosts.on_lead(lambda: _copy_tuned(run, shared))
+
+
+def confirm_stored_features(run: Run, frozen: FeatureCache) -> None:
+    """They take the place of a backbone's weights, so they may not change under a run either."""
+    record, found = run.folder / _STORED_FEATURES, {"version": 1, "features": fingerprint(frozen.keys)}
+    hosts.on_lead(lambda: record.exists() or write_json(record, found))
+    if hosts.on_lead(lambda: read_json(record)) != found:
+        raise InputError(
+            f"The features files differ from those that {run.folder} began with. Restore them, or name a new --workdir."
+        )
 
 
 def _is_sound(file: PathLike) -> bool:

@@ -30,7 +30,7 @@ from cmas_jax.pages.report import write_report
 from cmas_jax.parallel import hosts, runtime
 from cmas_jax.parallel.mesh import DataMesh
 from cmas_jax.pipeline import resuming, workdir
-from cmas_jax.pipeline.backbone_stage import freeze_backbone
+from cmas_jax.pipeline.backbone_stage import confirm_stored_features, freeze_backbone
 from cmas_jax.pipeline.head_stage import fit_head
 from cmas_jax.pipeline.section_stage import train_section
 from cmas_jax.rewards.registry import weighted_rewards
@@ -60,6 +60,8 @@ def train_and_evaluate(config: Config, path: PathLike) -> Evaluation:
         hosts.on_lead(lambda: _learn_what_is_familiar(run, data))
         frozen = _frozen_features(run, data, mesh, cache)
         note_use(frozen.folder, f"{config.backbone.name} on {source_name(config.data)}")
+        if run.backbone.stored:
+            confirm_stored_features(run, frozen)
         hosts.on_lead(lambda: fit_head(run, data, frozen, parent, cache))
         context = Context(run, data, frozen, mesh)
         for section in run.sections:

@@ -17,7 +17,7 @@ from cmas_jax.features.cache import FeatureCache
 class RowsAsFeatures:
     """An encoder whose features are the pixels."""
 
-    backbone, fingerprint = SimpleNamespace(feature_shape=(32, 32)), "pixels"
+    backbone, fingerprint = SimpleNamespace(feature_shape=(32, 32), stored=None), "pixels"
 
     def __init__(self, before_each_shard=lambda: None):
         self.encoded, self._before_each_shard = [], before_each_shard

@@ -26,12 +26,14 @@ class Backbone:
     """`network` is a Flax module from grey images to features, with a `dtype` and a `feature_shape(image_size)`.
 
     `pretrained` reads the variables that `config.weights` names. `pin` reads the options that a run records.
+    With `stored`, which reads the features of an image file, the network is never run.
     """
 
     config: BackboneConfig
     network: Any
     pretrained: Callable[[], Variables] | None = field(default=None, repr=False, compare=False)
     pin: Callable[[], dict[str, Any]] = field(default=dict, repr=False, compare=False)
+    stored: Callable[[str], np.ndarray] | None = field(default=None, repr=False, compare=False)
 
     @property
     def feature_shape(self) -> tuple[int, int]:
@@ -40,6 +42,8 @@ class Backbone:
 
     def template(self) -> Variables:
         """The variables' shapes."""
+        if self.stored:
+            return {}
         return jax.tree.map(lambda leaf: leaf, _shapes(self.network, self.config.image_size))  # a copy
 
     def initial_variables(self, seed: int = 0) -> Variables:
@@ -71,7 +75,7 @@ class Backbone:
     def split(self, variables: Variables, stages: int) -> tuple[Variables, Variables]:
         """The weights of the top stages, and all else. Batch-norm statistics are never tuned."""
         top = {f"stage{number}" for number in range(STAGES - stages, STAGES)}
-        trainable = {name: stage for name, stage in variables["params"].items() if name in top}
+        trainable = {name: stage for name, stage in variables.get("params", {}).items() if name in top}
         if not trainable:
             raise InputError(
                 f"The {self.config.name} backbone is not tuned on labels. "
