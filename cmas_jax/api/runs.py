@@ -133,11 +133,10 @@ def run_job(config: Config, workdir: str) -> "Evaluation | None":
     """Of several hosts, the lead alone gets the evaluation."""
     start = time.monotonic()
     from cmas_jax.parallel import hosts, peers, runtime
-    from cmas_jax.parallel.compile_clock import compile_clock
     from cmas_jax.pipeline.stages import train_and_evaluate
 
     runtime.start(config.runtime)
-    with peers.joined(config.runtime), compile_clock() as compiling:
+    with peers.joined(config.runtime), runtime.compile_clock() as compiling:
         if not hosts.is_lead():
             logging.getLogger("cmas_jax").setLevel(logging.ERROR)
         if not (config.data.path or config.data.download):

@@ -2,10 +2,28 @@
 
 from dataclasses import dataclass, field, replace
 
-from cmas_jax.config.baselines import BaselinesConfig
-from cmas_jax.config.metransformer import MetransformerConfig
 from cmas_jax.config.setting import setting
 from cmas_jax.plugins import Options
+
+
+@dataclass(frozen=True)
+class MetransformerConfig:
+    experts: int = setting(7, "M, the number of expert tokens", low=1)
+    orthogonal_weight: float = setting(2.0, "lambda, the weight of the orthogonal loss", low=0, may_change=True)
+    layers: int = setting(2, "in the bilinear encoder, and in the decoder", low=1)
+    heads: int = setting(8, "of expert bilinear attention", low=1)
+    trained_experts: int = setting(
+        0, "how many experts, drawn at random, imitate a study in a step; 0 is all", low=0, may_change=True
+    )
+
+
+@dataclass(frozen=True)
+class BaselinesConfig:
+    attention_penalty: float = setting(1.0, "SoftAtt: the weight of the doubly stochastic penalty", low=0)
+    top_tags: int = setting(10, "CoAtt: how many of the likeliest tags it attends to", low=1)
+    tag_weight: float = setting(1.0, "CoAtt: the weight of the tag classifier's loss", low=0)
+    templates: int = setting(100, "HRGR-Agent: the most template sentences", low=1)
+    template_min_reports: int = setting(2, "HRGR-Agent: the fewest training reports that hold a template", low=1)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image
+from scipy import sparse
 
 LEAST_CORRELATION = 0.93
 
@@ -42,23 +43,16 @@ def near_identical_groups(sketches: Sequence[np.ndarray]) -> list[list[int]]:
     if not len(sketches):
         return []
     distinct, kinds = np.unique(np.stack(sketches).view(f"V{_BITS // 8}").ravel(), return_inverse=True)
-    leaders = list(range(len(distinct)))
-
-    def leader(kind: int) -> int:
-        while leaders[kind] != kind:
-            leaders[kind] = leaders[leaders[kind]]
-            kind = leaders[kind]
-        return kind
-
-    for first, second in _close_pairs(distinct.view(np.uint64).reshape(len(distinct), -1)):
-        leaders[leader(first)] = leader(second)
+    first, second = _close_pairs(distinct.view(np.uint64).reshape(len(distinct), -1)).T
+    links = sparse.coo_array((np.ones(len(first)), (first, second)), (len(distinct), len(distinct)))
+    _, labels = sparse.csgraph.connected_components(links, directed=False)
     groups = defaultdict(list)
-    for position, kind in enumerate(kinds.tolist()):
-        groups[leader(kind)].append(position)
+    for position, label in enumerate(labels[kinds].tolist()):
+        groups[label].append(position)
     return [group for group in groups.values() if len(group) > 1]
 
 
-def _close_pairs(words: np.ndarray) -> list[list[int]]:
+def _close_pairs(words: np.ndarray) -> np.ndarray:
     most_differing = _BITS * np.arccos(LEAST_CORRELATION) / np.pi
     # One partner for each image and band is enough to link a group, and bounds the work when many are alike.
     pairs = []
@@ -71,4 +65,4 @@ def _close_pairs(words: np.ndarray) -> list[list[int]]:
             close = places[differing <= most_differing]
             unpaired[close] = False
             pairs.append(np.stack([order[close], order[close + gap]], axis=1))
-    return np.unique(np.concatenate(pairs), axis=0).tolist()
+    return np.concatenate(pairs)

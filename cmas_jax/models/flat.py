@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
@@ -30,16 +29,6 @@ def constrain(logits: Array, word: Array, sentences: Array, place: Array, spec: 
     allowed = jnp.where(ending, (token == EOS) | ((token == END) & between), allowed)
     allowed = jnp.where(layout.must_stop(sentences, place, spec)[..., None], token == END, allowed)
     return jnp.where(allowed, logits.astype(jnp.float32), IMPOSSIBLE)
-
-
-def token_log_probs(
-    logits: Float[Array, "*rows steps vocabulary"], targets: Int[Array, "*rows steps"], spec: ModelSpec
-) -> Float[Array, "*rows steps"]:
-    """Zero at padding. `targets` comes from `teacher_forcing`, and may be cut short."""
-    place = jnp.arange(targets.shape[-1])
-    logits = constrain(logits, layout.word_positions(targets), layout.sentence_ids(targets), place, spec)
-    chosen = jnp.take_along_axis(jax.nn.log_softmax(logits), targets[..., None], -1)[..., 0]
-    return jnp.where(targets != PAD, chosen, 0)
 
 
 def decode(

@@ -1,8 +1,11 @@
-"""Process-wide settings, made once before JAX's first computation."""
+"""How a process sets JAX up before its first computation, and what it says of its devices and its compiling."""
 
+import contextlib
 import logging
 import warnings
 from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import jax
 from etils import epath
@@ -49,3 +52,27 @@ def log_devices() -> None:
     devices = ", ".join(f"{count} × {kind}" for kind, count in kinds.items())
     processes = f", in {jax.process_count()} processes" if jax.process_count() > 1 else ""
     _logger.info("Backend: %s. Devices: %s%s.", jax.default_backend(), devices, processes)
+
+
+def covered(spans: Iterable[tuple[float, float]]) -> float:
+    """The length of their union: tracing a function includes tracing those that it calls."""
+    total, reached = 0.0, float("-inf")
+    for start, end in sorted(spans):
+        total, reached = total + max(end - max(start, reached), 0), max(reached, end)
+    return total
+
+
+@contextlib.contextmanager
+def compile_clock() -> Iterator[Callable[[], float]]:
+    """Gives a function that returns the seconds spent so far on tracing, compiling and loading compiled steps."""
+    spans = []
+
+    def note(event: str, start_time: float, end_time: float, **_: Any) -> None:
+        if event.startswith("/jax/core/compile/"):
+            spans.append((start_time, end_time))
+
+    jax.monitoring.register_event_time_span_listener(note)
+    try:
+        yield lambda: covered(spans)
+    finally:
+        jax.monitoring.unregister_event_time_span_listener(note)

@@ -1,11 +1,13 @@
 """A run folder: all that prediction needs, with no path to anything outside it."""
 
 import functools
+import tomllib
 from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
 import numpy as np
+import tomli_w
 from etils import epath
 
 from cmas_jax.config.schema import Config
@@ -18,7 +20,6 @@ from cmas_jax.models.backbones.backbone import Backbone, build_backbone
 from cmas_jax.models.interface import ModelSpec, ReportModel, Variables
 from cmas_jax.models.registry import build_model
 from cmas_jax.plugins import modules_of, note_modules
-from cmas_jax.runs.lexicon_json import lexicon_from_json, lexicon_to_json
 from cmas_jax.runs.tensors import read_tree, write_tree
 from cmas_jax.text.encoding import SectionCodec
 from cmas_jax.text.labeller import Labeller
@@ -73,8 +74,8 @@ class Run:
 
     def save(self, exported: bool = False) -> None:
         write_json(self.folder / VOCABULARY, self.vocabulary.to_json())
-        if exported:
-            write_json(self.folder / "lexicon.json", lexicon_to_json(self.lexicon))
+        if exported:  # without the lexicon's comments, which may quote reports
+            write_json(self.folder / "lexicon.json", tomllib.loads(self.lexicon.source))
         else:
             write_text(self.folder / "lexicon.toml", self.lexicon.source)
         description = {
@@ -177,5 +178,5 @@ def _read_vocabulary(path: epath.Path) -> Vocabulary:
 def _read_lexicon(folder: epath.Path) -> Lexicon:
     own, exported = folder / "lexicon.toml", folder / "lexicon.json"
     if exported.exists() and not own.exists():
-        return lexicon_from_json(read_json(exported), str(exported))
+        return Lexicon.parse(tomli_w.dumps(read_json(exported)), str(exported))
     return Lexicon.parse(own.read_bytes().decode(), str(own))

@@ -44,11 +44,6 @@ def tidy(text: str) -> str:
     return text if any(map(str.isalnum, text)) else ""
 
 
-def split_report(report: str) -> tuple[str, str]:
-    """Findings and Impression."""
-    return cut_report(report)[:2]
-
-
 def cut_report(text: str, unheaded: str = "findings") -> CutReport:
     """Cuts a whole report, or the cell of one section, at its headings. "Findings: None" gives no Findings.
 

@@ -7,10 +7,9 @@ import optax
 import pytest
 
 from cmas_jax.config.backbone import BackboneConfig
-from cmas_jax.config.metransformer import MetransformerConfig
-from cmas_jax.config.model import DecodeConfig, ModelConfig
+from cmas_jax.config.model import DecodeConfig, MetransformerConfig, ModelConfig
 from cmas_jax.errors import InputError
-from cmas_jax.models import flat
+from cmas_jax.models import flat, layout
 from cmas_jax.models.backbones.backbone import Backbone
 from cmas_jax.models.backbones.vit import FrozenVit, VitSize
 from cmas_jax.models.interface import Batch, Corpus, Inputs, ModelSpec, Reports
@@ -54,7 +53,9 @@ def uncached(variables, tokens):
     decoder = MODEL.decoder(variables)
     words, targets = flat.teacher_forcing(tokens)
     logits, _ = decoder(decoder.context(MODEL.encode(variables, INPUTS)[0]), words)
-    return logits, flat.token_log_probs(logits, targets, SPEC)
+    places = (layout.word_positions(targets), layout.sentence_ids(targets), jnp.arange(targets.shape[-1]))
+    log_probs = jax.nn.log_softmax(flat.constrain(logits, *places, SPEC))
+    return logits, jnp.where(targets != PAD, jnp.take_along_axis(log_probs, targets[..., None], -1)[..., 0], 0)
 
 
 def for_each_draft(tokens):

@@ -4,13 +4,13 @@ import shutil
 
 import numpy as np
 import pytest
+from etils import epath
 
 import cmas_jax
 from cmas_jax.cli import main
 from cmas_jax.data.study import Study
 from cmas_jax.models.registry import model_class
 from cmas_jax.runs import export
-from cmas_jax.runs.lexicon_json import lexicon_from_json, lexicon_to_json
 from cmas_jax.runs.rare_words import blanked, record_patient_counts
 from cmas_jax.runs.run import Run
 from cmas_jax.text.lexicon import Lexicon
@@ -113,9 +113,11 @@ def test_a_word_of_the_parents_patients_is_not_rare_in_its_child(run, tmp_path):
 
 
 @pytest.mark.parametrize("language", ["en", "zh"])
-def test_a_lexicon_keeps_its_digest_in_json(language):
+def test_a_lexicon_keeps_its_digest_in_json(run, tmp_path, language):
     lexicon = Lexicon.load("", language)
-    assert lexicon_from_json(json.loads(json.dumps(lexicon_to_json(lexicon))), "x").digest == lexicon.digest
+    dataclasses.replace(run, folder=epath.Path(tmp_path / "out"), lexicon=lexicon).save(exported=True)
+    opened = Run.open(tmp_path / "out").lexicon
+    assert (opened.digest, opened.entries, opened.cues) == (lexicon.digest, lexicon.entries, lexicon.cues)
 
 
 @pytest.mark.parametrize("out", ["run", "run/run.json"])

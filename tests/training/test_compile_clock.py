@@ -1,4 +1,4 @@
-from cmas_jax.parallel.compile_clock import covered
+from cmas_jax.parallel.runtime import covered
 
 
 def test_nested_and_overlapping_spans_count_once():

@@ -1,6 +1,6 @@
 import pytest
 
-from cmas_jax.text.sections import cut_report, split_report, tidy
+from cmas_jax.text.sections import cut_report, tidy
 
 
 @pytest.mark.parametrize(
@@ -49,13 +49,13 @@ from cmas_jax.text.sections import cut_report, split_report, tidy
     ],
 )
 def test_headings(report, findings, impression):
-    assert split_report(report) == (findings, impression)
+    assert cut_report(report)[:2] == (findings, impression)
 
 
 @pytest.mark.parametrize("end", ["\\.br\\", "\\n", "\\r\\n", "<br>", "<BR />", "_x000D_\n", "\\X0D0A\\", "&#10;"])
 def test_an_exported_line_break_is_a_line_break(end):
     report = end.join(["HISTORY: fall", "FINDINGS:", "No mass", "Edema", "IMPRESSION: Edema."])
-    assert split_report(report) == ("No mass\nEdema", "Edema.")
+    assert cut_report(report)[:2] == ("No mass\nEdema", "Edema.")
     assert tidy(f"No mass{end}Edema") == "No mass\nEdema"
 
 
