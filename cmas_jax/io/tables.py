@@ -20,6 +20,8 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".xlsx", ".xlsm", ".csv.g
 
 _HEADER_SEARCH_ROWS = 50
 _WORKBOOK_MARK = b"PK\x03\x04"
+_FENCE = re.compile(r"`{3,} ?\w*")  # Markdown's, around text that was pasted from a chat or a page
+_FENCED = re.compile(rf"\s*{_FENCE.pattern} *\n(.*\n) *`{{3,}}\s*", re.DOTALL)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -84,7 +86,15 @@ def read_bytes(path: PathLike, limit: int = limits.MAX_TABLE_BYTES) -> bytes:
 
 def read_text(path: PathLike, limit: int = limits.MAX_TABLE_BYTES) -> str:
     """A text file in UTF-8, UTF-16, GB18030 or Windows-1252. Every line end becomes '\\n'."""
-    return decode_text(read_bytes(path, limit), str(path))
+    return _unfenced(decode_text(read_bytes(path, limit), str(path)))
+
+
+def _unfenced(text: str) -> str:
+    return fenced[1] if (fenced := _FENCED.fullmatch(text)) else text
+
+
+def _is_fence(cells: list[str]) -> bool:
+    return bool(cells and _FENCE.fullmatch(cells[0]) and not any(cells[1:]))
 
 
 def read_table(path: PathLike, expected: Collection[str] = ()) -> Table:
@@ -103,13 +113,18 @@ def read_table(path: PathLike, expected: Collection[str] = ()) -> Table:
     for position, key in enumerate(map(column_key, header)):
         if key and positions.setdefault(key, position) != position and key in keys:
             raise InputError(f"{name}: two columns are named {header[position]!r}. Rename or remove one.")
-    rows = []
+    rows, outside = [], False
     for number, cells in grid():
         if number > limits.MAX_TABLE_ROWS:
             raise InputError(f"{name}: has over the limit of {limits.MAX_TABLE_ROWS:,} rows.")
         if number <= header_number or not any(cells) or cells == header:  # joined files repeat their header
             continue
-        rows.append(Row(name, number, cells, positions))
+        if _is_fence(cells):
+            outside = not outside
+        elif outside:
+            raise InputError(f"{name}, row {number}: text follows the ``` that ends the table. Remove one of them.")
+        else:
+            rows.append(Row(name, number, cells, positions))
     if not content.startswith(_WORKBOOK_MARK):
         _refuse_shifted_rows(rows, len(header))
     return Table(name, tuple(header), rows)
@@ -133,14 +148,16 @@ def _grids(content: bytes, name: str) -> list[grids.Grid]:
     if content.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError(f"{name}: an old or password-protected Excel file. Save it as plain xlsx, or as CSV.")
     text = decode_text(content, name)
-    if re.match(r'\s*(\[\s*)?\{\s*["}]', text) or name.lower().endswith((".jsonl", ".ndjson")):
-        return [grids.json_grid(text, name)]
+    if re.match(r'\s*(\[\s*)?\{\s*["}]', _unfenced(text)) or name.lower().endswith((".jsonl", ".ndjson")):
+        return [grids.json_grid(_unfenced(text), name)]
     return grids.delimited_grids(text, name)
 
 
 def _top_rows(grid: grids.Grid) -> Iterator[tuple[int, list[str]]]:
     with contextlib.suppress(InputError):  # a wrong delimiter trips over quotes; the right one is read again in full
-        filled = (row for row in itertools.islice(grid(), 20 * _HEADER_SEARCH_ROWS) if any(row[1]))
+        filled = (
+            row for row in itertools.islice(grid(), 20 * _HEADER_SEARCH_ROWS) if any(row[1]) and not _is_fence(row[1])
+        )
         yield from itertools.islice(filled, _HEADER_SEARCH_ROWS)
 
 

@@ -178,3 +178,31 @@ def test_any_bytes_give_studies_or_our_error(write, read, content, with_header):
         assert "t.csv" in str(error)
     else:
         assert archive.studies or archive.problems
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "```csv\nid,report\n1,Clear.\n2,Edema.\n```\n",
+        "Here is the table:\r\n\r\n```\r\nid;report\r\n1;Clear.\r\n2;Edema.\r\n```",
+        "id,report\n1,Clear.\n2,Edema.\n```,\n",
+        "```csv\nid,report\n1,Clear.\n```\n\n```csv\nid,report\n2,Edema.\n```\n",
+        '```jsonl\n{"id": 1, "report": "Clear."}\n{"id": 2, "report": "Edema."}\n```\n',
+    ],
+)
+def test_a_markdown_fence_is_no_row(tmp_path, text):
+    (path := tmp_path / "pasted.csv").write_bytes(text.encode())
+    assert [row.cells for row in read_table(path, ["id", "report"]).rows] == [["1", "Clear."], ["2", "Edema."]]
+
+
+def test_a_fence_in_a_cell_stays_and_prose_after_a_fence_is_refused(tmp_path):
+    (path := tmp_path / "pasted.csv").write_text('```csv\nreport\n"Clear.\n```\nEdema."\n```\n')
+    assert [row["report"] for row in read_table(path).rows] == ["Clear.\n```\nEdema."]
+    path.write_text("```csv\nreport\nClear.\n```\nI hope this helps.\n")
+    with pytest.raises(InputError, match="row 5: text follows"):
+        read_table(path, ["report"])
+
+
+def test_a_fence_around_lines_of_text_is_no_line(tmp_path):
+    (path := tmp_path / "pasted.txt").write_text("```text\nClear.\n\nEdema.\n```\n")
+    assert read_text(path) == "Clear.\n\nEdema.\n"
