@@ -59,7 +59,7 @@ def freeze_backbone(run: Run, data: PreparedData, parent: Run | None, mesh: Data
 def confirm_stored_features(run: Run, frozen: FeatureCache) -> None:
     """They take the place of a backbone's weights, so they may not change under a run either."""
     record, found = run.folder / _STORED_FEATURES, {"version": 1, "features": fingerprint(frozen.keys)}
-    hosts.on_lead(lambda: record.exists() or write_json(record, found))
+    hosts.on_lead(lambda: None if record.exists() else write_json(record, found))
     if hosts.on_lead(lambda: read_json(record)) != found:
         raise InputError(
             f"The features files differ from those that {run.folder} began with. Restore them, or name a new --workdir."
