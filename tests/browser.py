@@ -6,14 +6,18 @@ import os
 import select
 import shutil
 import subprocess
+import time
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 
 _PATIENCE = 300  # seconds, against a hang only
+_KEYS = {"Tab": (9, ""), "Enter": (13, "\r")} | {
+    f"Arrow{way}": (code, "") for code, way in enumerate(("Left", "Up", "Right", "Down"), 37)
+}
 _FLAGS = [
     *("--headless", "--remote-debugging-pipe", "--disable-gpu", "--disable-quic", "--no-first-run"),
     *("--disable-background-networking", "--disable-component-update", "--disable-sync", "--hide-scrollbars"),
-    "--host-resolver-rules=MAP * ~NOTFOUND",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
 
 
@@ -50,10 +54,14 @@ class Browser:
         assert "error" not in answer, answer
         return answer["result"]
 
-    def open(self, path, width=1280, height=900):
+    def open(self, page, width=1280, height=900):
         self.call("Emulation.setDeviceMetricsOverride", width=width, height=height, deviceScaleFactor=1, mobile=False)
+        self.go(lambda: self.call("Page.navigate", url=page if isinstance(page, str) else page.as_uri()))
+
+    def go(self, action, *arguments):
+        """Does something that leads to another page, and waits for that page."""
         self.events.clear()
-        self.call("Page.navigate", url=path.as_uri())
+        action(*arguments)
         while not self.heard("Page.loadEventFired"):
             self._receive()
 
@@ -64,6 +72,12 @@ class Browser:
         answer = self.call("Runtime.evaluate", expression=expression, returnByValue=True, awaitPromise=True)
         assert "exceptionDetails" not in answer, answer
         return answer["result"].get("value")
+
+    def until(self, condition):
+        deadline = time.monotonic() + _PATIENCE
+        while not self.value(f"Boolean({condition})"):
+            assert time.monotonic() < deadline, condition
+            time.sleep(0.02)
 
     def texts(self, selector):
         """Of the visible elements."""
@@ -81,10 +95,17 @@ class Browser:
         for kind in ("mousePressed", "mouseReleased"):
             self.call("Input.dispatchMouseEvent", type=kind, button="left", clickCount=1, **place)
 
-    def press(self, key):
-        code, text = {"Tab": (9, ""), "Enter": (13, "\r")}[key]
-        for kind in ("keyDown", "keyUp"):
-            self.call("Input.dispatchKeyEvent", type=kind, key=key, windowsVirtualKeyCode=code, text=text)
+    def press(self, *keys):
+        """Each is a character, or a name in `_KEYS`."""
+        for key in keys:
+            code, text = _KEYS.get(key, (0, key))
+            for kind in ("keyDown", "keyUp"):
+                self.call("Input.dispatchKeyEvent", type=kind, key=key, windowsVirtualKeyCode=code, text=text)
+
+    def drop(self, *paths):
+        data = {"items": [], "files": list(map(str, paths)), "dragOperationsMask": 1}
+        for kind in ("dragEnter", "dragOver", "drop"):
+            self.call("Input.dispatchDragEvent", type=kind, x=200, y=300, data=data)
 
     def screenshot(self):
         """The window as a PNG, once its images are decoded."""

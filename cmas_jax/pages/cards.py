@@ -7,14 +7,19 @@ import numpy as np
 
 from cmas_jax.data.study import SECTIONS, Study
 from cmas_jax.inference.reports import Report
-from cmas_jax.pages.pictures import Overlay, overlay, picture
+from cmas_jax.metrics.sides import sides_of
+from cmas_jax.pages.outcomes import MISSED, Mark, marks_of, marks_on
+from cmas_jax.pages.pictures import Overlay, finding_overlay, overlay, picture
 from cmas_jax.text.labeller import Labeller
+
+_THUMBNAIL_SIDE = 128
+_RUNNERS_UP = 3
 
 
 class Line(NamedTuple):
     text: str
-    writer: str  # "" in a reference
-    marks: list[tuple[str, str]]  # "found", "missed" or "invented", and the term
+    writer: str  # "" where it is not known, as in a reference
+    marks: list[Mark]
     confidence: float | None = None
     overlay: Overlay | None = None
 
@@ -33,44 +38,84 @@ class Section(NamedTuple):
     reference: list[Line] | None
 
 
+class Finding(NamedTuple):
+    term: str
+    probability: float
+    side: str | None
+    zone: str | None
+    overlay: Overlay | None
+
+
+class Evidence(NamedTuple):
+    """What a model that classifies saw, the likeliest first."""
+
+    asserted: list[Finding]
+    runners_up: list[tuple[str, float]]  # a term that is not asserted, and its probability
+    thumbnail: str  # of the first view
+
+
 class Card(NamedTuple):
     title: str
     pictures: list[str]
     sections: list[Section]
     warnings: list[str]
+    evidence: Evidence | None
 
 
 def card(report: Report, pixels: Sequence[np.ndarray], labeller: Labeller, study: Study | None = None) -> Card:
     """`report` is `predict`'s, with details. `study` holds the reference."""
-    sections = [_section(name, report, labeller, study) for name in SECTIONS]
-    return Card(report["id"], list(map(picture, pixels)), list(filter(None, sections)), report.get("warnings", []))
+    sections = list(filter(None, (_section(name, report, labeller, study) for name in SECTIONS)))
+    evidence = _evidence(report["observations"], pixels[0]) if report.get("observations") else None
+    return Card(report["id"], list(map(picture, pixels)), sections, report.get("warnings", []), evidence)
+
+
+def _evidence(observations: list[dict[str, Any]], first_view: np.ndarray) -> Evidence:
+    ranked = sorted(observations, key=lambda one: -one["probability"])
+    asserted = [
+        Finding(one["term"], one["probability"], one["side"], one["zone"], finding_overlay(one["term"], one.get("map")))
+        for one in ranked
+        if one["asserted"]
+    ]
+    others = [(one["term"], one["probability"]) for one in ranked if not one["asserted"]]
+    return Evidence(asserted, others[:_RUNNERS_UP], picture(first_view, _THUMBNAIL_SIDE))
 
 
 def _section(name: str, report: Report, labeller: Labeller, study: Study | None) -> Section | None:
-    reference = labeller.label(study.text(name), name) if study and study.text(name) else None
+    reference = study.text(name) if study else ""
+    wanted = sides_of(labeller, reference, name)
 
-    def lines(sentences: Sequence[dict[str, Any]]) -> list[Line]:
+    def compared(text: str) -> list[Mark]:
+        return marks_of(sides_of(labeller, text, name), wanted) if reference else []
+
+    def lines(text: str, sentences: Sequence[dict[str, Any]]) -> list[Line]:
+        marks = compared(text)
         return [
-            Line(one["text"], one["writer"], marks(one["text"]), one["confidence"], overlay(one.get("attention")))
+            Line(
+                one["text"],
+                one["writer"],
+                marks_on(labeller.label(one["text"], name).terms, marks),
+                one["confidence"],
+                overlay(one.get("attention")),
+            )
             for one in sentences
         ]
 
-    def marks(text: str) -> list[tuple[str, str]]:
-        terms = sorted(labeller.label(text, name).terms)
-        return [("found" if term in reference.terms else "invented", term) for term in terms] if reference else []
-
     candidates = [
-        Candidate(one["name"], lines(one["sentences"]), one["vote"], one["chosen"], overlay(one.get("attention")))
+        Candidate(
+            one["name"], lines(one["text"], one["sentences"]), one["vote"], one["chosen"], overlay(one.get("attention"))
+        )
         for one in report["candidates"]
         if one["section"] == name
     ]
     if not candidates and report[name]:  # typed Findings
-        candidates = [Candidate("typed", lines([one for one in report["sentences"] if one["section"] == name]))]
+        typed = [one for one in report["sentences"] if one["section"] == name]
+        candidates = [Candidate("typed", lines(report[name], typed))]
     if not candidates:
         return None
-    stated = labeller.label(report[name], name).terms
-    wanted = [
-        Line(sentence.text, "", [("missed", term) for term in sorted(sentence.terms - stated)])
-        for sentence in (reference.sentences if reference else ())
-    ]
-    return Section(name, candidates, wanted if study else None)
+    missed = [mark for mark in compared(report[name]) if mark.outcome == MISSED]
+    return Section(name, candidates, marked_lines(reference, name, labeller, missed) if study else None)
+
+
+def marked_lines(text: str, section: str, labeller: Labeller, marks: list[Mark]) -> list[Line]:
+    """For a text whose writers are not known."""
+    return [Line(one.text, "", marks_on(one.terms, marks)) for one in labeller.label(text, section).sentences]

@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from cmas_jax.evaluation.evaluator import Evaluation
+from cmas_jax.evaluation.results import metrics_of
 from cmas_jax.evaluation.verdict import CONTROLS, SYSTEM_NAMES
 from cmas_jax.inference.context import Context
 from cmas_jax.io.files import write_text
-from cmas_jax.metrics.registry import metric_names
+from cmas_jax.metrics.titles import labeller_of, plugin_keys
 from cmas_jax.pages import gallery
 from cmas_jax.pages.cards import Card, card
 from cmas_jax.pages.curves import stage_charts
@@ -38,6 +39,7 @@ class ScoredSection(NamedTuple):
     name: str
     systems: Mapping[str, Mapping[str, Any]]
     columns: dict[str, str]
+    labeller: str  # of CheXpert's classes
     reads_image: bool
     generated: Frequent
     references: Frequent
@@ -70,6 +72,7 @@ def report_page(run: Run, evaluation: Evaluation, groups: Mapping[str, Sequence[
         sections=[_scored(run, evaluation, section) for section in evaluation.scores],
         names={system: SYSTEM_NAMES.get(system, system) for scores in evaluation.scores.values() for system in scores},
         controls=CONTROLS,
+        observations=metrics_of(evaluation).get("observations"),
         stages=stage_charts(run.folder / "logs", run.config.train.select == "last"),
         groups=groups,
     )
@@ -81,7 +84,8 @@ def _scored(run: Run, evaluation: Evaluation, section: str) -> ScoredSection:
     return ScoredSection(
         section,
         systems,
-        {key: _SCORES.get(key, key) for key in (*_SCORES, *metric_names()) if key in systems["model"]},
+        {key: _SCORES.get(key, key) for key in (*_SCORES, *plugin_keys(systems["model"])) if key in systems["model"]},
+        labeller_of(systems["model"]["signature"]),
         systems["model"]["minus_shuffled"]["f1"]["ci95"][0] > 0,
         frequent_sentences([evaluation.texts[section]["model"][row] for row in rows], section, run.labeller),
         frequent_sentences([evaluation.studies[row].text(section) for row in rows], section, run.labeller),

@@ -27,7 +27,6 @@ from cmas_jax.runs.run import Run
 from cmas_jax.text.lexicon import Lexicon
 from cmas_jax.text.tokens import join_sentences
 from cmas_jax.text.vocabulary import Vocabulary
-from tests.browser import CHROMIUM, Browser
 
 SENTENCES = {
     "en": ("The bones are intact.", "The heart is enlarged.", "There is a pleural effusion.", "There is a nodule."),
@@ -36,15 +35,6 @@ SENTENCES = {
 HOSTILE = '</span></style><script>window["ran"]=1</script><img src=x onerror=ran=1>"{{7*7}}'
 FAULT_RATES = {"before_cleaning": 0.3, "after_cleaning": 0.02, "references": 0.01}
 BLACK = np.zeros((64, 64), np.uint8)
-
-
-@pytest.fixture(scope="module")
-def browser(tmp_path_factory):
-    if not CHROMIUM:
-        pytest.skip("needs chromium on PATH")
-    opened = Browser(tmp_path_factory.mktemp("profile"))
-    yield opened
-    opened.close()
 
 
 def show(browser, folder, page, **window):
@@ -148,6 +138,55 @@ def test_markup_stays_text_and_the_page_fits_a_phone(browser, tmp_path, language
     assert browser.value("[window.ran, document.scripts.length, document.images.length]") == [None, 1, 2]
     assert browser.value("document.title").startswith("<b>run")
     assert browser.value("document.documentElement.scrollWidth") == 360
+
+
+@pytest.mark.parametrize(
+    ("language", "left", "right", "unplaced"),
+    [
+        ("en", "Left pleural effusion.", "Right pleural effusion.", "Pleural effusion."),
+        ("zh", "左侧胸腔积液。", "右侧胸腔积液。", "胸腔积液。"),
+    ],
+)
+def test_a_finding_on_the_wrong_side_is_not_found(tmp_path, language, left, right, unplaced):
+    run = make_run(tmp_path, language)
+
+    def marks(*generated):
+        report, study = make_report([candidate(generated, language)]), Study("s0", "p0", ("a.png",), right)
+        (section,) = card(report, [BLACK], run.labeller, study).sections
+        return [mark for line in section.candidates[0].lines + section.reference for mark in line.marks]
+
+    assert marks(left) == [("wrong side", "effusion", "right")]
+    assert marks(left, right) == [("wrong side", "effusion", "right")] * 2  # naming both sides is no way to be right
+    assert marks(right) == marks(unplaced) == [("found", "effusion", None)]
+    assert "wrong side effusion (reference: right)" in one_study_page(run, [left], [right])
+
+
+def test_each_asserted_finding_shows_its_own_map_over_the_first_view(browser, tmp_path):
+    seen = [("nodule", 0.4, True, "left", "upper"), ("effusion", 0.724, True, None, None)]
+    seen += [("lung_mass", 0.001, False, "right", None)]
+    keys = ("term", "probability", "asserted", "side", "zone")
+    observations = [dict(zip(keys, one, strict=True), map=peak_at(n, 3)[0]) for n, one in enumerate(seen)]
+    report = make_report([candidate(["Clear."], attention=peak_at(3, 0, 1, 2))]) | {"observations": observations}
+    show(browser, tmp_path, predictions_page(make_run(tmp_path), [report], [[BLACK, BLACK]]))
+    assert browser.texts(".finding") == ["Effusion 72%\nno side", "Nodule 40%\nleft, upper zone"]
+    assert browser.texts(".evidence .note") == ["Likeliest of the rest: lung mass <1%."]
+    assert lit_region(browser, ".finding .view") == (1, 3)
+    browser.click("[data-candidate]")
+    browser.click(".finding + .finding")
+    assert (lit_region(browser), lit_region(browser, ".view + .view")) == ((0, 3), None)
+    assert browser.texts(".study figcaption") == ["The map of nodule peaks at the top right of the picture."]
+
+
+def test_clinical_scores_name_their_labeller_and_sides_need_a_count(browser, tmp_path):
+    sides = [f"{side} pleural effusion." for side in ("Left", "Right", "Left", "Left")]
+    run, generated = make_run(tmp_path), [*sides[:3], "Cardiomegaly."]
+    show(browser, tmp_path, report_page(run, make_evaluation(run, generated, sides[:1] * 4), {}))
+    assert browser.texts("#clinical caption") == ["Findings, with the classes from our labeller"]
+    row = dict(zip(browser.texts("#clinical thead th"), browser.texts("#clinical .model > *"), strict=True))
+    assert [row[name].split()[0] for name in ("Micro-14", "Side accuracy", "Sides compared")] == ["0.750", "0.667", "3"]
+    assert "CheXbert" not in browser.value("document.body.innerText")
+    show(browser, tmp_path, one_study_page(run, ["Clear."], ["Clear."]))
+    assert browser.texts("#clinical .model td")[-2:] == ["–", "0"] and not browser.texts("#observations")
 
 
 def test_faults_and_seen_text_stand_under_their_headings(browser, tmp_path):

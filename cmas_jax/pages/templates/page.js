@@ -12,16 +12,17 @@ function showCandidate(button) {
 function toggleAttention(button) {
   const study = button.closest(".study");
   const shown = "maps" in button.dataset && button.getAttribute("aria-pressed") === "false";
-  study.querySelectorAll("button").forEach((other) => other.setAttribute("aria-pressed", shown && other === button));
+  study.querySelectorAll(".parts button").forEach((other) => other.setAttribute("aria-pressed", shown && other === button));
+  const maps = shown ? button.dataset.maps.split(" ") : [];
   study.querySelectorAll(".overlay").forEach((overlay, view) => {
-    overlay.hidden = !shown;
-    if (shown) overlay.src = button.dataset.maps.split(" ")[view];
+    overlay.hidden = !maps[view];
+    if (maps[view]) overlay.src = maps[view];
   });
   study.querySelector("figcaption").textContent = shown ? button.dataset.description : "";
 }
 
 document.addEventListener("click", (event) => {
-  const button = event.target.closest(".study button");
+  const button = event.target.closest(".study .parts button");
   if (!button) return;
   if ("candidate" in button.dataset) showCandidate(button);
   toggleAttention(button);
