@@ -17,6 +17,7 @@ COMMANDS = {
     "export": "write a model to share, without the patients' data",
     "score": "score reports against references",
     "compare": "compare runs or prediction files, with paired significance",
+    "review": "browse a run's studies, try an image and rate reports blind, in a local web app",
     "label": "show the sentences, writers and abnormality terms of reports",
     "cache": "show what the cache holds and for which data, or clean it",
 }

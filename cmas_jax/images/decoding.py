@@ -24,19 +24,32 @@ _FAR = 1.5  # times the anatomy's range
 
 def read_image(path: PathLike, size: int) -> np.ndarray:
     """The whole image as uint8[size, size]: upright, bone bright, darkest pixel 0 and brightest 255."""
-    path = Path(path)
+    return to_square(_read_grey(Path(path), size), size, Path(path))
+
+
+def read_for_viewing(path: PathLike, needed_side: int = MAX_PIXELS) -> np.ndarray:
+    """As `read_image`, in the file's own shape. It is smaller than the file's only if `needed_side` allows."""
+    grey = _read_grey(Path(path), needed_side)
+    return _to_bytes(grey, grey.size, path)
+
+
+def _read_grey(path: Path, size: int) -> Image.Image:
     check_image_file(path)
     if dicom.is_dicom(path):
-        return to_square(Image.fromarray(dicom.read_pixels(path)), size, path)
+        return Image.fromarray(dicom.read_pixels(path))
     try:
         # Given a path, Pillow maps an uncompressed TIFF, and then scrambles one that is turned.
         with path.open("rb") as file:
-            return to_square(read_picture(file, size, path), size, path)
+            return read_picture(file, size, path)
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror}).") from error
 
 
 def to_square(grey: Image.Image, size: int, path: Path | str) -> np.ndarray:
+    return _to_bytes(grey, (size, size), path)
+
+
+def _to_bytes(grey: Image.Image, size: tuple[int, int], path: PathLike) -> np.ndarray:
     small = _resized(grey, size)
     if not np.isfinite(small).all():
         raise InputError(f"{path}: some pixels are not finite numbers. Export the image again.")
@@ -46,9 +59,9 @@ def to_square(grey: Image.Image, size: int, path: Path | str) -> np.ndarray:
     return _stretched(small)
 
 
-def _resized(image: Image.Image, size: int) -> np.ndarray:
+def _resized(image: Image.Image, size: tuple[int, int]) -> np.ndarray:
     # Bilinear is antialiased in Pillow, and unlike bicubic it never overshoots the range that is stretched next.
-    return np.asarray(image.resize((size, size), Image.Resampling.BILINEAR, reducing_gap=2.0), np.float32)
+    return np.asarray(image.resize(size, Image.Resampling.BILINEAR, reducing_gap=2.0), np.float32)
 
 
 def check_image_file(path: Path) -> None:
