@@ -22,6 +22,7 @@ KINDS = {
     "buckets": "copies of files in buckets",
     "phantoms": "synthetic studies",
     "samples": "sample images of runs that lie in buckets",
+    "scores": "learned scores of reports",
     "compiled": "compiled steps",
     "downloads": "public archives",
 }

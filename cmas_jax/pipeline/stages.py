@@ -22,6 +22,7 @@ from cmas_jax.images.novelty import Familiarity
 from cmas_jax.inference.context import Context
 from cmas_jax.io.files import PathLike, cache_root
 from cmas_jax.metrics.meteor import check_meteor
+from cmas_jax.metrics.registry import loaded_metrics
 from cmas_jax.metrics.voting import voting_weights
 from cmas_jax.models.backbones.backbone import build_backbone
 from cmas_jax.models.interface import ModelSpec
@@ -112,6 +113,7 @@ def _check_before_any_work(config: Config, folder: epath.Path) -> None:
     if config.init_from and epath.Path(config.init_from).resolve() == folder.resolve():
         raise InputError("--workdir and config.init_from name the same run. Name a new --workdir.")
     check_meteor(config.eval.meteor)
+    loaded_metrics(config.eval.options)
     voting_weights(config.decode.vote)
     weighted_rewards(config.reinforce)
     build_backbone(config.backbone)
