@@ -19,15 +19,26 @@ def binary_f1(true, said):
     return 0.0 if not hits else 2 / (said.sum() / hits + true.sum() / hits)
 
 
-@pytest.mark.parametrize("seed", range(30))
-def test_the_averages_are_scikit_learns(seed):
+def by_definition(true, said, average):
+    if average == "micro":
+        return binary_f1(true, said)
+    return np.mean(list(map(binary_f1, *((true, said) if average == "samples" else (true.T, said.T)))))
+
+
+def by_scikit_learn(true, said, average):
+    """It is no dependency, because NLTK imports it wherever it is installed, which slows every command."""
+    return pytest.importorskip("sklearn.metrics").f1_score(true, said, average=average, zero_division=0)
+
+
+@pytest.mark.parametrize("f1_score", [by_definition, by_scikit_learn])
+@pytest.mark.parametrize("seed", range(15))
+def test_the_averages_are_scikit_learns(seed, f1_score):
     random = np.random.default_rng(seed)
     true, said = random.random((2, random.integers(1, 40), 14)) < random.random(14) ** 3
-    expected = {"example": np.mean(list(map(binary_f1, true, said)))}
+    expected = {"example": f1_score(true, said, "samples")}
     for size, columns in ((14, slice(None)), (5, list(map(CLASSES.index, FIVE)))):
         own = true[:, columns], said[:, columns]
-        expected[f"micro{size}"] = binary_f1(*own)
-        expected[f"macro{size}"] = np.mean(list(map(binary_f1, own[0].T, own[1].T)))
+        expected |= {f"{average}{size}": f1_score(*own, average) for average in ("micro", "macro")}
     measure = chexpert_measure(*([set(np.array(CLASSES)[row]) for row in side] for side in (said, true)))
     assert scores_of([measure]) == pytest.approx({f"chexpert_{key}": value for key, value in expected.items()})
 
