@@ -42,7 +42,7 @@ def term_scores(found: np.ndarray, invented: np.ndarray, missed: np.ndarray, lef
 
 
 def abnormality_measure(study_outcomes: np.ndarray) -> Measure:
-    return Measure(study_outcomes.reshape(len(study_outcomes), -1), _averages)
+    return Measure(study_outcomes.reshape(len(study_outcomes), -1).astype(np.int8), _averages)
 
 
 def _averages(totals: np.ndarray) -> dict[str, np.ndarray]:

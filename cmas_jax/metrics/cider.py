@@ -37,16 +37,21 @@ class DocumentFrequencies:
         """From reports as vocabulary ids, padded or not. A row without words is a missing section, not a report."""
         rows = (row[is_scored(row)] for row in map(np.asarray, token_rows))
         reports = (row for row in rows if len(row))
-        keys, counts, documents = [np.zeros(0, np.uint64)], [np.zeros(0, np.int64)], 0
-        while chunk := list(itertools.islice(reports, _REPORTS_AT_ONCE)):
-            part = cls.of(NGrams.of_flat(np.concatenate(chunk), np.array([len(row) for row in chunk])))
-            keys.append(part.keys)
-            counts.append(part.counts)
+        chunks = iter(lambda: list(itertools.islice(reports, _REPORTS_AT_ONCE)), [])
+        return cls.of_parts(NGrams.of_flat(np.concatenate(own), np.array(list(map(len, own)))) for own in chunks)
+
+    @classmethod
+    def of_parts(cls, parts: Iterable[NGrams]) -> "DocumentFrequencies":
+        """Holds one part's n-grams at a time."""
+        keys, counts, documents = np.zeros(0, np.uint64), np.zeros(0, np.int32), 0
+        for part in map(cls.of, parts):
+            places, is_new = np.searchsorted(keys, part.keys), look_up(keys, counts, part.keys) == 0
+            counts[places[~is_new]] += part.counts[~is_new]
+            keys = np.insert(keys, places[is_new], part.keys[is_new])
+            counts = np.insert(counts, places[is_new], part.counts[is_new])
             documents += part.documents
-        distinct, places = np.unique(np.concatenate(keys), return_inverse=True)
-        totals = np.bincount(places, np.concatenate(counts)).astype(np.int32)
         # An n-gram of one report weighs the same as an unseen one, so the rarest wording need not be kept.
-        return cls(distinct[totals > 1], totals[totals > 1], documents)
+        return cls(keys[counts > 1], counts[counts > 1], documents)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         return {

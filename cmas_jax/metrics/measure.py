@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 RESAMPLES = 1000
-_RESAMPLES_AT_ONCE = 100
+_WEIGHTS_AT_ONCE = 500_000
 _SEED = 0
 
 
@@ -80,9 +80,10 @@ def _study_weights(owners: np.ndarray) -> Iterator[np.ndarray]:
     """How often each study's patient is drawn, [resamples, studies], in parts that bound the memory."""
     patients = int(owners.max()) + 1
     random = np.random.default_rng(_SEED)
-    offsets = np.arange(_RESAMPLES_AT_ONCE)[:, None] * patients
-    for _ in range(RESAMPLES // _RESAMPLES_AT_ONCE):
-        draws = random.integers(patients, size=(_RESAMPLES_AT_ONCE, patients)) + offsets
+    at_once = 100 if 100 * len(owners) <= _WEIGHTS_AT_ONCE else 10
+    offsets = np.arange(at_once)[:, None] * patients
+    for _ in range(RESAMPLES // at_once):
+        draws = random.integers(patients, size=(at_once, patients)) + offsets
         yield np.bincount(draws.ravel(), minlength=draws.size).reshape(draws.shape)[:, owners].astype(np.float64)
 
 

@@ -1,5 +1,6 @@
 """BLEU, ROUGE-L and CIDEr of tokenised reports, each against one reference."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,32 +11,48 @@ from cmas_jax.metrics.measure import Measure
 from cmas_jax.metrics.ngrams import ORDERS, NGrams, number_words
 from cmas_jax.metrics.rouge import SubsequenceMatcher, rouge_l
 
+_REPORTS_AT_ONCE = 4000  # their n-grams take about 200 MB
+
 
 class WordOverlap:
-    """Does the references' share of the work once."""
+    """Counts the references' document frequencies once, and scores in parts that bound the memory."""
 
     def __init__(self, references: Sequence[Sequence[str]]) -> None:
+        self._references = references
         self._numbers: dict[str, int] = {}
-        rows = number_words(references, self._numbers)
-        self._grams = NGrams.of_rows(rows)
-        self._matchers = [SubsequenceMatcher(row) for row in rows]
-        self._frequencies = DocumentFrequencies.of(self._grams)
-        self._norms = self._grams.sum_by_row(norm_parts(self._grams, self._frequencies.squared_weights(self._grams)))
+        self._starts = range(0, len(references), _REPORTS_AT_ONCE)
+        self._part = functools.lru_cache(1)(self._read_part)
+        self._frequencies = DocumentFrequencies.of_parts(self._part(start)[1] for start in self._starts)
 
     def measures(self, reports: Sequence[Sequence[str]]) -> list[Measure]:
-        rows = number_words(reports, dict(self._numbers))
-        common = np.array([matcher.common_length(row) for matcher, row in zip(self._matchers, rows, strict=True)])
-        grams, reference_lengths = NGrams.of_rows(rows), self._grams.lengths
-        reference_counts = grams.counts_in(self._grams)
+        numbers = dict(self._numbers)
+        parts = (
+            self._statistics(number_words(reports[at : at + _REPORTS_AT_ONCE], numbers), at) for at in self._starts
+        )
+        counts, rouge, consensus = map(np.concatenate, zip(*parts, strict=True))
+        return [Measure(counts, _corpus_bleu), Measure.mean("rouge_l", rouge), Measure.mean("cider", consensus)]
+
+    def _read_part(self, start: int) -> tuple[list[list[int]], NGrams]:
+        rows = number_words(self._references[start : start + _REPORTS_AT_ONCE], self._numbers)
+        return rows, NGrams.of_rows(rows)
+
+    def _statistics(self, rows: list[list[int]], start: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """BLEU's counts, ROUGE-L and CIDEr of the reports from `start` on."""
+        references, wanted = self._part(start)
+        pairs = zip(references, rows, strict=True)
+        common = np.array([SubsequenceMatcher(reference).common_length(row) for reference, row in pairs])
+        grams = NGrams.of_rows(rows)
+        reference_counts = grams.counts_in(wanted)
         matches = grams.sum_by_row(grams.repeats < reference_counts)
         weights = self._frequencies.squared_weights(grams)
         products = grams.sum_by_row(product_parts(grams.repeats, reference_counts, weights))
         norms = grams.sum_by_row(norm_parts(grams, weights))
-        return [
-            Measure(np.column_stack([matches, guess_counts(grams.lengths), reference_lengths]), _corpus_bleu),
-            Measure.mean("rouge_l", rouge_l(common, grams.lengths, reference_lengths)),
-            Measure.mean("cider", cider(products, norms, self._norms, grams.lengths, reference_lengths)),
-        ]
+        reference_norms = wanted.sum_by_row(norm_parts(wanted, self._frequencies.squared_weights(wanted)))
+        return (
+            np.column_stack([matches, guess_counts(grams.lengths), wanted.lengths]),
+            rouge_l(common, grams.lengths, wanted.lengths),
+            cider(products, norms, reference_norms, grams.lengths, wanted.lengths),
+        )
 
 
 def _corpus_bleu(totals: np.ndarray) -> dict[str, np.ndarray]:

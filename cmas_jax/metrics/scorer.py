@@ -2,9 +2,9 @@
 
 import functools
 import importlib.metadata
-from collections import Counter
-from collections.abc import Callable, Collection, Sequence
-from typing import Any
+import sys
+from collections.abc import Callable, Collection, Hashable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -19,9 +19,12 @@ from cmas_jax.metrics.overlap import WordOverlap
 from cmas_jax.metrics.protocols import Protocol
 from cmas_jax.metrics.registry import Metric, loaded_metrics
 from cmas_jax.metrics.sides import Sides, side_measure, sides_compared, sides_of
-from cmas_jax.text.labeller import Labeller
+from cmas_jax.text.labeller import LabelledReport, Labeller
 
-_REMEMBERED_SYSTEMS = 8  # a system is scored, then compared, and METEOR 1.5 takes seconds to start
+T = TypeVar("T", bound=Hashable)
+
+# A system is scored, then compared, and METEOR 1.5 takes seconds to start.
+_REMEMBERED_SYSTEMS, _REMEMBERED_REPORTS = 8, 200_000
 # What stands beside the scores in the JSON of `score` and in metrics.json.
 _OTHER_KEYS = (
     *("distinct_reports", "commonest_report_share", "studies", "chexpert", "missing_references", "terms", "signature"),
@@ -67,12 +70,12 @@ class Scorer:
             raise InputError(f"Give either --labels or {self._classifier.name}, as each decides CheXpert's classes.")
         self._tokens = _tokenized(texts, self._protocol.reference)
         self._overlap = WordOverlap(self._tokens)
-        self._measures = functools.lru_cache(_REMEMBERED_SYSTEMS)(self._measure)
-        labelled = [labeller.label(text, section) for text in texts]
-        self._wanted = [report.terms for report in labelled]
+        remembered = min(_REMEMBERED_SYSTEMS, max(1, _REMEMBERED_REPORTS // len(texts)))
+        self._measures = functools.lru_cache(remembered)(self._measure)
+        self._wanted = self._asserted(texts)
         self._wanted_classes = self._classes(texts, self._wanted)
         self._wanted_sides = self._sides(texts)
-        self.terms = frequent_terms(labelled) if terms is None else list(terms)
+        self.terms = frequent_terms(LabelledReport(own, ()) for own in self._wanted) if terms is None else list(terms)
         source = "references" if terms is None else "outside" if outside else "training"
         fields = {
             "protocol": self._protocol.signature,
@@ -94,8 +97,8 @@ class Scorer:
             self._meteor.expect(tokens, self._tokens)
 
     def score(self, predictions: Sequence[str], intervals: bool = False) -> dict[str, Any]:
-        measures, tokens = self._measures(tuple(predictions))
-        summary = _summary(measures, tokens, np.arange(len(tokens)))
+        measures, wordings = self._measures(tuple(predictions))
+        summary = _summary(measures, wordings, slice(None))
         scores: dict[str, Any] = {
             **summary,
             "chexpert": {name: summary[PREFIX + name] for name in AVERAGES},
@@ -124,10 +127,10 @@ class Scorer:
 
         A kind without studies is left out. CIDEr keeps the document frequencies of all references.
         """
-        measures, tokens = self._measures(tuple(predictions))
+        measures, wordings = self._measures(tuple(predictions))
         abnormal = np.array([bool(terms) for terms in self._wanted])
         kinds = {"normal": np.flatnonzero(~abnormal), "abnormal": np.flatnonzero(abnormal)}
-        scores: dict[str, Any] = {kind: _summary(measures, tokens, rows) for kind, rows in kinds.items() if len(rows)}
+        scores: dict[str, Any] = {kind: _summary(measures, wordings, rows) for kind, rows in kinds.items() if len(rows)}
         for kind in scores if intervals else ():
             patients = self.patients and [self.patients[row] for row in kinds[kind]]
             own = [Measure(measure.statistics[kinds[kind]], measure.reduce) for measure in measures]
@@ -141,7 +144,8 @@ class Scorer:
     def measures(self, predictions: Sequence[str]) -> list[Measure]:
         return self._measures(tuple(predictions))[0]
 
-    def _measure(self, predictions: Sequence[str]) -> tuple[list[Measure], list[tuple[str, ...]]]:
+    def _measure(self, predictions: Sequence[str]) -> tuple[list[Measure], np.ndarray]:
+        """The measures, and a number for each report, which equal token sequences share."""
         texts = self._kept(predictions, "predictions")
         tokens = _tokenized(texts, self._protocol.prediction)
         meteor = self._meteor.measures(tokens, self._tokens) if self._meteor else []
@@ -155,25 +159,26 @@ class Scorer:
             if taken := scores_of([added]).keys() & {*scores_of(measures), *_OTHER_KEYS}:
                 raise InputError(f"The metric {metric.name} gives {min(taken)!r}, which is taken. Rename it.")
             measures.append(added)
-        return measures, tokens
+        numbers: dict[tuple[str, ...], int] = {}
+        return measures, np.array([numbers.setdefault(own, len(numbers)) for own in tokens])
 
     def _asserted(self, texts: Sequence[str]) -> list[frozenset[str]]:
-        asserted = {text: self._labeller.label(text, self._section).terms for text in dict.fromkeys(texts)}
-        return [asserted[text] for text in texts]
+        return _each(texts, lambda text: self._labeller.label(text, self._section).terms)
 
     def _sides(self, texts: Sequence[str]) -> list[Sides]:
         """Empty with outside labels, which have no places."""
-        if isinstance(self._labeller, OutsideLabeller):
+        if isinstance(labeller := self._labeller, OutsideLabeller):
             return []
-        sides = {text: sides_of(self._labeller, text, self._section) for text in set(texts)}
-        return [sides[text] for text in texts]
+        placed = _each(texts, lambda text: tuple(sides_of(labeller, text, self._section).items()))
+        sides = {own: dict(own) for own in set(placed)}
+        return [sides[own] for own in placed]
 
     def _classes(self, texts: Sequence[str], asserted: Sequence[frozenset[str]]) -> list[Collection[str]]:
         if self._classifier:
             return list(self._classifier.classes(texts, self._labeller.uncertain))
         if isinstance(self._labeller, OutsideLabeller):
             return list(map(self._labeller.classes, texts))
-        return list(map(classes_of, asserted))
+        return list(_each(asserted, lambda terms: frozenset(classes_of(terms))))
 
     def _kept(self, values: Sequence[str], name: str) -> list[str]:
         if len(values) != len(self._present):
@@ -182,11 +187,17 @@ class Scorer:
 
 
 def _tokenized(texts: Sequence[str], tokenize: Callable[[str], list[str]]) -> list[tuple[str, ...]]:
-    tokens = {text: tuple(tokenize(text)) for text in set(texts)}
-    return [tokens[text] for text in texts]
+    return _each(texts, lambda text: tuple(map(sys.intern, tokenize(text))))
 
 
-def _summary(measures: Sequence[Measure], tokens: Sequence[tuple[str, ...]], rows: np.ndarray) -> dict[str, float]:
-    uses = Counter(tokens[row] for row in rows)
-    variety = {"distinct_reports": len(uses), "commonest_report_share": max(uses.values()) / len(rows)}
-    return {**scores_of(measures, rows), **variety, "studies": len(rows)}
+def _each(items: Sequence[Any], function: Callable[[Any], T]) -> list[T]:
+    """`map`, which calls once for equal items, and keeps one copy of equal results."""
+    copies: dict[T, T] = {}
+    results = {item: copies.setdefault(result := function(item), result) for item in dict.fromkeys(items)}
+    return [results[item] for item in items]
+
+
+def _summary(measures: Sequence[Measure], wordings: np.ndarray, rows: np.ndarray | slice) -> dict[str, float]:
+    uses = np.unique(wordings[rows], return_counts=True)[1].tolist()
+    variety = {"distinct_reports": len(uses), "commonest_report_share": max(uses) / sum(uses)}
+    return {**scores_of(measures, rows), **variety, "studies": sum(uses)}

@@ -149,3 +149,17 @@ def test_the_official_meteor_matches_coco_caption(labeller):
     expected, _ = coco_meteor.Meteor().compute_score(*(dict(enumerate(zip(side))) for side in (references, plain)))
     assert scores["meteor"] == pytest.approx(expected, abs=1e-9)
     assert scores["ci95"]["meteor"][0] < expected < scores["ci95"]["meteor"][1]
+
+
+def test_scoring_in_parts_changes_no_score(labeller, monkeypatch):
+    def scores():
+        scorer = Scorer(REFERENCES * 2 + PREDICTIONS, labeller, "r2gen", patients="abcdefgabcde")
+        return scorer.score([*PREDICTIONS, "New words.", "", *REFERENCES, *PREDICTIONS[:2]], intervals=True)
+
+    whole = scores()
+    monkeypatch.setattr("cmas_jax.metrics.overlap._REPORTS_AT_ONCE", 5)
+    monkeypatch.setattr("cmas_jax.metrics.measure._WEIGHTS_AT_ONCE", 1)
+    parts = scores()
+    intervals = parts.pop("ci95")
+    assert intervals == {key: pytest.approx(own, abs=1e-12) for key, own in whole.pop("ci95").items()}
+    assert parts == whole and whole["cider"] > 0

@@ -39,7 +39,7 @@ _MIMIC_TABLE = re.compile(r"mimic-cxr-.*(split|metadata)\.csv(\.gz)?")
 _MOST_COLUMNS_SHOWN = 12
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Report:
     text: str
     origin: str
