@@ -1,21 +1,29 @@
-"""Decoded pixels in the cache, keyed by the content of the image files."""
+"""Prepared sets in the cache, keyed by the content of the image files and by the text.
+
+A set is never changed, as other jobs may be reading it. Edited text gets a new one, with the PNGs copied over.
+"""
 
 import collections
 import contextlib
 import hashlib
+import io
+import json
 import logging
 import os
 import shutil
 import threading
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from operator import attrgetter
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
+from PIL import Image
 
 from cmas_jax.data.cache_contents import note_use
+from cmas_jax.data.study import LISTS, TEXTS, Study
 from cmas_jax.errors import InputError
 from cmas_jax.images import decoding
 from cmas_jax.io import files
@@ -24,7 +32,7 @@ from cmas_jax.io.progress import progress
 T = TypeVar("T")
 ImagePaths = tuple[str, ...]  # of one study
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _logger = logging.getLogger(__name__)
 _INDEX = "index.json"
@@ -33,43 +41,62 @@ _CLOCK_GRAIN_NS = 2_000_000_000  # of the coarsest file systems
 
 
 class PixelStore:
-    """One record for each study. `unreadable` gives, by position, why a study has no pixels."""
+    """A TFDS set of the studies. `unreadable` gives, by position, why a study has no pixels."""
 
-    def __init__(self, studies: Sequence[ImagePaths], size: int, cache: Path) -> None:
-        signature, newest_change = _signature(studies)
-        key = _content_key(studies, signature, newest_change, cache)
-        self._size = size
-        self._folder = cache / "prepared" / files.fingerprint(FORMAT_VERSION, decoding.VERSION, size, key)
-        self._records: Sequence[dict[str, bytes]] | None = None
-        self._lock = threading.Lock()
+    def __init__(self, studies: Sequence[Study], size: int, cache: Path) -> None:
+        images = [study.images for study in studies]
+        signature, newest_change = _signature(images)
+        key = _content_key(images, signature, newest_change, cache)
+        of_images = files.fingerprint(FORMAT_VERSION, decoding.VERSION, size, key)
+        of_text = files.fingerprint(list(map(attrgetter("split", *TEXTS, *LISTS), studies)))
+        self.folder = cache / "prepared" / f"{of_images}-{of_text}"
 
         def build(partial: Path) -> None:
-            files.require_space(cache, sum(map(len, studies)) * size * size, "Preparing the images")
-            _build(partial, studies, size)
-            after = _signature(studies)
-            if after[0] != signature and _content_key(studies, *after, cache) != key:
+            files.require_space(cache, sum(map(len, images)) * size * size, "Preparing the images")
+            others = (other for other in partial.parent.glob(f"{of_images}-*") if not other.suffix)
+            _build(partial, studies, size, next((other for other in others if _is_usable(other, images, size)), None))
+            after = _signature(images)
+            if after[0] != signature and _content_key(images, *after, cache) != key:
                 raise InputError("Image files changed while they were being prepared. Run again once they are whole.")
 
-        _discard_if_stale(self._folder, studies, size)
-        files.build_folder_once(self._folder, build)
-        if paths := [os.path.abspath(path) for own in studies for path in own]:  # noqa: PTH100 (a Path each is slow)
-            note_use(self._folder, f"{len(studies):,} studies in {os.path.commonpath(paths)}, {size} pixels wide")
-        index = files.read_json(self._folder / _INDEX)
-        self.fingerprint: str = index["fingerprint"]
+        with files.locked(self.folder.with_name(of_images)):
+            if self.folder.exists() and not _is_usable(self.folder, images, size):
+                _logger.warning("%s is damaged or out of date, and will be prepared again.", self.folder)
+                shutil.rmtree(self.folder)  # if this is cut short, what is left is damaged too
+            if not self.folder.exists():
+                files.build_folder_once(self.folder, build)
+        if paths := [os.path.abspath(path) for own in images for path in own]:  # noqa: PTH100 (a Path each is slow)
+            note_use(self.folder, f"{len(studies):,} studies in {os.path.commonpath(paths)}, {size} pixels wide")
+        self._stored = _Stored(self.folder)
+        self.fingerprint = self._stored.fingerprint
         # Causes are found afresh, because they name paths, and copies of an archive share one store.
         self.unreadable = {
-            position: _decode(studies[position], size)[1] or f"{studies[position][0]}: could not be read. Try again."
-            for position in index["unreadable"]
+            position: _decode(images[position], size)[1] or f"{images[position][0]}: could not be read. Try again."
+            for position in self._stored.unreadable
         }
 
     def read(self, position: int) -> np.ndarray:
-        with self._lock:
-            if self._records is None:
-                from cmas_jax.data.tfds_builder import open_records
+        return np.stack([np.asarray(Image.open(io.BytesIO(png))) for png in self._stored.images(position)])
 
-                self._records = open_records(self._folder)
-            record = self._records[position]
-        return np.frombuffer(record["pixels"], np.uint8).reshape(-1, self._size, self._size)
+
+class _Stored:
+    """A set's PNGs, in the archive's order. TFDS is imported only when one is read."""
+
+    def __init__(self, folder: Path) -> None:
+        index = files.read_json(folder / _INDEX)
+        self.fingerprint: str = index["fingerprint"]
+        self.unreadable = [position for position, place in enumerate(index["places"]) if not place]
+        self._folder, self._places, self._lock = folder, index["places"], threading.Lock()
+        self._read: Callable[[tuple[str, int]], list[bytes]] | None = None
+
+    def images(self, position: int) -> list[bytes]:
+        from cmas_jax.data.tfds_set import png_reader
+
+        with self._lock:
+            if not (place := self._places[position]):
+                return []
+            self._read = self._read or png_reader(self._folder)
+            return self._read(place)
 
 
 def _signature(studies: Sequence[ImagePaths]) -> tuple[str, int]:
@@ -115,37 +142,39 @@ def _file_digest(path: str) -> str:
         return ""
 
 
-def _discard_if_stale(folder: Path, studies: Sequence[ImagePaths], size: int) -> None:
-    """Stale: an image that could not be read now can."""
-    with files.locked(folder):
-        if not folder.exists():
-            return
-        with contextlib.suppress(InputError, LookupError):
-            if all(_decode(studies[position], size)[1] for position in files.read_json(folder / _INDEX)["unreadable"]):
-                return
-        _logger.warning("%s is damaged or out of date, and will be prepared again.", folder)
-        shutil.rmtree(folder)  # if this is cut short, what is left is stale too
+def _is_usable(folder: Path, studies: Sequence[ImagePaths], size: int) -> bool:
+    """It is not if it is damaged, or if an image that could not be read now can."""
+    return files.is_sound(folder) and all(_decode(studies[n], size)[1] for n in _Stored(folder).unreadable)
 
 
-def _build(folder: Path, studies: Sequence[ImagePaths], size: int) -> None:
-    _logger.info("Preparing the images of %d studies. Later runs reuse them.", len(studies))
-    from cmas_jax.data.tfds_builder import write_records
+def _build(folder: Path, studies: Sequence[Study], size: int, same_images: Path | None) -> None:
+    from cmas_jax.data.tfds_set import write_set
 
-    digest, unreadable = hashlib.sha256(), []
+    digest, stored = hashlib.sha256(), _Stored(same_images) if same_images else None
 
-    def decoded() -> Generator[np.ndarray, None, None]:
-        results = _in_threads(lambda paths: _decode(paths, size), studies, "Preparing images")
-        for position, (pixels, cause) in enumerate(results):
-            if cause:
-                unreadable.append(position)
-            else:
-                digest.update(repr(pixels.shape).encode() + pixels.tobytes())
-            yield pixels
+    def encode(paths: ImagePaths) -> tuple[np.ndarray, list[bytes]]:
+        pixels = _decode(paths, size)[0]
+        return pixels, list(map(_png, pixels))
 
-    with contextlib.closing(decoded()) as pixels:
-        write_records(folder, pixels, len(studies))
-    index = {"fingerprint": digest.hexdigest()[:16], "unreadable": unreadable}
-    files.write_json(folder / _INDEX, {"format": FORMAT_VERSION, "size": size, **index})
+    def decoded() -> Iterator[list[bytes]]:
+        for pixels, images in _in_threads(encode, [study.images for study in studies], "Preparing images"):
+            digest.update(repr(pixels.shape).encode() + pixels.tobytes() if images else b"")
+            yield images
+
+    _logger.info(
+        "%s the images of %d studies. Later runs reuse them.", "Copying" if stored else "Preparing", len(studies)
+    )
+    images = map(stored.images, range(len(studies))) if stored else decoded()
+    places = write_set(folder, zip(studies, images, strict=True), size)
+    fingerprint = stored.fingerprint if stored else digest.hexdigest()[:16]
+    files.write_text(
+        folder / _INDEX, json.dumps({"format": FORMAT_VERSION, "fingerprint": fingerprint, "places": places})
+    )
+
+
+def _png(pixels: np.ndarray) -> bytes:
+    Image.fromarray(pixels).save(file := io.BytesIO(), "PNG", compress_level=1)
+    return file.getvalue()
 
 
 def _decode(paths: ImagePaths, size: int) -> tuple[np.ndarray, str]:

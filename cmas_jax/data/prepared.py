@@ -38,13 +38,14 @@ class PreparedData:
             self.skipped.append(
                 _unreadable(studies[position], f"unreadable image ({HIDDEN_DETAIL})" if hide_paths else cause)
             )
+        self.folder = store.folder  # opens with tfds.builder_from_directory
         self.language = language
         self.synthetic = synthetic
         self.pixels_fingerprint = store.fingerprint
         self.fingerprint = _content_fingerprint(self.studies, store.fingerprint)
 
     def pixels(self, index: int) -> np.ndarray:
-        """The views of `studies[index]`, as read-only uint8[views, size, size]. Any thread may call it."""
+        """The views of `studies[index]`, as uint8[views, size, size]. Any thread may call it."""
         return self._store.read(self._positions[index])
 
 
@@ -59,7 +60,7 @@ def prepare(config: DataConfig, cache: Path, required_splits: Sequence[str] = SP
         _logger.info("The archive has problems. Reading its images too, to list them all at once.")
     data = PreparedData(
         archive.studies,
-        PixelStore([study.images for study in archive.studies], config.stored_size, cache),
+        PixelStore(archive.studies, config.stored_size, cache),
         archive.skipped,
         archive.language,
         synthetic=not (config.path or config.download),
@@ -71,12 +72,13 @@ def prepare(config: DataConfig, cache: Path, required_splits: Sequence[str] = SP
         advice = "Mend the broken studies, or pass --config.data.skip_bad=True to leave them out." if can_skip else ""
         raise InputError.listing(f"{source} cannot be used:", faults, advice)
     _require_splits(data, required_splits, source)
+    _logger.info("Prepared set: %s", data.folder)
     return data
 
 
 def prepare_studies(studies: Sequence[Study], size: int, cache: Path, skip_bad: bool = False) -> PreparedData:
     """`prepare` for a plain list, such as a set to tune the backbone on."""
-    data = PreparedData(studies, PixelStore([study.images for study in studies], size, cache))
+    data = PreparedData(studies, PixelStore(studies, size, cache))
     if faults := _faults((), data.skipped, skip_bad):
         advice = "Mend them, or pass --config.data.skip_bad=True to leave them out."
         raise InputError.listing("Some images cannot be read:", faults, advice)

@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from cmas_jax.images.dicom import DicomIdentity
 
 SECTIONS = ("findings", "impression")
+TEXTS, LISTS = ("id", "patient", "indication", *SECTIONS), ("views", "tags")  # the fields that the prepared set shows
 SPLITS = ("train", "validation", "test")
 NOTE_TOPICS = ("columns", "ignored", "rows", "files", "split", "text")
 
@@ -24,6 +25,7 @@ class Study:
     views: tuple[str, ...] = ()  # one for each image, where the archive names them
     tags: tuple[str, ...] | None = None  # None when the archive has no tags, () when this study has none
     origin: str = ""  # where it was read, for messages: 'studies.csv, row 14'
+    indication: str = ""  # why the study was ordered
 
     def text(self, section: str) -> str:
         return {"findings": self.findings, "impression": self.impression}[section]

@@ -171,7 +171,7 @@ def locked(path: Path) -> Iterator[None]:
 def build_folder_once(folder: Path, build: Callable[[Path], None]) -> Path:
     """Makes a cache folder unless a sound one exists. Jobs may race for it, or be killed at any point."""
     with locked(folder):
-        if folder.exists() and not _is_sound(folder):
+        if folder.exists() and not is_sound(folder):
             _logger.warning("%s is damaged or out of date, and will be made again.", folder)
             shutil.rmtree(folder)
         if not folder.exists():
@@ -190,7 +190,7 @@ def build_folder_once(folder: Path, build: Callable[[Path], None]) -> Path:
     return folder
 
 
-def _is_sound(folder: Path) -> bool:
+def is_sound(folder: Path) -> bool:
     try:
         return all(_crc32(folder / name) == wanted for name, wanted in read_json(folder / _CHECKSUMS).items())
     except (InputError, FileNotFoundError):

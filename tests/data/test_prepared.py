@@ -8,10 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import tensorflow_datasets as tfds
 from PIL import Image
 
 from cmas_jax.config.data import DataConfig
-from cmas_jax.data import pixel_store, tfds_builder
+from cmas_jax.data import pixel_store
 from cmas_jax.data.prepared import prepare, prepare_studies
 from cmas_jax.data.study import Study
 from cmas_jax.errors import InputError
@@ -59,14 +60,37 @@ def assert_own_pixels(data):
         np.testing.assert_array_equal(data.pixels(index), [picture(int(path[-5])) for path in study.images])
 
 
-def test_each_study_has_its_own_pixels_across_shards_and_threads(folder, monkeypatch, capfd):
-    monkeypatch.setattr(tfds_builder, "_STUDIES_PER_SHARD", 4)
+def test_each_study_has_its_own_pixels_across_splits_and_threads(folder, capfd):
     data = prepared(folder)
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(assert_own_pixels, [data] * 8))
     assert [study.split for study in data.studies] == SPLITS
     assert (data.pixels(0).shape, data.language, data.synthetic) == ((2, 32, 32), "en", False)
     assert capfd.readouterr().out == ""
+
+
+def test_the_set_opens_with_tfds_and_shows_edits_without_decoding_again(folder, decoded):
+    first = prepared(folder)
+    edit(folder, "p0,train", "p0,test")
+    edit(folder, "clear", "清晰")
+    second = prepared(folder)
+    assert_own_pixels(second)
+    assert (len(decoded), first.pixels_fingerprint) == (
+        7,
+        "28ed0d2cf5e932fb",
+    )  # the feature cache's keys hold the latter
+    for data, split, counts, text in [(first, "train", [4, 1, 1], "clear"), (second, "test", [3, 1, 2], "清晰")]:
+        splits = tfds.builder_from_directory(data.folder).as_data_source()
+        assert [len(splits[name]) for name in ("train", "validation", "test")] == counts
+        study = splits[split][0]
+        assert (study["id"], study["findings"].decode(), study["impression"]) == (b"s0", f"Lungs {text}.", b"")
+        np.testing.assert_array_equal(np.array(study["images"])[..., 0], [picture(0), picture(6)])
+
+
+def test_edited_text_never_copies_from_a_damaged_set(folder):
+    next(prepared(folder).folder.glob("*train.array_record*")).write_bytes(b"")
+    edit(folder, "clear", "hazy")
+    assert_own_pixels(prepared(folder))
 
 
 def test_with_no_data_named_phantoms_are_prepared(tmp_path):
@@ -172,7 +196,7 @@ def test_an_archive_with_no_images_is_an_error(folder):
 @pytest.mark.parametrize("name", ["*.array_record*", "index.json", "dataset_info.json"])
 def test_a_damaged_cache_is_prepared_again(folder, name):
     prepared(folder)
-    (path,) = folder.with_name("cache").rglob(name)
+    path = min(folder.with_name("cache").rglob(name))
     path.write_bytes(path.read_bytes()[:50])
     assert_own_pixels(prepared(folder))
 

@@ -15,7 +15,7 @@ from etils import epath
 from cmas_jax import cli
 from cmas_jax.cli.console import run_command
 from cmas_jax.config.values import to_config
-from cmas_jax.data import pixel_store, tfds_builder
+from cmas_jax.data import pixel_store, tfds_set
 from cmas_jax.data.cache_contents import in_use
 from cmas_jax.data.prepared import prepare
 from cmas_jax.errors import InputError
@@ -133,7 +133,7 @@ def raising(error):
     [
         (os, "fsync", raising(OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)))),
         (os, "fsync", raising(OSError(errno.EDQUOT, os.strerror(errno.EDQUOT)))),
-        (tfds_builder, "write_records", raising(RuntimeError("write() failed: No space left on device; at byte 9"))),
+        (tfds_set, "write_set", raising(RuntimeError("write() failed: No space left on device; at byte 9"))),
         (shutil, "disk_usage", lambda _: SimpleNamespace(free=1000)),
     ],
 )
