@@ -14,7 +14,7 @@ from cmas_jax.data.pseudonyms import secret_file
 from cmas_jax.data.study import SECTIONS
 from cmas_jax.errors import InputError
 from cmas_jax.io.files import fingerprint, read_json, write_json
-from cmas_jax.runs.checkpoints import saved_progress
+from cmas_jax.runs.checkpoints import markers, saved_progress
 from cmas_jax.runs.run import DESCRIPTION, VOCABULARY, Run
 
 _logger = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ def begun_run(folder: epath.Path) -> Run | None:
 
 
 def _has_checkpoint(run: Run, stage: str) -> bool:
-    return any(run.folder.glob(f"checkpoints/{stage}*/*/progress.json"))
+    return any(map(markers, run.folder.glob(f"checkpoints/{stage}*")))
 
 
 def _has_trained(run: Run) -> bool:

@@ -7,6 +7,7 @@ devices that wrote it, and lets the lead decide for all which one is sound.
 import contextlib
 import functools
 import logging
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import jax
@@ -14,7 +15,7 @@ import numpy as np
 from etils import epath
 
 from cmas_jax.errors import InputError, RunStoppedError
-from cmas_jax.io.files import absolute, is_full_disk, read_json, write_json
+from cmas_jax.io.files import absolute, is_full_disk, is_remote, read_json
 from cmas_jax.parallel import hosts
 from cmas_jax.runs.tensors import checksum
 
@@ -22,18 +23,17 @@ _logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-FORMAT_VERSION = 1
-_MARKER = "progress.json"  # written last, so a folder without it is a save that was cut off
+FORMAT_VERSION = 2  # 1 held the arrays by name, not as a tree
 
 
 @functools.cache
-def _checkpointer() -> Any:
+def _orbax() -> tuple[Any, Any]:
+    """The library, and the options under which the lead works alone."""
     import orbax.checkpoint as ocp  # slow, and prediction does without it
 
     # Orbax logs several tracebacks for each error that it also raises, and those are reported here in one line.
     logging.getLogger("absl").addFilter(lambda record: "orbax" not in record.pathname)
-    alone = ocp.options.MultiprocessingOptions(primary_host=0, active_processes={0})
-    return ocp.Checkpointer(ocp.PyTreeCheckpointHandler(multiprocessing_options=alone), multiprocessing_options=alone)
+    return ocp, ocp.options.MultiprocessingOptions(primary_host=0, active_processes={0})
 
 
 def _named(state: Any) -> dict[str, np.ndarray]:
@@ -47,49 +47,69 @@ class Checkpoints:
     def __init__(self, folder: epath.Path) -> None:
         self.folder = epath.Path(absolute(str(folder)))  # as Orbax demands
         self._sound: epath.Path | None = None
-
-    def _steps(self) -> list[epath.Path]:
-        """Newest first."""
-        folders = [path for path in self.folder.iterdir() if path.name.isdigit()] if self.folder.exists() else []
-        return sorted(folders, key=lambda path: -int(path.name))
+        self._manager: Any = None
 
     def save(self, step: int, state: Any, progress: dict[str, Any]) -> None:
-        hosts.on_lead(lambda: self._save(self.folder / f"{step:08d}", _named(state), progress))
+        """Returns while the files are still being written. If that fails, the next `save` or `wait` says so."""
+        hosts.on_lead(lambda: self._save(step, jax.tree.map(np.asarray, state), progress))
 
-    def _save(self, folder: epath.Path, arrays: dict[str, np.ndarray], progress: dict[str, Any]) -> None:
+    def wait(self) -> None:
+        hosts.on_lead(self.close)
+
+    def close(self) -> None:
+        """`wait`, for a host that cannot count on the others."""
+        if self._manager:
+            with self._reporting():
+                self._manager.close()
+            self._manager = None
+
+    def _save(self, step: int, state: Any, progress: dict[str, Any]) -> None:
+        ocp, alone = _orbax()
+        marker = {"version": FORMAT_VERSION, "crc32": checksum(_named(state)), "progress": progress}
+        with self._reporting():
+            if not self._manager:
+                self.folder.mkdir(parents=True, exist_ok=True)
+                for path in self.folder.iterdir():  # the manager would count damaged ones among those that it keeps
+                    if path != self._sound and path.is_dir():
+                        path.rmtree()
+                options = ocp.CheckpointManagerOptions(
+                    max_to_keep=2, step_format_fixed_length=8, create=False, multiprocessing_options=alone
+                )
+                self._manager = ocp.CheckpointManager(self.folder, options=options)
+            items = ocp.args.Composite(state=ocp.args.PyTreeSave(state), progress=ocp.args.JsonSave(marker))
+            self._manager.save(step, args=items, force=True)
+            self._sound = self.folder / f"{step:08d}"
+
+    @contextlib.contextmanager
+    def _reporting(self) -> Iterator[None]:
         try:
-            _discard(folder)
-            folder.mkdir(parents=True)
-            _checkpointer().save(folder / "state", arrays)
-            write_json(folder / _MARKER, {"version": FORMAT_VERSION, "crc32": checksum(arrays), "progress": progress})
+            yield
         except Exception as error:  # TensorStore reports a full disk as a ValueError, and Orbax wraps that
-            with contextlib.suppress(OSError):
-                _discard(folder)
-            cause = "the disk is full" if is_full_disk(error) else f"{error!s:.300}"
+            self._manager, cause = None, "the disk is full" if is_full_disk(error) else f"{error!s:.300}"
             raise RunStoppedError(
-                f"{folder}: cannot save the checkpoint ({cause}). Earlier ones are whole: free space and run again."
+                f"{self.folder}: cannot save a checkpoint ({cause}). Earlier ones are whole: free space and run again."
             ) from error
-        for path in self._steps():
-            if path not in (folder, self._sound):
-                _discard(path)
-        self._sound = folder
 
     def restore(self, template: T) -> tuple[T, dict[str, Any]] | None:
         """The newest sound checkpoint, in the shape of `template`, and its progress."""
         arrays = _named(template)
-        progress = hosts.on_lead(lambda: self._read_newest(arrays))
+        progress = hosts.on_lead(lambda: self._read_newest(jax.tree.map(np.asarray, template), arrays))
         if progress is None:
             return None
         return jax.tree.unflatten(jax.tree.structure(template), hosts.from_lead(list(arrays.values()))), progress
 
-    def _read_newest(self, arrays: dict[str, np.ndarray]) -> dict[str, Any] | None:
+    def _read_newest(self, template: Any, arrays: dict[str, np.ndarray]) -> dict[str, Any] | None:
         """Replaces the values of `arrays`."""
-        whole = [path for path in self._steps() if (path / _MARKER).exists()]
-        for folder in whole:
+        whole = markers(self.folder)
+        for folder in reversed(whole):
+            ocp, alone = _orbax()
+            reader = ocp.Checkpointer(
+                ocp.PyTreeCheckpointHandler(multiprocessing_options=alone), multiprocessing_options=alone
+            )
             try:
-                marker = read_json(folder / _MARKER)
-                if (version := marker["version"]) == FORMAT_VERSION:
-                    stored = _checkpointer().restore(folder / "state", item=arrays)
+                marker = read_json(whole[folder])
+                if (version := marker["version"]) in (1, FORMAT_VERSION):
+                    stored = _named(reader.restore(folder / "state", item=arrays if version == 1 else template))
                     if checksum(stored) != marker["crc32"]:
                         raise ValueError("its checksum does not match")
                     arrays.update(stored)
@@ -104,15 +124,21 @@ class Checkpoints:
         return None
 
 
+def markers(stage: epath.Path) -> dict[epath.Path, epath.Path]:
+    """The folder of each save that was not cut off, oldest first, and the file of its progress."""
+    found = {path.parent: path for path in stage.glob("*/progress.json")}  # format 1 wrote it last
+    for path in stage.glob("*/progress/metadata"):
+        folder = path.parent.parent  # Orbax renames it when it is whole. In a bucket it adds a file
+        if folder.name.isdigit() and (not is_remote(folder) or (folder / "commit_success.txt").exists()):
+            found[folder] = path
+    return dict(sorted(found.items(), key=lambda pair: pair[0].name))
+
+
 def saved_progress(run_folder: epath.Path) -> dict[str, dict[str, Any]]:
     """The progress of each stage's newest checkpoint, whose arrays are not read."""
     stages = {}
-    for marker in sorted(run_folder.glob(f"checkpoints/*/*/{_MARKER}"), key=str):
-        with contextlib.suppress(InputError, KeyError, TypeError):  # restoring it will say that it is damaged
-            stages[marker.parent.parent.name] = read_json(marker)["progress"]
+    for stage in sorted(run_folder.glob("checkpoints/*"), key=str):
+        for marker in markers(stage).values():
+            with contextlib.suppress(InputError, KeyError, TypeError):  # restoring it will say that it is damaged
+                stages[stage.name] = read_json(marker)["progress"]
     return stages
-
-
-def _discard(folder: epath.Path) -> None:
-    (folder / _MARKER).unlink(missing_ok=True)  # first, so that a half-removed checkpoint does not look whole
-    folder.rmtree(missing_ok=True)

@@ -104,6 +104,7 @@ class ModelContract:
     def test_resuming_from_a_checkpoint_equals_not_stopping(self, tmp_path: Path) -> None:
         subject, checkpoints = self._subject(), Checkpoints(epath.Path(tmp_path))
         checkpoints.save(2, subject.train(subject.fresh, 2)[0], {})
+        checkpoints.wait()
         restored, _ = checkpoints.restore(subject.fresh) or (None, None)
         unbroken, resumed = subject.train(subject.fresh, 4), subject.train(restored, 2)
         jax.tree.map(np.testing.assert_array_equal, unbroken, resumed)

@@ -68,7 +68,7 @@ class Progress:
 def train(trainer: Trainer, stage: Stage, variables: Variables, folder: epath.Path) -> tuple[Variables, Progress]:
     """Trains from `variables`, or from the stage's checkpoint in the run `folder`. Returns the selected weights."""
     loop = _Loop(trainer, stage, variables, folder)
-    with deferred_interrupts() as signals:
+    with deferred_interrupts() as signals, contextlib.closing(loop.checkpoints):
         loop.run(signals)
     return loop.best, loop.progress
 
@@ -109,6 +109,7 @@ class _Loop:
                 self._validate()
             self._take_steps(signals, last)
             self._save()
+            self.checkpoints.wait()
         elif not (self.out_of_patience or progress.validation_at(progress.step)):  # resumed with fewer epochs
             self._validate()
         # Asked after the save, since a signal may come during it, and no later step would carry that one.

@@ -80,7 +80,7 @@ class Job:
         files = [*self.run.glob("model/*"), *self.run.glob("logs/*.jsonl"), *self.run.glob("*.csv")]
         outcome: dict[str, object] = {str(file.relative_to(self.run)): file.read_bytes() for file in files}
         for stage in self.run.glob("checkpoints/*"):
-            outcome[f"checkpoints/{stage.name}"] = json.loads(max(stage.glob("*/progress.json")).read_text())
+            outcome[f"checkpoints/{stage.name}"] = json.loads(max(stage.glob("*/progress/metadata")).read_text())
         return outcome | {"metrics.json": (self.run / "metrics.json").read_bytes()}
 
 
@@ -93,8 +93,7 @@ def saving(stage: str) -> Callable[[Job], bool]:
         folder = job.run / "checkpoints" / stage
         if not (logged(f"{stage}, epoch")(job) and folder.exists()):
             return False
-        newest = max(folder.iterdir(), default=None)
-        return newest is not None and not (newest / "progress.json").exists()
+        return any(not path.name.isdigit() for path in folder.iterdir())  # Orbax renames a whole one
 
     return is_saving
 

@@ -3,7 +3,9 @@
 import itertools
 from types import SimpleNamespace
 
+import jax
 import numpy as np
+import orbax.checkpoint as ocp
 import pytest
 from etils import epath
 from etils.epath import backend, gpath
@@ -15,11 +17,11 @@ from cmas_jax.data.phantoms import write_phantoms
 from cmas_jax.data.prepared import prepare
 from cmas_jax.data.readers.chestxray14 import read_chestxray14
 from cmas_jax.errors import InputError
+from cmas_jax.io.files import write_json
 from cmas_jax.pipeline import workdir
-from cmas_jax.runs import checkpoints
 from cmas_jax.runs.run import Run
 from cmas_jax.runs.tensors import read_tree, write_tree
-from tests.faults.toy import fit
+from tests.faults.toy import fit, saved_steps
 
 
 class Bucket(MemoryFileSystem):
@@ -100,10 +102,32 @@ def test_a_tuning_set_in_a_bucket_is_refused():
         read_chestxray14("gs://fake/entries.csv", "gs://fake")
 
 
+class Manager:
+    """Lays a save out as Orbax does in a bucket."""
+
+    def __init__(self, folder, options):
+        self.folder = folder
+
+    def save(self, step, args, force):
+        write_tree(
+            self.folder / f"{step:08d}/state", dict(zip("abcdefgh", jax.tree.leaves(args.state.item), strict=False))
+        )
+        write_json(self.folder / f"{step:08d}/progress/metadata", args.progress.item)
+        write_json(self.folder / f"{step:08d}/commit_success.txt", "")
+        write_json(self.folder / f"{step + 1:08d}/progress/metadata", "of a save that was cut off")
+
+    def close(self):
+        pass
+
+
+def restore(path, item):
+    return jax.tree.unflatten(jax.tree.structure(item), jax.tree.leaves(read_tree(path)))
+
+
 def test_a_run_folder_in_a_bucket_resumes(archive, bucket, tmp_path, monkeypatch):
     # Orbax does not go through epath, and would reach for the real service.
-    stand_in = SimpleNamespace(save=write_tree, restore=lambda path, item: read_tree(path))
-    monkeypatch.setattr(checkpoints, "_checkpointer", lambda: stand_in)
+    monkeypatch.setattr(ocp, "CheckpointManager", Manager)
+    monkeypatch.setattr(ocp, "Checkpointer", lambda *_, **__: SimpleNamespace(restore=restore))
     monkeypatch.chdir(tmp_path)
     folder, data = epath.Path("gs://fake/run"), archive()
     for epochs in (1, 2, 3):
@@ -112,7 +136,7 @@ def test_a_run_folder_in_a_bucket_resumes(archive, bucket, tmp_path, monkeypatch
             weights, _ = fit(folder, epochs)
     np.testing.assert_array_equal(weights, fit(tmp_path / "local", 3)[0])
     assert Run.open(folder).data_fingerprint == data.fingerprint
-    assert sorted(path.name for path in (folder / "checkpoints" / "toy").iterdir()) == ["00000010", "00000015"]
+    assert saved_steps(folder) == [10, 15]
     assert "/fake/run/checkpoints/toy/00000010/state" in bucket.reads
     assert len(list((folder / "logs" / "tensorboard" / "toy").iterdir())) == 1
     assert {path.name for path in tmp_path.iterdir()} == {"cache", "data", "local"}

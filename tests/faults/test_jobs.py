@@ -6,6 +6,7 @@ import signal
 from unittest import mock
 
 import filelock
+import jax
 import numpy as np
 import orbax.checkpoint as ocp
 import pytest
@@ -56,7 +57,8 @@ def alone(shared_folder):
 
 
 def last_state(run, stage):
-    return ocp.PyTreeCheckpointer().restore(max(run.glob(f"checkpoints/{stage}/*")) / "state")
+    state = ocp.PyTreeCheckpointer().restore(max(run.glob(f"checkpoints/{stage}/*")) / "state")
+    return {jax.tree_util.keystr(path): leaf for path, leaf in jax.tree.leaves_with_path(state)}
 
 
 def history(run, stage):

@@ -1,12 +1,15 @@
+import dataclasses
 import errno
 import json
 import logging
 import shutil
 import signal
 import struct
+import threading
 from types import SimpleNamespace
 
 import numpy as np
+import orbax.checkpoint as ocp
 import pytest
 
 from cmas_jax.errors import InputError, RunStoppedError
@@ -97,15 +100,15 @@ def test_a_second_ctrl_c_stops_at_once(tmp_path):
 
 
 def change_checksum(folder):
-    marker = json.loads((folder / "progress.json").read_text())
-    (folder / "progress.json").write_text(json.dumps(marker | {"crc32": marker["crc32"] + 1}))
+    marker = json.loads((folder / "progress/metadata").read_text())
+    (folder / "progress/metadata").write_text(json.dumps(marker | {"crc32": marker["crc32"] + 1}))
 
 
 @pytest.mark.parametrize(
     "damage",
     [
         lambda folder: [path.write_bytes(b"") for path in folder.glob("state/**/d/*")],
-        lambda folder: (folder / "progress.json").write_text("{"),
+        lambda folder: (folder / "progress/metadata").write_text("{"),
         change_checksum,
     ],
 )
@@ -155,7 +158,7 @@ def test_a_non_finite_validation_score_stops_the_run(tmp_path):
         fit(tmp_path, validate=scripted([float("nan")]))
 
 
-@pytest.mark.parametrize(("module", "writer"), [(checkpoints, "write_json"), (logs, "write_text")])
+@pytest.mark.parametrize(("module", "writer"), [(ocp.PyTreeCheckpointHandler, "finalize"), (logs, "write_text")])
 def test_a_full_disk_leaves_the_last_good_checkpoint(unbroken, tmp_path, monkeypatch, module, writer):
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
@@ -164,8 +167,28 @@ def test_a_full_disk_leaves_the_last_good_checkpoint(unbroken, tmp_path, monkeyp
     with monkeypatch.context() as patch, pytest.raises(RunStoppedError, match=r"(disk is full|No space).*whole"):
         patch.setattr(module, writer, full)
         fit(tmp_path)
-    assert [path.name for path in tmp_path.glob("checkpoints/toy/*")] == [f"{EPOCH:08d}"]
+    assert saved_steps(tmp_path) == [EPOCH]
     assert_same(fit(tmp_path), unbroken)
+    assert len(list(tmp_path.glob("checkpoints/toy/*"))) == 2, "what the failed save left is gone"
+
+
+def test_steps_go_on_while_a_checkpoint_is_written(unbroken, tmp_path, monkeypatch):
+    stepped, waits, finalize = threading.Event(), [], ocp.PyTreeCheckpointHandler.finalize
+
+    def slow(handler, folder):
+        waits.append(stepped.wait(60))
+        finalize(handler, folder)
+
+    def save_once(self, *arguments):
+        save(self, *arguments)
+        self.stage = dataclasses.replace(self.stage, checkpoint_seconds=1e9)
+
+    save = loop._Loop._save
+    monkeypatch.setattr(loop._Loop, "_save", save_once)
+    monkeypatch.setattr(ocp.PyTreeCheckpointHandler, "finalize", slow)
+    # The first save follows step 3.
+    assert_same(fit(tmp_path, events={4: lambda _: stepped.set()}, checkpoint_seconds=0), unbroken)
+    assert waits and all(waits) and len(saved_steps(tmp_path)) == 2
 
 
 def test_logs_hold_each_step_once_after_a_crash(unbroken, tmp_path):

@@ -15,6 +15,7 @@ from cmas_jax.errors import InputError
 from cmas_jax.models.interface import Term
 from cmas_jax.parallel import peers
 from cmas_jax.parallel.mesh import DataMesh
+from cmas_jax.runs.checkpoints import markers
 from cmas_jax.training.loop import Stage, train
 from cmas_jax.training.objective import Objective
 from cmas_jax.training.step import adam
@@ -68,7 +69,7 @@ def assert_close(history, wanted, tolerance=1e-4):
 
 
 def saved_steps(folder):
-    return sorted(int(path.parent.name) for path in folder.glob("checkpoints/toy/*/progress.json"))
+    return [int(path.name) for path in markers(epath.Path(folder, "checkpoints", "toy"))]
 
 
 def send(number):
