@@ -29,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--one-study", action="store_true", help="the images are views of one study")
     parser.add_argument("--skip-bad", action="store_true", help="leave out and list what cannot be read, and go on")
     parser.add_argument("--findings", metavar="TEXT", help="write only the Impression, for these Findings")
+    parser.add_argument("--indication", metavar="TEXT", help="why the study was ordered, for a run that reads it")
     parser.add_argument(
         "--details", action="store_true", help="show each expert's or sample's report, vote and attention"
     )
@@ -54,7 +55,9 @@ def run(args: argparse.Namespace) -> int:
     except InputError as error:
         raise InputError(f"{error}\nMend that, or pass --skip-bad to leave out what cannot be read.") from error
     # In a terminal the reports are their own progress, and a bar would overwrite them.
-    written = predictor.stream(source, args.findings, args.details or bool(args.html), not sys.stdout.isatty())
+    written = predictor.stream(
+        source, args.findings, args.details or bool(args.html), not sys.stdout.isatty(), args.indication
+    )
     count, for_page = 0, []
     for count, (report, pixels) in enumerate(written, 1):
         if args.html:

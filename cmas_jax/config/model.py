@@ -43,6 +43,7 @@ class ModelConfig:
         may_change=True,
     )
     impression_inputs: str = setting("both", "what Impression is written from", choices=("both", "vision", "text"))
+    indication: bool = setting(False, "both sections also read the indication: why the study was ordered")
     planner_weight: float = setting(1.0, "lambda_PL of CMAS eq. 20", low=0, may_change=True)
     normal_weight: float = setting(1.0, "lambda_NW of CMAS eq. 20", low=0, may_change=True)
     abnormal_weight: float = setting(

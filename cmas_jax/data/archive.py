@@ -123,7 +123,8 @@ def _keep_complete(archive: Archive) -> None:
         elif not (findings or impression):
             archive.skip(study, "has no Findings or Impression")
         else:
-            archive.studies.append(replace(study, findings=findings, impression=impression))
+            indication = tidy(study.indication)
+            archive.studies.append(replace(study, findings=findings, impression=impression, indication=indication))
     if archive.studies and not any(study.findings for study in archive.studies):
         archive.warnings.append("No study has Findings. If their column has another name, give it in data.columns.")
 

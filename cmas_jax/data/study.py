@@ -28,7 +28,7 @@ class Study:
     indication: str = ""  # why the study was ordered
 
     def text(self, section: str) -> str:
-        return {"findings": self.findings, "impression": self.impression}[section]
+        return {"findings": self.findings, "impression": self.impression, "indication": self.indication}[section]
 
 
 @dataclass(frozen=True)

@@ -40,8 +40,10 @@ def evaluate(context: Context, split: str, parent: Reports | None = None) -> Eva
     tags = TagScorer([study.tags for study in studies], scored_tags, run.labeller, patients) if scored_tags else None
     describe = functools.partial(_describe, context)
     trained = TrainingControls(run, context.data.studies, indices, describe, context.protocol, scored_tags)
-    # A report depends on its own images alone, so shuffling the reports is shuffling the images.
-    shuffled = {section: [texts[donor] for donor in donors] for section, texts in written.items()}
+    if run.config.model.indication:  # it leaks findings, so a study keeps its own and only the image's gain is measured
+        shuffled = context.write_reports(indices, indices[donors])
+    else:  # a report depends on its own images alone, so shuffling the reports is shuffling the images
+        shuffled = {section: [texts[donor] for donor in donors] for section, texts in written.items()}
     references = {section: context.references(indices, section) for section in written}
     stages = {"before_cleaning": _uncleaned(context, indices) or written, "after_cleaning": written}
     evaluation, whole = Evaluation(split, context.data.synthetic, studies, {}, {}, {}), dict[str, Reports]()

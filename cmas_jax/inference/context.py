@@ -9,7 +9,7 @@ import numpy as np
 from cmas_jax.data.prepared import PreparedData
 from cmas_jax.features.cache import FeatureCache
 from cmas_jax.features.head import Head
-from cmas_jax.inference.decoder import GivenFindings, SectionDecoder, texts_of
+from cmas_jax.inference.decoder import GivenFindings, SectionDecoder, texts_of, with_indications
 from cmas_jax.metrics.registry import Metric
 from cmas_jax.metrics.scorer import Scorer
 from cmas_jax.models.interface import Inputs
@@ -42,6 +42,11 @@ class Context:
     def split(self, name: str) -> np.ndarray:
         return np.flatnonzero([name in (study.split, "all") for study in self.data.studies])
 
+    def inputs(self, studies: np.ndarray, images: np.ndarray | None = None) -> Inputs:
+        """A negative study is padding. `images` names other studies, whose images take the place of their own."""
+        texts = [self.data.studies[index].indication if index >= 0 else "" for index in studies]
+        return with_indications(self.features.read(studies if images is None else images), texts, self.run)
+
     def references(self, studies: np.ndarray, section: str) -> list[str]:
         return [self.data.studies[index].text(section) for index in studies]
 
@@ -61,19 +66,23 @@ class Context:
             metrics=metrics,
         )
 
-    def write(self, studies: np.ndarray, section: str, findings: Sequence[str] | None = None) -> list[str]:
+    def write(
+        self, studies: np.ndarray, section: str, findings: Sequence[str] | None = None, images: np.ndarray | None = None
+    ) -> list[str]:
         """The run's text for these studies. Impression reads `findings`."""
         if section not in self.run.sections or not len(studies):
             return [""] * len(studies)
         given = None if findings is None else GivenFindings.of(findings, self.run.codec)
 
         def load(rows: np.ndarray) -> Inputs:
-            inputs = self.features.read(np.where(rows >= 0, studies[rows], rows))
+            inputs = self.inputs(
+                *(np.where(rows >= 0, own[rows], rows) for own in (studies, images) if own is not None)
+            )
             return inputs if given is None else given.added_to(inputs, rows)
 
         weights = self.mesh.replicate(self.run.read(section))
         return texts_of(self.decoder(section).reports(weights, load, np.arange(len(studies))), self.run.codec)
 
-    def write_reports(self, studies: np.ndarray) -> Reports:
-        findings = self.write(studies, "findings")
-        return {"findings": findings, "impression": self.write(studies, "impression", findings)}
+    def write_reports(self, studies: np.ndarray, images: np.ndarray | None = None) -> Reports:
+        findings = self.write(studies, "findings", None, images)
+        return {"findings": findings, "impression": self.write(studies, "impression", findings, images)}

@@ -14,6 +14,7 @@ from cmas_jax.parallel.mesh import DataMesh, as_keys, row_seeds
 from cmas_jax.runs.run import Run
 from cmas_jax.text.encoding import SectionCodec
 from cmas_jax.text.tokens import join_sentences
+from cmas_jax.text.vocabulary import EOS, PAD
 
 LoadInputs = Callable[[np.ndarray], Inputs]  # of these rows; a negative one is padding
 
@@ -105,6 +106,15 @@ class GivenFindings(NamedTuple):
 
     def added_to(self, inputs: Inputs, rows: np.ndarray) -> Inputs:
         return inputs._replace(findings=take_rows(self.tokens, rows), stated=take_rows(self.terms, rows))  # type: ignore[arg-type]
+
+
+def with_indications(inputs: Inputs, texts: Sequence[str], run: Run) -> Inputs:
+    """Adds a text to each row, if the run reads them."""
+    if not run.config.model.indication:
+        return inputs
+    tokens = np.stack([run.codec.encode(text, "findings").tokens for text in texts])
+    tokens[tokens[:, 0] == PAD, 0] = EOS  # so that attention always has a sentence
+    return inputs._replace(indication=tokens)  # type: ignore[arg-type]
 
 
 def take_rows(array: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ import contextlib
 import json
 import logging
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any
 
 import jax
@@ -14,12 +14,13 @@ from cmas_jax.errors import InputError
 from cmas_jax.features.encoder import FrozenEncoder
 from cmas_jax.features.head import Head
 from cmas_jax.images.novelty import Familiarity
-from cmas_jax.inference.decoder import Candidates, GivenFindings, SectionDecoder, take_rows
+from cmas_jax.inference.decoder import Candidates, GivenFindings, SectionDecoder, take_rows, with_indications
 from cmas_jax.inference.given import Images
 from cmas_jax.inference.pixels import StudyPixels
 from cmas_jax.inference.readable import ReadablePixels
 from cmas_jax.inference.reports import Report, add_section, add_typed_findings, blank_report
 from cmas_jax.inference.studies import StudyFiles
+from cmas_jax.io.limits import MAX_REPORT_CHARACTERS
 from cmas_jax.io.progress import progress
 from cmas_jax.models.interface import Inputs
 from cmas_jax.parallel.mesh import DataMesh
@@ -61,6 +62,7 @@ class Predictor:
         one_study: bool = False,
         findings: str | None = None,
         details: bool = False,
+        indication: str | Sequence[str] | None = None,
     ) -> list[Report]:
         """One report for each study, as `cmas-jax predict --json` prints it.
 
@@ -68,23 +70,33 @@ class Predictor:
         An array is (height, width) or (height, width, channels), of numbers in any range, with bone bright.
         Each item is a study, unless `one_study` makes them all the views of one; a folder's DICOMs are grouped by
         study. With `findings`, only the Impression is written, from that text. `details` adds every candidate
-        report, with its vote and its attention maps.
+        report, with its vote and its attention maps. `indication` is a text for each study, if the run reads it.
         """
         source = StudyPixels(images, self.run.config.data, one_study)
-        return [report for report, _ in self.stream(source, findings, details)]
+        return [report for report, _ in self.stream(source, findings, details, indication=indication)]
 
     def stream(
-        self, source: StudyPixels | ReadablePixels, findings: str | None, details: bool, show_progress: bool = True
+        self,
+        source: StudyPixels | ReadablePixels,
+        findings: str | None,
+        details: bool,
+        show_progress: bool = True,
+        indication: str | Sequence[str] | None = None,
     ) -> Iterator[tuple[Report, list[np.ndarray]]]:
         """Each report with its study's pixels, as soon as its batch is done."""
         doubts = [] if findings is None else self._check_typed(findings, len(source.studies))
+        indications = self._check_indications(indication, len(source.studies))
         silent = contextlib.nullcontext(lambda _: None)
         with progress("Writing", len(source.studies), "reports") if show_progress else silent as report_progress:
             for start in range(0, len(source.studies), _BATCH_SIZE):
                 studies = source.studies[start : start + _BATCH_SIZE]
-                if read := [(study, views) for study in studies if (views := source.of(study))]:
-                    batch, pixels = [self._begin(*pair, doubts, details) for pair in read], [own for _, own in read]
-                    self._fill(batch, pixels, findings)
+                if read := {n: views for n, study in enumerate(studies, start) if (views := source.of(study))}:
+                    pixels, texts = list(read.values()), [indications[n] for n in read]
+                    batch = [
+                        self._begin(source.studies[n], views, doubts + self._doubts_of(indications[n]), details)
+                        for n, views in read.items()
+                    ]
+                    self._fill(batch, pixels, findings, texts)
                     yield from zip(batch, pixels, strict=True)
                 report_progress(start + len(studies))
 
@@ -94,11 +106,33 @@ class Predictor:
             raise InputError(f"{self.run.folder} does not write an Impression from Findings.")
         if studies != 1:
             raise InputError(f"Typed Findings describe one study, but there are {studies}. Pass --one-study for views.")
-        encoded = self.run.codec.encode(findings, "findings")
-        if (encoded.tokens == PAD).all():
+        if (self.run.codec.encode(findings, "findings").tokens == PAD).all():
             raise InputError("The typed Findings hold no words.")
+        return self._unread(findings, "the typed words")
+
+    def _check_indications(self, given: str | Sequence[str] | None, studies: int) -> list[str]:
+        if given is None:
+            return [""] * studies
+        if not self.run.config.model.indication:
+            raise InputError(f"{self.run.folder} does not read the indication. Train with config.model.indication.")
+        texts = list(given) if isinstance(given, Iterable) and not isinstance(given, str | Mapping | Set) else [given]
+        if not all(isinstance(text, str) and len(text) <= MAX_REPORT_CHARACTERS for text in texts):
+            raise InputError(f'An indication is text of at most {MAX_REPORT_CHARACTERS:,} characters, or "" for none.')
+        if len(texts) != studies:
+            raise InputError(
+                f"A study takes one indication, but there are {len(texts)} for {studies}. Pass --one-study for views."
+            )
+        return texts
+
+    def _doubts_of(self, indication: str) -> list[str]:
+        if self.run.config.model.indication and not indication.strip():
+            return ["The model reads the indication, and none was given."]
+        return self._unread(indication, "the indication's words")
+
+    def _unread(self, text: str, words: str) -> list[str]:
+        encoded = self.run.codec.encode(text, "findings")
         unread = {"past its limit": encoded.cut_words, "not in its vocabulary": (encoded.tokens == UNK).sum()}
-        return [f"The model cannot read {n} of the typed words, which are {why}." for why, n in unread.items() if n]
+        return [f"The model cannot read {n} of {words}, which are {why}." for why, n in unread.items() if n]
 
     def _begin(self, study: StudyFiles, pixels: Sequence[np.ndarray], doubts: list[str], details: bool) -> Report:
         unfamiliar = zip(study.images, map(self._familiarity.warning, pixels), strict=True)
@@ -107,8 +141,14 @@ class Predictor:
             _logger.warning("%s", warning)
         return blank_report(study.id, details) | {"images": list(study.images), "warnings": warnings}
 
-    def _fill(self, reports: Sequence[Report], pixels: Sequence[Sequence[np.ndarray]], typed: str | None) -> None:
-        inputs = self._inputs(pixels)
+    def _fill(
+        self,
+        reports: Sequence[Report],
+        pixels: Sequence[Sequence[np.ndarray]],
+        typed: str | None,
+        indications: Sequence[str],
+    ) -> None:
+        inputs = with_indications(self._inputs(pixels), indications, self.run)
         # Sampling is seeded by the image, so that a study's report does not depend on what else is asked for.
         salts = [zlib.crc32(views[0].tobytes()) for views in pixels]
         if typed is not None:

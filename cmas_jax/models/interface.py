@@ -8,7 +8,7 @@ collectives. A row's result depends on that row and its key alone.
 import abc
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -32,6 +32,7 @@ class Inputs(NamedTuple):
     views: Bool[Array, "batch views"]  # a padding row has none
     findings: Int[Array, "batch length"] | None = None  # when the section is Impression
     stated: Bool[Array, "batch terms"] | None = None  # and the terms that those Findings assert
+    indication: Int[Array, "batch length"] | None = None  # with `model.indication`. A lone EOS if a study has none
 
 
 class Reports(NamedTuple):
@@ -121,6 +122,7 @@ class ReportModel(abc.ABC):
     """Writes one section. `keys` holds a random key for each row."""
 
     spec: ModelSpec
+    reads_indication: ClassVar[bool] = False  # whether it can use `inputs.indication`
 
     def prepare(self, variables: Variables, data: TrainingData) -> Variables:
         """Runs on the host before training, on new or inherited variables. It may fit constants to the data."""

@@ -1,6 +1,7 @@
 """Finds a model by name. A plug-in, or a module anywhere under `models/`, registers its own."""
 
 from cmas_jax.config.model import ModelConfig
+from cmas_jax.errors import InputError
 from cmas_jax.models.interface import ModelSpec, ReportModel
 from cmas_jax.plugins import Registry
 
@@ -10,4 +11,7 @@ register, model_names, model_class = _MODELS.register, _MODELS.names, _MODELS.fi
 
 
 def build_model(spec: ModelSpec) -> ReportModel:
-    return model_class(spec.config.name)(spec)
+    model = model_class(spec.config.name)
+    if spec.config.indication and not model.reads_indication:
+        raise InputError(f"config.model.indication is True, but {spec.config.name} cannot read it. Set it to False.")
+    return model(spec)

@@ -43,7 +43,7 @@ def rewrite(context: Context, indices: np.ndarray, rows: list[int]) -> dict[int,
         findings = GivenFindings.of([report["findings"] for report in reports], run.codec)
 
         def load(places: np.ndarray, section: str = section, findings: GivenFindings = findings) -> Inputs:
-            inputs = context.features.read(np.where(places >= 0, indices[rows][places], places))
+            inputs = context.inputs(np.where(places >= 0, indices[rows][places], places))
             return inputs if section == "findings" else findings.added_to(inputs, places)
 
         weights = context.mesh.replicate(run.read(section))

@@ -122,6 +122,8 @@ def _changed_inputs(old: Run, run: Run, data: PreparedData) -> list[str]:
     if old.data_fingerprint != run.data_fingerprint:
         settings = differences(under(to_values(old.config), "data"), to_values(run.config))
         changes.append(f"the data set differs: {'; '.join([*_changed_parts(run, data), *settings])}")
+    elif old.config.model.indication and "its indications have changed" in _changed_parts(run, data):
+        changes.append("the data set differs: its indications have changed")
     if old.vocabulary != run.vocabulary:
         words = sorted(set(old.vocabulary.words) ^ set(run.vocabulary.words))
         cause = f"only one has {', '.join(map(repr, words[:5]))}" if words else "their order has changed"
@@ -147,6 +149,7 @@ def _data_parts(data: PreparedData) -> dict[str, Any]:
         "patients": ("patient",),
         "splits": ("split",),
         "reports": ("findings", "impression", "tags"),
+        "indications": ("indication",),
     }
     parts = {name: fingerprint(list(map(attrgetter(*own), data.studies))) for name, own in fields.items()}
     return {"studies": len(data.studies), **parts, "images": data.pixels_fingerprint}
@@ -158,7 +161,7 @@ def _changed_parts(run: Run, data: PreparedData) -> list[str]:
     old, new = read_json(run.folder / _DATA_PARTS), _data_parts(data)
     if old["studies"] != new["studies"]:
         return [f"{old['studies']} studies then, {new['studies']} now"]
-    changes = [f"its {name} have changed" for name in new if old[name] != new[name]]
+    changes = [f"its {name} have changed" for name in new if old.get(name, new[name]) != new[name]]
     if run.config.data.pseudonymise and old["ids"] != new["ids"]:
         changes.append(f"the pseudonyms need the key that the run began with, in {secret_file()}")
     return changes

@@ -44,7 +44,7 @@ def train_section(context: Context, section: str, parent: Run | None) -> None:
     inherits = parent is not None and section in parent.sections
     variables = _initial_variables(run, section, training, parent if inherits else None)
     splits = {name: context.split(name) for name in ("train", "validation")}
-    data = TrainingData(context.data.studies, splits, context.features.read, run.labeller, run.sections)
+    data = TrainingData(context.data.studies, splits, context.inputs, run.labeller, run.sections)
     variables = model.prepare(variables, data)
     for index, settings in enumerate(_objectives(run, inherits)):
         if section == "impression" and 0 < settings.impression_epochs < settings.epochs:
@@ -91,14 +91,14 @@ def _examples(context: Context, section: str, split: str) -> Examples:
     run = context.run
     text = SectionText.encode(context.data.studies, split, section, run.codec)
     if section == "findings":
-        return Examples(text, context.features.read)
+        return Examples(text, context.inputs)
     uses_references = split == "train" and run.config.train.findings == "reference"
     findings = context.references(text.studies, "findings") if uses_references else [""] * len(text.studies)
     if run.model(section).spec.sees_findings:
         lacking = np.flatnonzero([not own for own in findings])
         for row, generated in zip(lacking, context.write(text.studies[lacking], "findings"), strict=True):
             findings[row] = generated
-    return Examples(text, context.features.read, GivenFindings.of(findings, run.codec))
+    return Examples(text, context.inputs, GivenFindings.of(findings, run.codec))
 
 
 def _initial_variables(run: Run, section: str, training: Examples, parent: Run | None) -> Variables:

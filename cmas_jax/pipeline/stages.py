@@ -87,6 +87,8 @@ def evaluate_on(run: Run, source: DataConfig, split: str) -> Evaluation:
     workdir.describe_data(data)
     if data.language != run.language:
         raise InputError(f"{run.folder} writes {run.language!r}, but these reports are in {data.language!r}.")
+    if run.config.model.indication and not any(study.indication for study in data.studies):
+        _logger.warning("%s reads the indication, but none of these studies has one.", run.folder)
     split = "all" if all(study.split == split for study in data.studies) else split
     with in_use(cache):
         runtime.log_devices()

@@ -16,6 +16,7 @@ from cmas_jax.data.prepared import PreparedData
 from cmas_jax.data.study import SECTIONS, SPLITS
 from cmas_jax.errors import InputError
 from cmas_jax.io.files import is_remote, remove_partial_files, write_csv
+from cmas_jax.io.limits import MAX_REPORT_CHARACTERS
 from cmas_jax.metrics.abnormality import frequent_terms
 from cmas_jax.parallel import hosts
 from cmas_jax.pipeline import resuming
@@ -100,7 +101,8 @@ def plan_run(config: Config, data: PreparedData, parent: Run | None, folder: epa
         _logger.warning(
             "No training study has %s, so unlike its parent this run will not write it.", section.capitalize()
         )
-    sentences = (s for section in texts.values() for text in section for s in split_sentences(text, data.language))
+    learned = [*texts.values(), _indications(data) if config.model.indication else []]
+    sentences = (s for section in learned for text in section for s in split_sentences(text, data.language))
     words = (sentence_words(sentence, data.language) for sentence in sentences)
     vocabulary = (parent.vocabulary if parent else Vocabulary()).extended(words, config.text.min_count)
     terms = {section: frequent_terms(labeller.label(text, section) for text in own) for section, own in texts.items()}
@@ -108,6 +110,18 @@ def plan_run(config: Config, data: PreparedData, parent: Run | None, folder: epa
     if not terms:
         raise InputError("config.model.sections is 'findings', but no training study has Findings. Set it to 'both'.")
     return Run(folder, config, vocabulary, lexicon, terms, data.fingerprint, data.synthetic)
+
+
+def _indications(data: PreparedData) -> list[str]:
+    """Of the training split."""
+    if long := [s.origin for s in data.studies if len(s.indication) > MAX_REPORT_CHARACTERS]:
+        raise InputError.listing(f"These indications are over the limit of {MAX_REPORT_CHARACTERS:,} characters:", long)
+    if not (texts := [study.indication for study in data.studies if study.split == "train" and study.indication]):
+        raise InputError(
+            "config.model.indication is True, but no training study has an indication. "
+            "Name its column, as in data.columns='indication=Reason'."
+        )
+    return texts
 
 
 def _lexicon(config: Config, language: str, parent: Run | None, folder: epath.Path) -> Lexicon:

@@ -73,8 +73,10 @@ def _candidates(run: Run, section: str, variables: Variables) -> int:
     model = run.model(section)
     shape = model_feature_shape(run.config.backbone, run.backbone.feature_shape)
     inputs = Inputs(np.zeros((1, 1, *shape), np.float16), np.ones((1, 1), bool))  # type: ignore[arg-type]
+    blank = run.codec.encode("", "findings")
+    if run.config.model.indication:
+        inputs = inputs._replace(indication=blank.tokens[None])  # type: ignore[arg-type]
     if section == "impression":
-        blank = run.codec.encode("", "findings")
         inputs = inputs._replace(findings=blank.tokens[None], stated=blank.terms[:1])  # type: ignore[arg-type]
 
     def generate(variables: Variables, inputs: Inputs) -> jax.Array:

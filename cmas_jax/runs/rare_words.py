@@ -24,9 +24,9 @@ def record_patient_counts(run: Run, studies: Iterable[Study], parent: Run | None
     """In how many training patients' reports each word comes. An export then needs no data set."""
     if run.has(_COUNTS):
         return
-    sentences = defaultdict(set)
+    sentences, learned = defaultdict(set), (*SECTIONS, *["indication"] * run.config.model.indication)
     for study in studies:
-        for section in SECTIONS if study.split == "train" else ():
+        for section in learned if study.split == "train" else ():
             sentences[study.patient].update(split_sentences(study.text(section), run.language))
     counts = np.zeros(len(run.vocabulary), np.int32)
     for own in sentences.values():

@@ -56,7 +56,9 @@ def tiny_batch(spec: ModelSpec, reports: Sequence[Report] = REPORTS) -> Any:
     by_sentence = abnormal & (np.cumsum(abnormal, 1) - 1 == np.arange(spec.terms))  # the n-th asserts term n
     findings = (np.roll(targets.tokens, 1, 0), by_sentence.any(1)) if spec.section == "impression" else ()
     terms = rng.integers(0, 2, (rows, spec.terms)).astype(np.float32)
-    return Batch(Inputs(features, views, *findings), targets, terms, np.ones(rows, bool), by_sentence)  # type: ignore[arg-type]
+    indication = np.roll(targets.tokens, 2, 0) if spec.config.indication else None
+    inputs = Inputs(features, views, *findings)._replace(indication=indication)  # type: ignore[arg-type]
+    return Batch(inputs, targets, terms, np.ones(rows, bool), by_sentence)  # type: ignore[arg-type]
 
 
 def random_variables(model: ReportModel, batch: Batch) -> Variables:

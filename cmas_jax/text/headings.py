@@ -52,6 +52,7 @@ _BY_WORD = {
     "findings": re.compile(r"\bFINDINGS\b"),
     "front": re.compile(r"\b(?:HISTORY|COMPARISON|INDICATION|REASON|CLINICAL|DATE|TECHNIQUE|CONDITION)"),
 }
+INDICATION = re.compile(r"indication|history|reason|clinical|condition|临床|病史|主诉|目的", re.I)  # in a "front" title
 _WHOLE_TEXT = re.compile(r"report|results?|interpretation", re.I)
 _REMARK = re.compile(r"comments?|notes?|communication|critical results?|attestation", re.I)
 _PART_OF_BODY = re.compile(

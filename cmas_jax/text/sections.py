@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from cmas_jax.text.chinese import simplified
-from cmas_jax.text.headings import VIEWS, Heading, find_headings
+from cmas_jax.text.headings import INDICATION, VIEWS, Heading, find_headings
 
 _INVISIBLE = re.compile(
     "\x1b\\[[0-9;]*m|[\x00-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\xad\u200b-\u200f\u202a-\u202e\u2060\ufeff]"
@@ -34,6 +34,7 @@ class CutReport(NamedTuple):
     impression: str
     left_out: int  # characters in neither section, the headings not counted
     headed: bool  # whether a heading opened Findings or Impression
+    indication: str = ""  # under headings such as History. It counts as left out
 
 
 def tidy(text: str) -> str:
@@ -62,7 +63,9 @@ def cut_report(text: str, unheaded: str = "findings") -> CutReport:
         "\n".join(part for part in parts.pop(name, []) if not (headed and _NOTHING.fullmatch(part)))
         for name in ("findings", "impression")
     )
-    return CutReport(findings, impression, sum(len(part) for rest in parts.values() for part in rest), headed)
+    indication = "\n".join(part for part in parts.pop("indication", []) if not _NOTHING.fullmatch(part))
+    left_out = sum(len(part) for rest in parts.values() for part in rest)
+    return CutReport(findings, impression, left_out, headed, indication)
 
 
 def _lines(text: str) -> str:
@@ -76,23 +79,28 @@ def _without_blank_lines(text: str) -> str:
 
 
 def _parts(text: str, unheaded: str) -> Iterator[tuple[str, str]]:
-    """Each stretch between headings, with its kind. "body" is the radiologist's text where no heading opens it."""
+    """Each stretch between headings, with its kind. "body" is the radiologist's text where no heading opens it.
+
+    An "indication" repeats a stretch of the front, up to where the radiologist's text could begin.
+    """
     if final := _FINAL_REPORT.search(text):
         yield "back", text[: final.start()]
         text = text[final.end() :]
-    kind, start = "opening", 0
+    kind, title, start = "opening", "", 0
     for heading in [*find_headings(simplified(text)), Heading(len(text), len(text), "", "back")]:
         part = text[start : heading.start]
         following = _opens(heading, kind, part, bool(final), unheaded)
         if not following:
             continue
+        if kind == "front" and INDICATION.search(title):
+            yield "indication", _FRONT_END.split(part.strip(), maxsplit=1)[0]
         if kind == "front" and following != "front":
             yield from zip(("front", "body"), _FRONT_END.split(part.strip(), maxsplit=1), strict=False)
         elif kind in ("opening", "views") and following == "front" and _is_title(part, kind, bool(final)):
             yield "front", part
         else:
             yield kind, part
-        kind, start = following, heading.start if following == "body" else heading.end
+        kind, title, start = following, heading.title, heading.start if following == "body" else heading.end
 
 
 def _is_title(part: str, kind: str, is_mimic: bool) -> bool:

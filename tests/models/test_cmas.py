@@ -29,7 +29,9 @@ def generate(model, variables, inputs, **options):
 GUIDED = {"name": "cmas_guided", "region_size": 6}
 
 
-@pytest.mark.parametrize("settings", [{}, {"section": "impression", "embedding_size": 8, "dropout": 0.3}, GUIDED])
+@pytest.mark.parametrize(
+    "settings", [{}, {"section": "impression", "embedding_size": 8, "dropout": 0.3, "indication": True}, GUIDED]
+)
 def test_fast_loss_and_gradients_match_the_plain_modules(settings):
     fast, plain = both_paths(**settings)
     batch, keys = tiny_batch(fast.spec, AWKWARD), row_keys(len(AWKWARD))

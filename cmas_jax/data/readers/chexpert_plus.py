@@ -14,6 +14,7 @@ COLUMNS = {
     "impression": "section_impression",
     "patient": "deid_patient_id",
 }
+_HISTORIES = ("section_clinical_history", "section_history")
 
 
 def is_chexpert_plus(table: Table) -> bool:
@@ -22,13 +23,20 @@ def is_chexpert_plus(table: Table) -> bool:
 
 def read_chexpert_plus(table: Table, named: dict[str, str]) -> Archive:
     """Most reports have no Findings, and the whole report must not stand in for them."""
-    header = ("id", "view", *table.header)
+    histories = [name for name in _HISTORIES if table.find(name) and "indication" not in named]
+    made = {"id": _study_id, "view": _view}
+    if histories and not table.find("indication"):
+        made["indication"] = lambda row: "\n".join(filter(None, (cell(row, name) for name in histories)))
+    header = (*made, *table.header)
     positions = {column_key(name): position for position, name in enumerate(header)}
-    rows = [replace(row, cells=[_study_id(row), _view(row), *row.cells], positions=positions) for row in table.rows]
+    rows = [
+        replace(row, cells=[*(make(row) for make in made.values()), *row.cells], positions=positions)
+        for row in table.rows
+    ]
     table = Table(table.name, header, rows)
     own = {"images": COLUMNS["images"], "patient": COLUMNS["patient"]} if named.get("report") else COLUMNS
     columns = choose_columns(table, {"report": "", **own, **named})
-    archive = read_manifest(table, columns, derived=("frontal_lateral", "ap_pa"))
+    archive = read_manifest(table, columns, derived=("frontal_lateral", "ap_pa", *histories))
     archive.layout = "chexpert_plus"
     archive.notes["columns"] += "; the id is the image's folder, and the view is 'frontal_lateral' and 'ap_pa'"
     return archive

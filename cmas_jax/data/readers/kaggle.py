@@ -36,6 +36,7 @@ def read_kaggle(folder: Path) -> Archive:
                 views=tuple(image["projection"] for image in listed),
                 tags=tags if reports.find("MeSH") else None,
                 origin=row.origin,
+                indication=cell(row, "indication"),
             )
         )
     for uid in sorted(images.keys() - {row["uid"] for row in reports.rows}):

@@ -58,11 +58,12 @@ def row_study(row: Row, columns: dict[str, str], archive: Archive) -> Study | No
     images = tuple(filter(None, split_list(values["images"])))
     id_field = _id_field(columns)
     study_id = values[id_field] if id_field else "|".join(images).replace("\\", "/")
-    findings, impression = values["findings"], values["impression"]
+    findings, impression, indication = values["findings"], values["impression"], values["indication"]
     if len(report := values["report"]) > limits.MAX_REPORT_CHARACTERS:
         findings = findings or report
     elif report:
-        cut_findings, cut_impression = cut_and_count(report, study_id, archive)
+        cut_findings, cut_impression, cut_indication = cut_and_count(report, study_id, archive)
+        indication = indication or cut_indication
         if not findings:
             findings, impression = cut_findings, impression or cut_impression
         elif not impression:  # a row with Findings of its own takes nothing from the whole report
@@ -83,6 +84,7 @@ def row_study(row: Row, columns: dict[str, str], archive: Archive) -> Study | No
         views=tuple(views) if len(views) == len(images) else (),
         tags=tuple(filter(None, split_list(values["tags"].casefold()))) if columns["tags"] else None,
         origin=row.origin,
+        indication=indication,
     )
     if rounded := next(filter(_ROUNDED_NUMBER.fullmatch, (study.id, study.patient)), None):
         cause = f"a spreadsheet rounded the id {rounded}. Export the column again, as text"
@@ -107,5 +109,8 @@ def _merged(first: Study, other: Study) -> Study | None:
         images=first.images + other.images,
         views=views if any(views) else (),
         tags=None if first.tags is None else tuple(dict.fromkeys(first.tags + (other.tags or ()))),
+        indication=first.indication
+        if other.indication in first.indication
+        else f"{first.indication}\n{other.indication}",
         **{field: one or two for field, (one, two) in pairs.items()},
     )

@@ -68,5 +68,6 @@ def _add_report(archive: Archive, name: str, content: bytes) -> None:
             impression=sections.get("impression", ""),
             tags=tuple(tag for node in root.iterfind("MeSH/major") if (tag := (node.text or "").strip())),
             origin=name,
+            indication=sections.get("indication", ""),
         )
     )

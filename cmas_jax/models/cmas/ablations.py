@@ -51,6 +51,8 @@ class SeparateWriters(ReportModel):
     Each system has the length limits to itself, so the output's arrays are twice as long.
     """
 
+    reads_indication = True
+
     def _systems(self) -> dict[str, Cmas]:
         return {"normal": Cmas(self.spec, (NORMAL,)), "abnormal": Cmas(self.spec, (ABNORMAL,))}
 

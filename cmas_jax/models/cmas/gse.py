@@ -11,7 +11,7 @@ from cmas_jax.models.layers import Attention, Lstm, LstmState, Memory, masked_me
 
 class GlobalStateEncoder(nn.Module):
     size: int
-    sources: tuple[str, ...]  # "image", "findings", or both in that order
+    sources: tuple[str, ...]  # some of "image", "findings" and "indication", in that order
     dtype: Any = jnp.float32
 
     def setup(self) -> None:

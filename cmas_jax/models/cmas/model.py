@@ -24,6 +24,7 @@ from cmas_jax.text.vocabulary import PAD
 class Cmas(ReportModel):
     writers: tuple[int, ...] = (NORMAL, ABNORMAL)  # the action that each writer's sentences carry
     network: ClassVar[type[Network]] = Network
+    reads_indication = True
 
     def _agents(self, variables: Variables) -> Agents:
         return Agents(self.network(self.spec, len(self.writers)), variables["params"])

@@ -46,7 +46,10 @@ class Network(nn.Module):
 
     @property
     def sources(self) -> tuple[str, ...]:
-        return ("image",) * self.spec.sees_image + ("findings",) * self.spec.sees_findings
+        spec = self.spec
+        return (
+            ("image",) * spec.sees_image + ("findings",) * spec.sees_findings + ("indication",) * spec.config.indication
+        )
 
     def setup(self) -> None:
         spec, config, dtype = self.spec, self.spec.config, self.spec.compute_dtype
@@ -68,6 +71,9 @@ class Network(nn.Module):
         if self.spec.sees_findings:
             assert inputs.findings is not None
             sources["findings"] = self.findings_encoder(inputs.findings)
+        if self.spec.config.indication:  # not in the paper: one more text to attend over
+            assert inputs.indication is not None
+            sources["indication"] = self.findings_encoder(inputs.indication)
         return Scene(*self.gse.begin(sources))
 
     def __call__(self, inputs: Inputs) -> None:
