@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from cmas_jax.evaluation.evaluator import Evaluation
-from cmas_jax.evaluation.results import metrics_of
 from cmas_jax.evaluation.verdict import CONTROLS, SYSTEM_NAMES
 from cmas_jax.inference.context import Context
 from cmas_jax.io.files import write_text
@@ -72,7 +71,7 @@ def report_page(run: Run, evaluation: Evaluation, groups: Mapping[str, Sequence[
         sections=[_scored(run, evaluation, section) for section in evaluation.scores],
         names={system: SYSTEM_NAMES.get(system, system) for scores in evaluation.scores.values() for system in scores},
         controls=CONTROLS,
-        observations=metrics_of(evaluation).get("observations"),
+        observations=next((own["model"].get("observations") for own in evaluation.scores.values()), None),
         stages=stage_charts(run.folder / "logs", run.config.train.select == "last"),
         groups=groups,
     )

@@ -189,6 +189,24 @@ def test_clinical_scores_name_their_labeller_and_sides_need_a_count(browser, tmp
     assert browser.texts("#clinical .model td")[-2:] == ["–", "0"] and not browser.texts("#observations")
 
 
+def test_each_findings_probability_is_scored_and_those_never_asserted_are_named(browser, tmp_path):
+    run = make_run(tmp_path)
+    evaluation = make_evaluation(run, ["Clear."] * 3, ["Clear."] * 3)
+    keys = ("auroc", "calibration_error", "positives", "mean_probability", "detectable", "calibration")
+    evaluation.scores["findings"]["model"]["observations"] = {
+        "lung_mass": dict(zip(keys, (None, 0.01, 0, 0.01, False, [[0.01, 0, 90]]), strict=True)),
+        "effusion": dict(zip(keys, (0.91, 0.02, 7, 0.08, True, [[0.1, 0, 80], [0.4, 0.8, 10]]), strict=True)),
+    }
+    show(browser, tmp_path, report_page(run, evaluation, {}))
+    assert [row.split("\t")[:5] for row in browser.texts("#observations tbody tr")] == [
+        ["effusion", "7", "0.910", "0.080", "0.020"],
+        ["lung mass never asserted", "0", "–", "0.010", "0.010"],
+    ]
+    assert browser.texts("#observations .warning")[0].endswith("validation data: lung mass.")
+    dots = "[...document.querySelectorAll('.reliability circle')].map(c => [c.cx, c.cy].map(at => at.baseVal.value))"
+    assert browser.value(dots) == [[5, 40], [20, 0]]
+
+
 def test_faults_and_seen_text_stand_under_their_headings(browser, tmp_path):
     show(browser, tmp_path, one_study_page(make_run(tmp_path), ["Clear."], ["Clear."]))
     assert [row.split("\t")[1:] for row in browser.texts("#faults tr")][:3] == [

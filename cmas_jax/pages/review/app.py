@@ -42,7 +42,7 @@ def create_app(collection: Collection, ratings: RatingsFile, tokens: Tokens) -> 
 
     app.register_error_handler(HTTPException, lambda error: _refusal(error.description, error.code))
     app.register_error_handler(InputError, lambda error: _refusal(str(error), 400))
-    too_large = f"The upload is over the limit of {MAX_UPLOAD_BYTES >> 20} MiB, or has too many files."
+    too_large = f"The upload is over the limit of {MAX_UPLOAD_BYTES >> 20} MiB, or has far too many files."
     app.register_error_handler(RequestEntityTooLarge, lambda _: _refusal(too_large, 413))
     return app
 

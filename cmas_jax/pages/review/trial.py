@@ -1,7 +1,6 @@
 """The page on which a model writes a report for dropped images, or for one of the studies."""
 
 import contextlib
-import functools
 import tempfile
 import threading
 from collections.abc import Iterator, Sequence
@@ -14,24 +13,18 @@ from cmas_jax.errors import InputError
 from cmas_jax.images.decoding import read_for_viewing
 from cmas_jax.images.dicom import is_dicom, read_identity
 from cmas_jax.inference.pixels import StudyPixels
-from cmas_jax.inference.predictor import Predictor
 from cmas_jax.pages.cards import card
 from cmas_jax.pages.pictures import data_uri, lossless
 from cmas_jax.pages.review.collection import Collection
-from cmas_jax.pages.review.dial import DIALS, dial_for
+from cmas_jax.pages.review.dial import DIAL_FIELDS, Dialled, dial_for
 from cmas_jax.pages.review.guards import MAX_UPLOAD_BYTES, MAX_UPLOAD_FILES
 from cmas_jax.pages.review.responses import page
-
-_KEPT_PREDICTORS = 4  # each holds its weights
 
 
 def trial_pages(collection: Collection) -> flask.Blueprint:
     pages, one_at_a_time = flask.Blueprint("trial", __name__), threading.Lock()
     studies = {study.id: study for study in collection.studies}
-
-    @functools.lru_cache(_KEPT_PREDICTORS)
-    def predictor_of(name: str, **decode: str) -> Predictor:
-        return Predictor(collection.runs[name], **decode)
+    models = {name: Dialled(run) for name, run in collection.runs.items()}
 
     @pages.get("/try")
     def form() -> str:
@@ -50,11 +43,11 @@ def trial_pages(collection: Collection) -> flask.Blueprint:
         if (name := sent.get("run", "")) not in collection.runs:
             flask.abort(400, "This review has no such run.")
         run, study = collection.runs[name], studies.get(sent.get("id", ""))
-        decode = {field: sent[field] for field in DIALS if field in sent}
+        decode = {field: sent[field] for field in DIAL_FIELDS if field in sent}
         files = flask.request.files.getlist("images")
         with one_at_a_time, _uploaded(files) as names:
             source = StudyPixels(list(study.images if study else _one_study(names)), run.config.data, one_study=True)
-            predictor = predictor_of(name, **decode)
+            predictor = models[name].at(**decode)
             ((report, pixels),) = predictor.stream(source, None, details=True, show_progress=False)
             shown = [] if "keep_images" in sent else [lossless(read_for_viewing(path)) for path in report["images"]]
         if study:  # an archive's paths stay out of the page
@@ -77,7 +70,7 @@ def trial_pages(collection: Collection) -> flask.Blueprint:
 def _uploaded(files: Sequence[FileStorage]) -> Iterator[dict[str, str]]:
     """Each file's path, which lasts only this long, and the user's name for it, which is never part of a path."""
     if len(files) > MAX_UPLOAD_FILES:
-        flask.abort(413, f"These are {len(files)} files. Drop the views of one study: at most {MAX_UPLOAD_FILES}.")
+        raise InputError(f"These are {len(files)} files. Drop the views of one study: at most {MAX_UPLOAD_FILES}.")
     with tempfile.TemporaryDirectory(prefix="cmas-jax-upload-") as folder:
         names = {str(Path(folder, f"{n:02}")): file.filename or "A file" for n, file in enumerate(files)}
         for path, file in zip(names, files, strict=True):

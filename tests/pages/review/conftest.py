@@ -1,6 +1,7 @@
 """A made-up archive and predictions with known outcomes, beside the tiny run's weights."""
 
 import dataclasses
+import functools
 import shutil
 from pathlib import Path
 from typing import NamedTuple
@@ -40,6 +41,8 @@ WORDS = {
 }
 HOSTILE = '<img src=x onerror=ran=1>"{{7*7}}<script>ran=1'
 
+_opened = functools.cache(open_collection)
+
 
 class Site(NamedTuple):
     run: Path
@@ -50,7 +53,7 @@ class Site(NamedTuple):
     hostile: str = HOSTILE
 
     def app(self, ratings, size=2, seed=0, sources=None):
-        collection = open_collection([str(path) for path in sources or (self.run, self.peer)])
+        collection = _opened(tuple(map(str, sources or (self.run, self.peer))))
         return create_app(collection, open_ratings(collection, ratings, size, seed), Tokens("owner", "rater"))
 
 

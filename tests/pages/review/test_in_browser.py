@@ -161,6 +161,7 @@ def test_two_raters_at_once_lose_nothing_when_the_server_is_killed(browser, seco
                 begin(own, for_raters, name)
             browser.press("Enter")
             browser.until("document.querySelector('#status').textContent === 'Report A has no rank yet.'")
+            browser.press("ArrowUp", "ArrowUp")
             for ours, theirs in zip(keys_for(browser, site), keys_for(second_browser, site), strict=True):
                 browser.press(ours)
                 second_browser.press(theirs)
@@ -173,9 +174,8 @@ def test_two_raters_at_once_lose_nothing_when_the_server_is_killed(browser, seco
             server.kill()
     second_browser.press("3")
     second_browser.until("document.querySelector('#status').textContent.startsWith('Not saved. The app does not')")
-    second_browser.value(
-        "onbeforeunload = null; addEventListener('beforeunload', e => e.stopImmediatePropagation(), true)"
-    )
+    # Or the page would ask before the next test leaves it.
+    second_browser.value("addEventListener('beforeunload', event => event.stopImmediatePropagation(), true)")
     assert len(RatingsFile(file, None).read()) == 3 * 4
 
     with serving(app := site.app(file)) as address:

@@ -94,7 +94,7 @@ def test_uploads_past_the_limits_or_of_no_image_are_refused(site, file):
     assert client.application.config["MAX_CONTENT_LENGTH"] == MAX_UPLOAD_BYTES
     client.application.config["MAX_CONTENT_LENGTH"] = 10_000
     assert upload([b"x" * 10_000])[0] == 413
-    assert upload([b"x"] * 17) == (413, "These are 17 files. Drop the views of one study: at most 16.")
+    assert upload([b"x"] * 17) == (400, "These are 17 files. Drop the views of one study: at most 16.")
     for contents, cause in (([], "No image came"), ([b""], "../a.png: the file is empty"), ([b"x"], "not an image")):
         status, message = upload(contents)
         assert status == 400 and cause in message and "cmas-jax-upload" not in message
