@@ -79,7 +79,7 @@ def test_a_run_whose_reports_follow_from_the_indication_is_not_said_to_read_the_
     scores = json.loads((run / "metrics.json").read_text())["findings"]
     assert min(scores["model"]["f1"], scores["shuffled_images"]["f1"]) > 0.75  # shuffling the text too is chance
 
-    image, model = manifest.parent / "images/phantom00000.png", cmas_jax.load(run)
+    image, model = manifest.parent / "images/phantom00003.png", cmas_jax.load(run)  # of the test split
     written = model.generate([[image], [image], [image]], indication=[*REPORTS, ""])
     assert [report["findings"] for report in written[:2]] == list(REPORTS.values())
     assert ["none was given" in " ".join(report["warnings"]) for report in written] == [False, False, True]
