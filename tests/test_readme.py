@@ -47,7 +47,7 @@ def test_the_commands_for_your_own_archive(tmp_path, monkeypatch, capsys):
         capsys.readouterr()
         assert run(line, small | ({"model.sections": "findings"} if "rl.py" in line else {})) == 0, line
     assert re.search("findings.*impression", capsys.readouterr().out, re.I | re.S)
-    assert json.loads(Path("runs/best/run.json").read_text())["config"]["model.name"] == "cmas_guided"
+    assert json.loads(Path("runs/best/run.json").read_text())["config"]["model.name"] == "cmas_grounded"
 
 
 def test_every_link_between_the_docs_leads_somewhere():

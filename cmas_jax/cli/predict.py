@@ -20,6 +20,7 @@ from cmas_jax.io.files import cache_root, write_text
 
 _logger = logging.getLogger(__name__)
 
+_DETAILS = ("candidates", "attention", "map")
 _SHADES = " .:-=+*#%@"
 
 
@@ -105,7 +106,7 @@ def _keep_compiled_steps() -> None:
 
 def _without_details(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _without_details(item) for key, item in value.items() if key not in ("candidates", "attention")}
+        return {key: _without_details(item) for key, item in value.items() if key not in _DETAILS}
     return list(map(_without_details, value)) if isinstance(value, list) else value
 
 
@@ -123,6 +124,10 @@ def _print_report(report: dict[str, Any], sections: Sequence[str]) -> None:
             for sentence in candidate["sentences"]:
                 print(printable(f"    [{sentence['writer']}, {sentence['confidence']:.2f}] {sentence['text']}"))
                 _print_attention(sentence.get("attention"))
+    for seen in (one for one in report.get("observations", ()) if one["asserted"]):
+        place = "".join(f", {word}" for word in (seen["side"], seen["zone"]) if word)
+        print(printable(f"  {seen['probability']:4.0%} {seen['term'].replace('_', ' ')}{place}"))
+        _print_attention([seen["map"]] if "map" in seen else None)
     print()
 
 

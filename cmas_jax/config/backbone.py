@@ -16,7 +16,8 @@ class BackboneConfig:
     )
     head_components: int = setting(0, "if above 0, a fitted head keeps this many components of each region", low=0)
     head_classes: int = setting(0, "and adds a probe's scores for this many of the commonest findings", low=0)
-    options: Options = field(default=(), repr=False)  # the key of a tuned backbone holds this class's repr
+    reader: bool = setting(False, "fit a reader of findings and their places, in place of a head")
+    options: Options = field(default=(), repr=False)
 
 
 @dataclass(frozen=True)

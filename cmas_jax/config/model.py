@@ -38,7 +38,7 @@ class ModelConfig:
     region_size: int = setting(0, "CMAS: if above 0, image features are normalised and projected to this size", low=0)
     classifier_labels: str = setting(
         "terms",
-        "what cmas_guided's classifier learns: the reports' terms, or their tags",
+        "what the reader, or cmas_guided's classifier, learns: the reports' terms, or their tags",
         choices=("terms", "tags"),
         may_change=True,
     )
@@ -66,6 +66,9 @@ class DecodeConfig:
     ban_repeats: bool = setting(False, "remove a sentence that repeats an earlier one")
     drop_contradictions: bool = setting(False, "remove a sentence that denies what another of its section asserts")
     abnormal_bias: float = setting(0.0, "on the log-odds of calling the abnormality writer: more recall")
+    precision: float = setting(
+        0.0, "with a reader: the share of asserted findings that should be right; 0 aims at the best F1", low=0, high=1
+    )
     findings_bias: float = setting(0.0, "added to abnormal_bias in the Findings alone")
     report_end_penalty: float = setting(0.0, "off the log-odds of ending the Findings: more sentences")
     sentence_end_penalty: float = setting(0.0, "off the log-odds of ending a sentence of the Findings: longer ones")

@@ -46,6 +46,7 @@ class ReinforceConfig:
     trains: str = setting(
         "all", "which weights learn; a model without a normality writer trains all", choices=("all", "normal_writer")
     )
+    sections: str = setting("both", "which are reinforced; the other only imitates", choices=("both", "findings"))
     rollouts: int = setting(4, "reports sampled for each study in a step", low=1)
     imitation_epochs: int = setting(30, "with no init_from, imitation comes first, for this long", low=1)
     imitation_learning_rate: float = setting(5e-4, "and at this rate", low=0)

@@ -11,7 +11,9 @@ from cmas_jax.data.study import Study
 from cmas_jax.evaluation import controls
 from cmas_jax.evaluation.training_controls import TrainingControls
 from cmas_jax.evaluation.verdict import warnings_of
+from cmas_jax.features.reader.targets import mentioned
 from cmas_jax.inference.context import Context, Reports
+from cmas_jax.metrics.calibration import calibration_scores
 from cmas_jax.metrics.faults import fault_rates
 from cmas_jax.metrics.registry import loaded_metrics
 from cmas_jax.metrics.seen_text import SeenText
@@ -69,12 +71,26 @@ def evaluate(context: Context, split: str, parent: Reports | None = None) -> Eva
             "by_kind": scorer.by_kind(written[section], intervals=True),
             "faults": _faults(context, stages | {"references": references}, section),
         }
+        if context.reader and section == run.sections[0]:
+            scores["model"]["observations"] = _observations(context, indices)
         if training := trained.texts(section):
             seen = SeenText(training, run.language)
             shares = {"references": seen.shares(references[section]), "model": seen.shares(written[section])}
             scores["model"]["seen_in_training"] = shares
         evaluation.scores[section], evaluation.warnings[section] = scores, warnings_of(scores)
     return evaluation
+
+
+def _observations(context: Context, indices: np.ndarray) -> dict[str, dict[str, Any]]:
+    """The reader's probabilities, against what either section of the reference asserts."""
+    assert context.reader and context.seen
+    terms = [context.run.lexicon.terms[index] for index in context.reader.terms]
+    wanted = mentioned([context.data.studies[index] for index in indices], terms, context.run.labeller, "terms").present
+    chances, detectable = context.seen.probability[indices], context.reader.decisions.detectable
+    return {
+        term: calibration_scores(chances[:, n], wanted[:, n]) | {"detectable": bool(detectable[n])}
+        for n, term in enumerate(terms)
+    }
 
 
 def _oracle(context: Context, studies: np.ndarray, section: str, written: Reports) -> dict[str, Reports]:

@@ -5,7 +5,7 @@ region its standardised principal components, its place and its view, and the wh
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -15,6 +15,7 @@ from jaxtyping import Array, Float
 
 from cmas_jax.config.backbone import BackboneConfig
 from cmas_jax.features.cache import FeatureCache, key_of
+from cmas_jax.features.reader.reader import WRITER_SHAPE
 from cmas_jax.io.files import fingerprint
 from cmas_jax.models.interface import Inputs
 
@@ -25,6 +26,8 @@ _STUDIES_AT_ONCE = 32
 
 def model_feature_shape(config: BackboneConfig, frozen: tuple[int, int]) -> tuple[int, int]:
     """What a model reads, given the frozen backbone's positions and channels."""
+    if config.reader:
+        return WRITER_SHAPE
     channels = config.head_components + config.head_classes + _PLACE_CHANNELS
     return frozen[0], channels if config.head_components else frozen[1]
 
@@ -73,6 +76,23 @@ class Head(NamedTuple):
 def in_chunks(studies: np.ndarray) -> np.ndarray:
     """Of one size, which is compiled once. The last is padded."""
     return np.pad(studies, (0, -len(studies) % _STUDIES_AT_ONCE), constant_values=-1).reshape(-1, _STUDIES_AT_ONCE)
+
+
+def principal_components(
+    read: Callable[[np.ndarray], Inputs], studies: np.ndarray, count: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The regions' mean, what projects them on their leading components once standardised, and their variances."""
+    batches = map(read, in_chunks(studies))
+    regions = np.concatenate([b.features[b.views].reshape(-1, b.features.shape[-1]) for b in batches], dtype=np.float32)
+    mean = regions.mean(0)
+    regions -= mean
+    covariance = regions.T @ regions / len(regions)
+    spread = np.sqrt(np.diag(covariance))
+    scale = spread + spread.mean() + 1e-6  # a channel that is nearly always 0 must not be blown up
+    variances, directions = (
+        part[..., ::-1][..., :count] for part in np.linalg.eigh(covariance / np.outer(scale, scale))
+    )
+    return mean, directions / scale[:, None], variances
 
 
 @jax.jit

@@ -13,6 +13,7 @@ from cmas_jax.models.interface import Generation, Inputs, ReportModel, Reports, 
 from cmas_jax.parallel.mesh import DataMesh, as_keys, row_seeds
 from cmas_jax.runs.run import Run
 from cmas_jax.text.encoding import SectionCodec
+from cmas_jax.text.places import joint_places
 from cmas_jax.text.tokens import join_sentences
 from cmas_jax.text.vocabulary import EOS, PAD
 
@@ -98,14 +99,19 @@ class GivenFindings(NamedTuple):
 
     tokens: np.ndarray
     terms: np.ndarray
+    places: np.ndarray
 
     @classmethod
     def of(cls, texts: Sequence[str], codec: SectionCodec) -> "GivenFindings":
         encoded = (codec.encode(text, "findings") for text in texts)
-        return cls(*map(np.stack, zip(*((own.tokens, own.terms.any(0)) for own in encoded), strict=True)))
+        tokens, terms = map(np.stack, zip(*((own.tokens, own.terms.any(0)) for own in encoded), strict=True))
+        placed = (joint_places(codec.labeller.all_mentions(text)) for text in texts)
+        names = codec.labeller.lexicon.terms
+        return cls(tokens, terms, np.array([[own.get(name, 0) for name in names] for own in placed], np.int8))
 
     def added_to(self, inputs: Inputs, rows: np.ndarray) -> Inputs:
-        return inputs._replace(findings=take_rows(self.tokens, rows), stated=take_rows(self.terms, rows))  # type: ignore[arg-type]
+        findings, stated, observed = (take_rows(part, rows) for part in self)
+        return inputs._replace(findings=findings, stated=stated, observed=observed)  # type: ignore[arg-type]
 
 
 def with_indications(inputs: Inputs, texts: Sequence[str], run: Run) -> Inputs:

@@ -16,6 +16,7 @@ from cmas_jax.features.head import Head
 from cmas_jax.images.novelty import Familiarity
 from cmas_jax.inference.decoder import Candidates, GivenFindings, SectionDecoder, take_rows, with_indications
 from cmas_jax.inference.given import Images
+from cmas_jax.inference.observations import add_observations, reader_of
 from cmas_jax.inference.pixels import StudyPixels
 from cmas_jax.inference.readable import ReadablePixels
 from cmas_jax.inference.reports import Report, add_section, add_typed_findings, blank_report
@@ -42,6 +43,7 @@ class Predictor:
         mesh = DataMesh(jax.local_devices()[:1])
         self._encoder = FrozenEncoder(run.backbone, run.read("backbone"), mesh)
         self._head = Head(**run.read("head")) if run.config.backbone.head_components else lambda inputs: inputs
+        self._reader = reader_of(run)
         self._weights = {section: mesh.replicate(run.read(section)) for section in run.sections}
         self._decoders = {section: SectionDecoder.of(run, section, mesh, _BATCH_SIZE) for section in run.sections}
         self._familiarity = Familiarity.from_arrays(run.read("familiarity"))
@@ -148,7 +150,11 @@ class Predictor:
         typed: str | None,
         indications: Sequence[str],
     ) -> None:
-        inputs = with_indications(self._inputs(pixels), indications, self.run)
+        inputs = self._inputs(pixels)
+        if self._reader:
+            seen, maps = self._reader.look(inputs)
+            inputs = self._reader.inputs(seen, self.run.config.decode, len(self.run.lexicon.terms))
+        inputs = with_indications(inputs, indications, self.run)
         # Sampling is seeded by the image, so that a study's report does not depend on what else is asked for.
         salts = [zlib.crc32(views[0].tobytes()) for views in pixels]
         if typed is not None:
@@ -160,6 +166,8 @@ class Predictor:
             written = self._decode(section, inputs, salts)
             for row, report in enumerate(reports):
                 add_section(report, self.run, section, written, row, len(pixels[row]))
+        if self._reader:
+            add_observations(reports, self.run, self._reader, seen, maps)
 
     def _decode(self, section: str, inputs: Inputs, salts: Sequence[int]) -> Candidates:
         def load(rows: np.ndarray) -> Inputs:

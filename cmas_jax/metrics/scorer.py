@@ -29,7 +29,7 @@ _REMEMBERED_SYSTEMS, _REMEMBERED_REPORTS = 8, 200_000
 _OTHER_KEYS = (
     *("distinct_reports", "commonest_report_share", "studies", "chexpert", "missing_references", "terms", "signature"),
     *("ci95", "tag_f1", "scored_tags", "constant", "overall", "split", "synthetic", "warnings", "faults"),
-    *("minus_shuffled", "by_term", "by_kind", "seen_in_training", "sides_compared", "sd", "report"),
+    *("minus_shuffled", "by_term", "by_kind", "seen_in_training", "sides_compared", "sd", "report", "observations"),
     *("tag_side_accuracy", "tag_side_coverage", "tag_sides_compared"),
 )
 

@@ -19,6 +19,7 @@ from cmas_jax.config.model import DecodeConfig, ModelConfig
 from cmas_jax.config.schema import Config
 from cmas_jax.data.study import Study
 from cmas_jax.plugins import options_of
+from cmas_jax.text.encoding import SectionCodec
 from cmas_jax.text.labeller import Labeller
 
 Variables = dict[str, Any]  # "params" is trained; anything under "constants" is only stored
@@ -33,6 +34,8 @@ class Inputs(NamedTuple):
     findings: Int[Array, "batch length"] | None = None  # when the section is Impression
     stated: Bool[Array, "batch terms"] | None = None  # and the terms that those Findings assert
     indication: Int[Array, "batch length"] | None = None  # with `model.indication`. A lone EOS if a study has none
+    # Each term's place (see text.places) in what the reader asserts or, for the Impression, in the Findings.
+    observed: Int[Array, "batch terms"] | None = None
 
 
 class Reports(NamedTuple):
@@ -80,6 +83,7 @@ class TrainingData(NamedTuple):
     inputs: Callable[[np.ndarray], Inputs]  # of the studies at these places; a negative one is padding
     labeller: Labeller
     sections: tuple[str, ...]  # that the run writes
+    codec: SectionCodec | None = None
 
 
 @dataclass(frozen=True)

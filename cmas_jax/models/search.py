@@ -86,6 +86,13 @@ def search(
     Under beam search, `step` sees each row `hypotheses(options)` times over: the state is repeated here, and
     whatever `step` closes over must be repeated, or broadcast, by the caller.
     """
+    return search_with_state(step, state, uniforms, options, end, done)[0]
+
+
+def search_with_state(
+    step: Step, state: Any, uniforms: Array, options: DecodeConfig, end: int, done: Array
+) -> tuple[Found, Any]:
+    """With each row's last state. `step` goes on being called for a row that has ended, until all have."""
     width = hypotheses(options)
     rows, length = uniforms.shape
 
@@ -107,11 +114,11 @@ def search(
     state, done = jax.tree.map(lambda leaf: jnp.repeat(leaf, width, 0), (state, done))
     empty = Found(jnp.full((rows * width, length), PAD, jnp.int32), jnp.zeros((rows * width, length)))
     start = (jnp.int32(0), state, jnp.full(rows * width, BOS, jnp.int32), empty, done)
-    found = jax.lax.while_loop(lambda carry: (carry[0] < length) & ~carry[-1].all(), advance, start)[3]
+    _, state, _, found, _ = jax.lax.while_loop(lambda carry: (carry[0] < length) & ~carry[-1].all(), advance, start)
     # By the mean and not the sum, which would always favour the shortest text.
     mean = found.log_probs.sum(-1) / jnp.maximum((found.tokens != PAD).sum(-1), 1)
     best = jnp.arange(rows) * width + mean.reshape(rows, width).argmax(-1)
-    return Found(found.tokens[best], found.log_probs[best])
+    return jax.tree.map(lambda leaf: leaf[best], (found, state))
 
 
 def _extend_beams(logits: Array, found: Found, done: Array, position: Array, width: int) -> tuple[Array, Array, Array]:

@@ -11,7 +11,7 @@ from cmas_jax.data.prepared import PreparedData
 from cmas_jax.data.study import SECTIONS, Study
 from cmas_jax.errors import InputError
 from cmas_jax.features.cache import FeatureCache
-from cmas_jax.features.head import Head, in_chunks, summary
+from cmas_jax.features.head import Head, in_chunks, principal_components, summary
 from cmas_jax.io.files import fingerprint
 from cmas_jax.models.probe import Probe
 from cmas_jax.runs.run import Run
@@ -54,24 +54,13 @@ def fit_head(run: Run, data: PreparedData, frozen: FeatureCache, parent: Run | N
 
 def _labels(study: Study, labeller: Labeller) -> list[str]:
     """Each term that a report asserts, and again with its side if it has one."""
-    sentences = ((one.text, name) for name in SECTIONS for one in labeller.label(study.text(name), name).sentences)
-    mentions = [mention for sentence in sentences for mention in labeller.mentions(*sentence)]
+    mentions = [mention for name in SECTIONS for mention in labeller.all_mentions(study.text(name), name)]
     return sorted({m.term for m in mentions} | {f"{m.term}/{m.side}" for m in mentions if m.side})
 
 
 def _components(frozen: FeatureCache, studies: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The regions' mean, and what projects them on their principal components once they are standardised."""
-    batches = map(frozen.read, in_chunks(studies))
-    regions = np.concatenate([b.features[b.views].reshape(-1, frozen.shape[1]) for b in batches], dtype=np.float32)
-    mean = regions.mean(0)
-    regions -= mean
-    covariance = regions.T @ regions / len(regions)
-    spread = np.sqrt(np.diag(covariance))
-    scale = spread + spread.mean() + 1e-6  # a channel that is nearly always 0 must not be blown up
-    variances, directions = (
-        part[..., ::-1][..., :count] for part in np.linalg.eigh(covariance / np.outer(scale, scale))
-    )
-    projection = directions / scale[:, None] * _COMPONENT_SPREAD / np.sqrt(variances.mean() + 1e-12)
+    mean, directions, variances = principal_components(frozen.read, studies, count)
+    projection = directions * _COMPONENT_SPREAD / np.sqrt(variances.mean() + 1e-12)
     return mean, _widened(projection, count)
 
 

@@ -44,9 +44,9 @@ def train_section(context: Context, section: str, parent: Run | None) -> None:
     inherits = parent is not None and section in parent.sections
     variables = _initial_variables(run, section, training, parent if inherits else None)
     splits = {name: context.split(name) for name in ("train", "validation")}
-    data = TrainingData(context.data.studies, splits, context.inputs, run.labeller, run.sections)
+    data = TrainingData(context.data.studies, splits, context.inputs, run.labeller, run.sections, run.codec)
     variables = model.prepare(variables, data)
-    for index, settings in enumerate(_objectives(run, inherits)):
+    for index, settings in enumerate(_objectives(run, section, inherits)):
         if section == "impression" and 0 < settings.impression_epochs < settings.epochs:
             settings = dataclasses.replace(settings, epochs=settings.impression_epochs)
         reinforces = settings.objective == "reinforce"
@@ -78,13 +78,16 @@ def train_section(context: Context, section: str, parent: Run | None) -> None:
     hosts.on_lead(lambda: write_json(finished, summary))
 
 
-def _objectives(run: Run, inherits: bool) -> list[TrainConfig]:
+def _objectives(run: Run, section: str, inherits: bool) -> list[TrainConfig]:
     """REINFORCE cannot start from random weights."""
     settings, reinforce = run.config.train, run.config.reinforce
-    if settings.objective == "imitation" or inherits:
+    own = {"epochs": reinforce.imitation_epochs, "learning_rate": reinforce.imitation_learning_rate, "decay": False}
+    first = dataclasses.replace(settings, objective="imitation", **own)  # type: ignore[arg-type]
+    if settings.objective == "imitation":
         return [settings]
-    first = {"epochs": reinforce.imitation_epochs, "learning_rate": reinforce.imitation_learning_rate, "decay": False}
-    return [dataclasses.replace(settings, objective="imitation", **first), settings]  # type: ignore[arg-type]
+    if reinforce.sections not in (section, "both"):
+        return [first]
+    return [settings] if inherits else [first, settings]
 
 
 def _examples(context: Context, section: str, split: str) -> Examples:

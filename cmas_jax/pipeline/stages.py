@@ -33,10 +33,11 @@ from cmas_jax.parallel.mesh import DataMesh
 from cmas_jax.pipeline import resuming, workdir
 from cmas_jax.pipeline.backbone_stage import confirm_stored_features, freeze_backbone
 from cmas_jax.pipeline.head_stage import fit_head
+from cmas_jax.pipeline.reader_stage import give_reader
 from cmas_jax.pipeline.section_stage import train_section
 from cmas_jax.rewards.registry import weighted_rewards
 from cmas_jax.runs.rare_words import record_patient_counts
-from cmas_jax.runs.run import Run
+from cmas_jax.runs.run import NO_DIAL, Run
 
 _logger = logging.getLogger(__name__)
 
@@ -64,6 +65,7 @@ def train_and_evaluate(config: Config, path: PathLike) -> Evaluation:
         if run.backbone.stored:
             confirm_stored_features(run, frozen)
         hosts.on_lead(lambda: fit_head(run, data, frozen, parent, cache))
+        hosts.on_lead(lambda: give_reader(run, data, frozen, parent, cache))
         context = Context(run, data, frozen, mesh)
         for section in run.sections:
             train_section(context, section, parent)
@@ -114,6 +116,8 @@ def _whole_run(path: str) -> Run:
 def _check_before_any_work(config: Config, folder: epath.Path) -> None:
     if config.init_from and epath.Path(config.init_from).resolve() == folder.resolve():
         raise InputError("--workdir and config.init_from name the same run. Name a new --workdir.")
+    if config.decode.precision and not config.backbone.reader:
+        raise InputError(NO_DIAL)
     check_meteor(config.eval.meteor)
     loaded_metrics(config.eval.options)
     voting_weights(config.decode.vote)

@@ -27,7 +27,7 @@ CARD = "MODEL_CARD.md"
 _KEPT = (
     *("seed", "model", "decode", "runtime.dtype", "eval.protocol", "eval.batch_size"),
     *("backbone.name", "backbone.image_size", "backbone.frozen_layers"),
-    *("backbone.head_components", "backbone.head_classes"),
+    *("backbone.head_components", "backbone.head_classes", "backbone.reader"),
     *("data.stored_size", "data.views", "data.max_views", "data.any_dicom", "data.pseudonymise"),
     *("text.uncertain", "text.min_count", "text.max_words", "text.max_sentences", "text.max_tokens"),
 )
@@ -38,7 +38,7 @@ def export_run(run: Run, out: Path, min_patients: int, named: Sequence[str]) -> 
     out = out.expanduser().resolve()
     if out.exists() and not (out.is_dir() and not any(out.iterdir())):
         raise InputError(f"{out} exists and is not an empty folder. Name a new one: an export overwrites nothing.")
-    head = ["head"] if run.config.backbone.head_components else []
+    head = ["head"] * bool(run.config.backbone.head_components) + ["reader"] * run.config.backbone.reader
     arrays = {name: run.read(name) for name in ("backbone", *head, "familiarity", *run.sections)}
     config = _shared_config(run.config)
     if "cider" in voting_weights(config.decode.vote):
@@ -74,6 +74,7 @@ def _candidates(run: Run, section: str, variables: Variables) -> int:
     shape = model_feature_shape(run.config.backbone, run.backbone.feature_shape)
     inputs = Inputs(np.zeros((1, 1, *shape), np.float16), np.ones((1, 1), bool))  # type: ignore[arg-type]
     blank = run.codec.encode("", "findings")
+    inputs = inputs._replace(observed=blank.terms[:1].astype(int))  # type: ignore[arg-type]
     if run.config.model.indication:
         inputs = inputs._replace(indication=blank.tokens[None])  # type: ignore[arg-type]
     if section == "impression":

@@ -29,6 +29,7 @@ from cmas_jax.text.vocabulary import Vocabulary
 FORMAT_VERSION = 1
 DESCRIPTION = "run.json"
 VOCABULARY = "vocabulary.json"
+NO_DIAL = "config.decode.precision needs a run with a reader, such as best.py's. Try config.decode.abnormal_bias."
 _BY_WORD = (*SECTIONS, "word-patients")  # these arrays know words by number
 _WORDS = "vocabulary"  # so one more among them is the fingerprint of the words
 
@@ -103,6 +104,8 @@ class Run:
             raise InputError(
                 "config.decode.samples above 1 needs config.decode.method 'sample', or all would be the same."
             )
+        if decode.precision and not self.config.backbone.reader:
+            raise InputError(NO_DIAL)
         return replace(self, config=replace(self.config, decode=decode))
 
     @property

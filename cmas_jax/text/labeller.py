@@ -57,6 +57,11 @@ class Labeller:
         places = places_of(self.lexicon.language)
         return list(dict.fromkeys(places.place(form, name, span, spans) for span, name in sorted(asserted)))
 
+    def all_mentions(self, text: str, section: str = "findings") -> list[Mention]:
+        return [
+            one for sentence in self.label(text, section).sentences for one in self.mentions(sentence.text, section)
+        ]
+
     def denies(self, pattern: re.Pattern[str], form: str) -> Iterator[re.Match[str]]:
         """The matches of `pattern`, each in its own clause, that a cue denies."""
         for clause in self._clauses(form) if pattern.search(form) else ():

@@ -4,11 +4,16 @@ import functools
 import itertools
 import re
 import tomllib
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from importlib import resources
 from typing import NamedTuple
 
 Span = tuple[int, int]
+
+SIDES = (None, "left", "right", "bilateral")
+ZONES = (None, "upper", "middle", "lower")
+PLACES = tuple(itertools.product(SIDES, ZONES))  # arrays hold 1 + a place's index, and 0 for a term that is absent
 
 
 class Mention(NamedTuple):
@@ -23,12 +28,24 @@ def joint_side(sides: Iterable[str | None]) -> str | None:
     return "bilateral" if len(named) > 1 else next(iter(named), None)
 
 
+def joint_places(mentions: Iterable[Mention]) -> dict[str, int]:
+    """Each term's place over all of its mentions, as arrays hold it. Two zones make none."""
+    by_term = defaultdict(list)
+    for mention in mentions:
+        by_term[mention.term].append(mention)
+    places = {}
+    for term, own in by_term.items():
+        zones = {mention.zone for mention in own if mention.zone}
+        places[term] = 1 + PLACES.index((joint_side(m.side for m in own), zones.pop() if len(zones) == 1 else None))
+    return places
+
+
 class Places:
     def __init__(self, language: str) -> None:
         file = resources.files("cmas_jax.text").joinpath("resources/places.toml")
         content = tomllib.loads(file.read_text(encoding="utf-8"))
         rules, edge = content[language], r"(?<![^ ])(?:{})(?![^ ])" if language == "en" else "{}"
-        self._unplaced, self._independent = content["unplaced"], content["independent"]
+        self.unplaced, self._independent = content["unplaced"], content["independent"]
         self._ignored, self._separators, self._explanations, self._plurals = (
             re.compile(edge.format("|".join(rules[key]))) for key in ("ignore", "separators", "explanations", "plurals")
         )
@@ -41,7 +58,7 @@ class Places:
 
     def place(self, form: str, term: str, span: Span, all_spans: Sequence[Span]) -> Mention:
         """The mention at `span` of `form`. `all_spans` has every mention, as a denied one keeps its words too."""
-        if term in self._unplaced:
+        if term in self.unplaced:
             return Mention(term, None, None)
         form = self._ignored.sub(lambda match: "_" * len(match[0]), form)
         phrases = self._phrases(form, all_spans)

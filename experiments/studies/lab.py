@@ -85,7 +85,7 @@ class Lab:
         if system.parent:
             settings = {name: value for name, value in settings.items() if not name.startswith(_FROM_PARENT)}
             settings["init_from"] = self.run(system.parent, seed)
-        if seed:  # the comparisons that need several seeds are all of the Findings
+        if seed and key != "best":  # the papers' comparisons that need several seeds are all of the Findings
             settings |= _FINDINGS
         config = ":".join(filter(None, (system.config, str(settings.pop("preset", "")))))
         flags = [f"--config={config}", *(f"--config.{name}={value}" for name, value in sorted(settings.items()))]

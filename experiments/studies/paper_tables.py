@@ -22,6 +22,9 @@ COLUMNS = {f"bleu{n}": f"BLEU-{n}" for n in range(1, 5)} | {
     **{"precision": "Precision", "recall": "Recall", "f1": "F1", "fpr": "FPR", "tag_f1": "Tag F1"},
     **{"shuffled": "F1, shuffled", "gain": "F1 gained from the image", "overall": "Overall"},
     **{"distinct_reports": "Distinct", "commonest_report_share": "Commonest"},
+    **{"micro_f1": "Micro-F1", "positives": "Studies", "auroc": "AUROC", "calibration_error": "Calibration error"},
+    **{"tag_side_accuracy": "As the tags' one side", "tag_side_coverage": "Of those, placed"},
+    **{"side_accuracy": "As the reference's, bilateral included", "right": "Asserted rightly", "found": "Recall"},
     **{"letters_bleu4": "BLEU-4, letters", "characters_bleu4": "BLEU-4, characters"},
 }
 _OVERLAP = ("bleu1", "bleu2", "bleu3", "bleu4", "rouge_l", "cider", "f1", "shuffled", "distinct_reports")
@@ -41,23 +44,31 @@ _PUBLISHED = tomllib.loads(Path(__file__).with_name("published.toml").read_text(
 
 
 def cell(scores: Mapping[str, Any], key: str) -> str:
-    if key not in scores:
+    if scores.get(key) is None:
         return ""
     if isinstance(scores[key], dict):
         return "{:+.3f} [{:+.3f}, {:+.3f}]".format(scores[key]["difference"], *scores[key]["ci95"])
-    return format(scores[key], {"distinct_reports": ".0f", "commonest_report_share": ".0%"}.get(key, ".3f"))
+    return format(
+        scores[key], {"distinct_reports": ".0f", "positives": ".0f", "commonest_report_share": ".0%"}.get(key, ".3f")
+    )
+
+
+def published(book: Scorebook, study: str) -> dict[str, Scores]:
+    """Empty unless the data set is the paper's."""
+    table = dict(_PUBLISHED.get(book.about["corpus"], {}).get(study, {}))
+    keys = table.pop("keys", ())
+    return {name: dict(zip(keys, values, strict=False)) for name, values in table.items()}
 
 
 def rows(book: Scorebook, study: str, keys: Sequence[str], scores: Mapping[str, Scores]) -> list[list[str]]:
     """Each system's row, and under it the published one if the data set is the paper's."""
-    published, table = _PUBLISHED.get(book.about["corpus"], {}).get(study, {}), [["", *(COLUMNS[key] for key in keys)]]
+    theirs, table = published(book, study), [["", *(COLUMNS[key] for key in keys)]]
     for name, own in scores.items():
         table.append(
             [SYSTEMS[name].name if name in SYSTEMS else COLUMNS.get(name, name), *(cell(own, k) for k in keys)]
         )
-        if name in published:
-            theirs = dict(zip(published["keys"], published[name], strict=True))
-            table.append(["… as published", *(cell(theirs, key) for key in keys)])
+        if name in theirs:
+            table.append(["… as published", *(cell(theirs[name], key) for key in keys)])
     return table
 
 
@@ -92,13 +103,13 @@ def frequent_table(book: Scorebook, study: str) -> Iterator[Table]:
     yield caption, [["Sentence", "Reports"], *([text, f"{share:.0%}"] for text, share in own["normal"])]
 
 
-def _their_protocol(book: Scorebook) -> str:
+def their_protocol(book: Scorebook) -> str:
     """METransformer follows R2Gen."""
     return next(name for name in ("r2gen_published", *book.about["protocols"]) if name in book.about["protocols"])
 
 
 def metransformer_row(book: Scorebook, study: str) -> Iterator[Table]:
-    protocol = _their_protocol(book)
+    protocol = their_protocol(book)
     keys = (
         "bleu1",
         "bleu4",
@@ -118,7 +129,7 @@ def _supplement(
     book: Scorebook, study: str, caption: str, systems_of: Callable[[Lab], Mapping[str, Sequence[Reports]]], base: str
 ) -> Iterator[Table]:
     """Each system, and its paired difference from the one named `base`."""
-    protocol, run = _their_protocol(book), base if base in SYSTEMS else "metransformer"
+    protocol, run = their_protocol(book), base if base in SYSTEMS else "metransformer"
 
     def measure(lab: Lab) -> Scores:
         meteor, systems = lab.flags.get("eval.meteor") or "stem", systems_of(lab)

@@ -1,6 +1,6 @@
 """Our own studies: does the model read the image, do the paper's claims hold, and what does recall cost."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from lab import SYSTEMS, Lab
 from paper_tables import Table, beside_fixed, rows
@@ -8,12 +8,15 @@ from redecoding import redecoded
 from scoreboard import written
 from scorebook import Scorebook, Scores, beside_shuffled, difference
 
+from cmas_jax.data.study import SECTIONS
+
 _HEADLINE = ("bleu4", "rouge_l", "cider", "f1", "shuffled", "gain", "distinct_reports", "commonest_report_share")
 _FAULTS = {
     "restated_sentence": "Says a thing twice",
     "garbled_text": "Garbled",
     "contradiction": "Contradicts itself",
     "contradicts_findings": "Contradicts the Findings",
+    "side_conflict": "Names two sides",
 }
 _CLAIMS = {  # a section, a system, and the one that it should beat
     "A second writer (CMAS-IL over CMAS_W)": ("findings", "il", "cmas_w"),
@@ -29,15 +32,21 @@ def headline(book: Scorebook, study: str) -> Iterator[Table]:
     """CMAS by imitation and by REINFORCE, or the one system that the study is named for."""
     systems, protocol = (study,) if study in SYSTEMS else ("il", "rl", "rl_unchecked"), book.about["protocols"][0]
     sections = {"findings": "table1", "impression": "table2"}
-    faults = []
     for section in filter(book.seeds(systems[0])[0].__contains__, sections):
         scores = beside_fixed(book, systems, section, protocol)
         yield f"{section.capitalize()}. Protocol {protocol}.", rows(book, sections[section], _HEADLINE, scores)
-        for key in systems:
-            rates = book.mean(key, section, "faults")
-            shares = (f"{rates[fault]:.1%}" if fault in rates else "" for fault in _FAULTS)
-            faults.append([f"{SYSTEMS[key].name}, {section.capitalize()}", *shares])
-    yield "The share of reports with each fault.", [["", *_FAULTS.values()], *faults]
+    yield fault_table(book, systems)
+
+
+def fault_table(book: Scorebook, systems: Sequence[str]) -> Table:
+    rates = {
+        f"{SYSTEMS[key].name}, {section.capitalize()}": book.mean(key, section, "faults")
+        for section in filter(book.seeds(systems[0])[0].__contains__, SECTIONS)
+        for key in systems
+    }
+    faults = [fault for fault in _FAULTS if any(fault in own for own in rates.values())]
+    shares = [[name, *(f"{own[key]:.1%}" if key in own else "" for key in faults)] for name, own in rates.items()]
+    return "The share of reports with each fault.", [["", *map(_FAULTS.get, faults)], *shares]
 
 
 def what_helps(book: Scorebook, study: str) -> Iterator[Table]:

@@ -34,7 +34,7 @@ def candidates(evaluator: Context) -> Iterator[Candidates]:
     studies, weights = evaluator.split(evaluator.run.config.eval.split), evaluator.run.read("findings")
     return evaluator.decoder("findings").candidates(
         evaluator.mesh.replicate(weights),
-        lambda rows: evaluator.features.read(np.where(rows >= 0, studies[rows], rows)),
+        lambda rows: evaluator.inputs(np.where(rows >= 0, studies[rows], rows)),
         np.arange(len(studies)),
     )
 

@@ -11,6 +11,7 @@ import sys
 import tomllib
 from pathlib import Path
 
+import grounded
 import paper_tables
 import questions
 from lab import Lab
@@ -29,7 +30,11 @@ STUDIES = {
     "metransformer": paper_tables.metransformer_row,
     "lambda": paper_tables.lambda_study,
     "voting": paper_tables.voting_study,
-    **dict.fromkeys(("headline", "il", "best"), questions.headline),
+    **dict.fromkeys(("headline", "il"), questions.headline),
+    "best": grounded.scores,
+    "peers": grounded.beside_published,
+    "reader": grounded.reader,
+    "dial": grounded.dial,
     "helps": questions.what_helps,
     "tradeoff": questions.trade_off,
 }

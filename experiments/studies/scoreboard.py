@@ -75,12 +75,20 @@ class Scoreboard:
             "ci95": intervals_of(measures, self._patients),
         }
 
+    def asserted_rightly(self, reports: Reports) -> dict[str, float]:
+        """Over every term: the share of those asserted that the reference's section has too, and the reverse."""
+        said, true = (
+            {(row, term) for row in self._scored for term in self.labeller.label(texts[row], self.section).terms}
+            for texts in (reports[self.section], self.references)
+        )
+        return {"right": len(said & true) / max(len(said), 1), "found": len(said & true) / max(len(true), 1)}
+
     def difference(self, first: Sequence[Reports], second: Sequence[Reports]) -> dict[str, dict[str, Any]]:
         return paired_differences(self._measures(first), self._measures(second), self._patients)
 
     def _measures(self, system: Sequence[Reports]) -> list[Measure]:
         def of(seed: Reports) -> list[Measure]:
-            tags = [self._tags.measure(seed)] if self._tags else []
+            tags = self._tags.measures(seed) if self._tags else []
             kept = [Measure(measure.statistics[self._scored], measure.reduce) for measure in tags]
             return [*self.scorer.measures(seed[self.section]), *kept]
 

@@ -20,7 +20,7 @@ class Contract(ModelContract):
         return initialise(model, batch)
 
 
-for name in model_names():
+for name in sorted(set(model_names()) - {"cmas_grounded"}):  # it cannot write a random batch; see test_grounded.py
     globals()[f"Test_{name}"] = pytest.mark.xdist_group(name)(type(f"Test_{name}", (Contract,), {"name": name}))
 
 
@@ -43,6 +43,7 @@ def test_every_shipped_config_traces_from_shapes_in_bfloat16(spec):
     features = shape((2, 2, *build_backbone(spec.backbone).feature_shape), np.float16)
     findings = (tokens, shape((2, spec.terms), bool)) if spec.section == "impression" else ()
     inputs, by_sentence = Inputs(features, shape((2, 2), bool), *findings), shape((*actions.shape, spec.terms), bool)
+    inputs = inputs._replace(observed=shape((2, spec.terms), np.int32))
     batch = Batch(inputs, Reports(tokens, actions), shape((2, spec.terms), np.float32), shape((2,), bool), by_sentence)
     corpus = Corpus(np.zeros(tokens.shape, np.int32), np.zeros(actions.shape, np.int32))
     variables = jax.eval_shape(lambda inputs: model.init(jax.random.key(0), inputs, corpus), inputs)

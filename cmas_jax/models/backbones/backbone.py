@@ -105,6 +105,8 @@ def build_backbone(config: BackboneConfig, dtype: str = "float32") -> Backbone:
     build = _BACKBONES.find(config.name)
     if config.head_classes and not config.head_components:
         raise InputError("config.backbone.head_classes needs a head. Set config.backbone.head_components too.")
+    if config.reader and config.head_components:
+        raise InputError("The reader replaces the head. Set config.backbone.head_components and head_classes to 0.")
     backbone = build(config, options_of("backbone", config.name, config.options), jnp.dtype(dtype))
     if config.weights != "random" and not backbone.pretrained:
         raise InputError(

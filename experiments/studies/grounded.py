@@ -1,0 +1,76 @@
+"""The best recipe's own tables: its scores beside its controls, its sides, its reader, and its dial."""
+
+from collections.abc import Iterator
+
+from lab import Lab
+from paper_tables import Table, beside_fixed, published, rows, their_protocol
+from questions import fault_table
+from redecoding import redecoded
+from scorebook import Scorebook, Scores, beside_shuffled
+
+from cmas_jax.evaluation.verdict import SYSTEM_NAMES
+from cmas_jax.io.files import read_json
+
+_KEYS = ("bleu4", "rouge_l", "cider", "f1", "micro_f1", "tag_f1", "shuffled", "distinct_reports")
+_CONTROLS = ("nearest_neighbour", "linear_probe", "shuffled_images")
+_PRECISIONS = (0.3, 0.4, 0.5, 0.6, 0.7)
+_COMMONEST = 12
+
+
+def _metrics(lab: Lab) -> Scores:
+    return read_json(lab.run("best") / "metrics.json")["findings"]
+
+
+def scores(book: Scorebook, study: str) -> Iterator[Table]:
+    def controls(lab: Lab) -> Scores:
+        own = _metrics(lab)
+        return {
+            SYSTEM_NAMES[name].capitalize(): {k: own[name][k] for k in _KEYS if k in own[name]} for name in _CONTROLS
+        }
+
+    protocol = book.about["protocols"][0]
+    seeds = {f"… seed {n}": own["findings"][protocol] for n, own in enumerate(book.seeds("best"))}
+    findings = {"best": book.mean("best", "findings", protocol)} | (seeds if len(seeds) > 1 else {})
+    findings |= {"One fixed report": book.fixed("best", "findings", protocol)} | book.entry("controls", controls)
+    yield f"Findings. Protocol {protocol}.", rows(book, "", _KEYS, findings)
+    if "impression" in book.seeds("best")[0]:
+        impression = beside_fixed(book, ["best"], "impression", protocol)
+        yield "Impression.", rows(book, "", [key for key in _KEYS if key != "tag_f1"], impression)
+    yield fault_table(book, ["best"])
+
+
+def beside_published(book: Scorebook, study: str) -> Iterator[Table]:
+    protocol, keys = their_protocol(book), ("bleu1", "bleu4", "rouge_l", "cider", "f1", "shuffled", "gain")
+    peers = {f"{name}, as published": own for name, own in published(book, study).items()}
+    yield (
+        f"Findings. Protocol {protocol}.",
+        rows(book, "", keys, beside_fixed(book, ["best"], "findings", protocol) | peers),
+    )
+
+
+def reader(book: Scorebook, study: str) -> Iterator[Table]:
+    def measure(lab: Lab) -> Scores:
+        terms = _metrics(lab)["model"]["observations"]
+        return {term: terms[term] for term in sorted(terms, key=lambda term: -terms[term]["positives"])[:_COMMONEST]}
+
+    yield (
+        "The reader, on the commonest findings.",
+        rows(book, "", ("positives", "auroc", "calibration_error"), book.entry(study, measure)),
+    )
+    keys, own = (
+        ("tag_side_accuracy", "tag_side_coverage", "side_accuracy"),
+        book.mean("best", "findings", book.about["protocols"][0]),
+    )
+    yield "Sides, of the findings that are rightly asserted.", rows(book, "", keys, {"best": own})
+
+
+def dial(book: Scorebook, study: str) -> Iterator[Table]:
+    def measure(lab: Lab) -> Scores:
+        board, results = book.board(run := lab.run("best")), {}
+        for target in _PRECISIONS:
+            written = redecoded(run, precision=target)
+            results[f"{target:g}"] = beside_shuffled(board, [written]) | board.asserted_rightly(written)
+        return results
+
+    keys = ("right", "found", "f1", "micro_f1", "bleu4", "cider")
+    yield "The Findings by decode.precision, for one seed.", rows(book, "", keys, book.entry(study, measure))

@@ -1,0 +1,79 @@
+"""How often the reader's peak for a finding lies in a box that a radiologist drew around it.
+
+python experiments/studies/peak_boxes.py RUN --boxes boxes.csv --images FOLDER [--side 256]
+
+The table has the columns id, label, xmin, ymin, xmax and ymax, in pixels of a square image, and an id is the name of
+an image without its extension. Every boxed finding counts, whether or not the report asserts it.
+"""
+
+import argparse
+import sys
+from pathlib import Path
+
+import numpy as np
+from attention_boxes import read_boxes
+
+import cmas_jax
+from cmas_jax.cli.console import run_command
+from cmas_jax.cli.table_formats import format_table
+from cmas_jax.errors import InputError
+from cmas_jax.metrics.measure import Measure, paired_differences
+from cmas_jax.metrics.tags import tag_name
+
+_POINTS = (np.indices((64, 64)).reshape(2, -1).T + 0.5) / 64
+_HEADER = ["Finding", "Boxes", "Peak in the box", "With other images", "Gain", "Chance", "Best fixed point"]
+
+
+def inside(points: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    """[boxes, points], for points as x and y."""
+    return ((boxes[:, None, :2] <= points) & (points <= boxes[:, None, 2:])).all(-1)
+
+
+def outcomes(boxes: np.ndarray, own: np.ndarray, peaks: np.ndarray, patients: np.ndarray) -> np.ndarray:
+    """For each box of one finding, which is on the image `own`: whether that image's peak is in it, the share of other
+    patients' peaks that are, its area, and whether it holds the point that most of these boxes hold."""
+    hits, everywhere, others = inside(peaks, boxes), inside(_POINTS, boxes), patients[own, None] != patients
+    shuffled = (hits & others).sum(1) / np.maximum(others.sum(1), 1)
+    fixed = everywhere[:, everywhere.sum(0).argmax()]
+    return np.column_stack([hits[np.arange(len(own)), own], shuffled, everywhere.mean(1), fixed])
+
+
+def measure(args: argparse.Namespace) -> int:
+    boxes, files = read_boxes(args.boxes, args.side), {file.stem: file for file in args.images.iterdir()}
+    ids = sorted({study for study, _ in boxes})
+    if missing := [study for study in ids if study not in files]:
+        raise InputError.listing(f"{args.images} has no image for these ids of {args.boxes}:", missing)
+    reports = cmas_jax.load(args.run).generate([files[study] for study in ids])
+    if "observations" not in reports[0]:
+        raise InputError(f"{args.run} has no reader. attention_boxes.py measures a writer's attention.")
+    peaks = [{tag_name(one["term"]): one["peak"] for one in report["observations"]} for report in reports]
+    patients = np.array([study.partition("_")[0] for study in ids])  # as ChestX-ray14 names its images
+    results = {}
+    for tag in sorted({tag for _, tag in boxes}):
+        drawn = [(ids.index(study), box) for (study, name), own in boxes.items() if name == tag for box in own]
+        images, corners = map(np.array, zip(*drawn, strict=True))
+        points = np.array([own.get(tag, (-1, -1)) for own in peaks])  # a finding that it never learned is missed
+        results[tag] = patients[images], outcomes(corners, images, points, patients)
+    rows = []
+    for name, (who, own) in {"all": map(np.concatenate, zip(*results.values(), strict=True)), **results}.items():
+        gain = paired_differences(*([Measure.mean("hit", column)] for column in own.T[:2]), who.tolist())["hit"]
+        peak, shuffled, *others = (f"{share:.0%}" for share in own.mean(0))
+        shown = "{:+.0%} [{:+.0%}, {:+.0%}]".format(gain["difference"], *gain["ci95"])
+        rows.append([name, str(len(own)), peak, shuffled, shown, *others])
+    print(format_table(_HEADER, rows, args.format))
+    return 0
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("run", type=Path, metavar="RUN")
+    parser.add_argument("--boxes", type=Path, required=True)
+    parser.add_argument("--images", type=Path, required=True, metavar="FOLDER")
+    parser.add_argument("--side", type=float, default=256, help="of the images in which the boxes were drawn")
+    parser.add_argument("--format", choices=("text", "markdown", "latex"), default="text")
+    args = parser.parse_args(argv)
+    return run_command(lambda: measure(args))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

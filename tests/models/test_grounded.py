@@ -1,0 +1,90 @@
+"""What a grounded report promises must hold for any weights, so these are random."""
+
+import dataclasses
+import functools
+
+import jax
+import numpy as np
+import pytest
+
+from cmas_jax.config.model import DecodeConfig
+from cmas_jax.config.text import TextConfig
+from cmas_jax.data.study import Study
+from cmas_jax.errors import InputError
+from cmas_jax.inference.decoder import texts_of
+from cmas_jax.metrics.faults import fault_rates
+from cmas_jax.models.interface import Reports, TrainingData
+from cmas_jax.models.registry import build_model
+from cmas_jax.testing.tiny import random_variables, row_keys, tiny_batch, tiny_spec
+from cmas_jax.text.contradictions import Contradictions
+from cmas_jax.text.encoding import SectionCodec
+from cmas_jax.text.labeller import Labeller
+from cmas_jax.text.lexicon import Lexicon
+from cmas_jax.text.places import PLACES
+from cmas_jax.text.tokens import sentence_words
+from cmas_jax.text.vocabulary import SPECIAL_TOKENS, Vocabulary
+
+pytestmark = pytest.mark.xdist_group("grounded")
+
+REPORTS = [
+    ("The heart is normal. The lungs are clear. No effusion. Bony structures are intact.", "No acute disease."),
+    ("Heart size is normal. No effusion or pneumothorax. No pneumothorax.", "Normal chest."),
+    ("Mild cardiomegaly. There is a small left effusion. Degenerative changes.", "Cardiomegaly. Left effusion."),
+    ("Right basilar atelectasis. Bibasilar atelectasis.", "Right basilar atelectasis."),
+]
+LABELLER = Labeller(Lexicon.load("", "en"))
+WORDS = {word for report in REPORTS for word in sentence_words(" ".join(report), "en")}
+CODEC = SectionCodec(Vocabulary((*SPECIAL_TOKENS, *sorted(WORDS))), LABELLER, TextConfig())
+OBSERVED = [
+    {},
+    {"effusion": ("right", None), "cardiomegaly": (None, None), "degenerative_change": (None, None)},
+    {"atelectasis": ("left", "lower"), "effusion": (None, None)},
+    {"atelectasis": ("bilateral", "lower"), "degenerative_change": (None, None)},
+]
+
+
+@functools.cache
+def subject(section):
+    spec = tiny_spec("cmas_grounded", section, limits=(22, 5, 8), vocabulary=len(CODEC.vocabulary))
+    terms = LABELLER.lexicon.terms
+    spec = dataclasses.replace(spec, terms=len(terms), backbone=dataclasses.replace(spec.backbone, reader=True))
+    model, batch = build_model(spec), tiny_batch(spec)
+    studies = [Study(f"{who}{n}", f"{who}{n}", (), *own) for who in "ab" for n, own in enumerate(REPORTS)]
+    data = TrainingData(studies, {"train": np.arange(len(studies))}, None, LABELLER, (section,), CODEC)
+    codes = [[1 + PLACES.index(own[term]) if term in own else 0 for term in terms] for own in OBSERVED]
+    return model, model.prepare(random_variables(model, batch), data), batch.inputs._replace(observed=np.array(codes))
+
+
+@pytest.mark.parametrize(
+    ("section", "options"),
+    [
+        ("findings", DecodeConfig("sample", samples=25)),
+        ("findings", DecodeConfig("beam", report_end_penalty=50.0)),
+        ("impression", DecodeConfig("sample", samples=25)),
+    ],
+)
+def test_a_report_states_what_was_observed_where_it_was_observed_and_nothing_else(section, options):
+    model, variables, inputs = subject(section)
+    written = jax.jit(lambda own: model.generate(own, inputs, row_keys(4), options))(variables)
+    texts = [texts_of(Reports(*own), CODEC) for own in zip(*jax.device_get(written.reports), strict=True)]
+    for observed, own in zip(OBSERVED, texts, strict=True):
+        incidental = {"degenerative_change"} if section == "impression" else set()
+        wanted = sorted((term, *place) for term, place in observed.items() if term not in incidental)
+        assert all(text and sorted(LABELLER.all_mentions(text, section)) == wanted for text in own)
+        assert not any("intact" in text for text in own if "degenerative_change" in observed)
+        assert not any(fault_rates({section: own}, section, Contradictions(LABELLER.lexicon)).values())
+    assert options.samples == 1 or len(set(texts[0])) > 1
+    if section == "findings" and options.samples > 1:
+        again = jax.jit(model.log_probs)(variables, inputs, written.reports)
+        np.testing.assert_allclose(again, written.log_probs, atol=1e-3)
+
+
+def test_its_sentences_are_listed_for_the_model_card():
+    model, variables, _ = subject("findings")
+    quoted = {CODEC.decode(row)[0] for row in model.quoted_sentences(variables)}
+    assert {"The lungs are clear.", "There is a right effusion."} <= quoted
+
+
+def test_it_needs_a_reader():
+    with pytest.raises(InputError, match=r"backbone\.reader"):
+        build_model(tiny_spec("cmas_grounded"))
