@@ -94,7 +94,8 @@ def _sources(row: Row) -> list[tuple[str, Reports]]:
 def _mean(seeds: Sequence[Scored]) -> Scored:
     if len(seeds) == 1:
         return seeds[0]
-    scores, sd = {}, {}
+    scores: dict[str, Any] = {}
+    sd = {}
     for key, first in seeds[0].scores.items():
         if all(key in seed.scores for seed in seeds):
             values = [seed.scores[key] for seed in seeds]
