@@ -29,7 +29,7 @@ COLUMNS = {f"bleu{n}": f"BLEU-{n}" for n in range(1, 5)} | {
 }
 _OVERLAP = ("bleu1", "bleu2", "bleu3", "bleu4", "rouge_l", "cider", "f1", "shuffled", "distinct_reports")
 _DETECTION = ("precision", "fpr", "recall", "f1", "shuffled")
-_CMAS = ("il", "rl_paper", "rl")
+_CMAS = ("il", "rl")
 _TABLES = {
     "table1": (
         "findings",
