@@ -1,6 +1,7 @@
 """The review app, put together."""
 
 import logging
+import os
 from pathlib import Path
 
 import flask
@@ -57,6 +58,8 @@ def _refusal(message: str, status: int) -> flask.Response:
 def open_ratings(collection: Collection, path: Path, size: int, seed: int) -> RatingsFile:
     drawn = draw_sample(collection, size, seed)
     file = RatingsFile(path, drawn)
+    if drawn.cases and not os.access(path.absolute().parent, os.W_OK):
+        _logger.warning("No rating can be saved in %s. To rate, name another file with --ratings.", path)
     if collection.systems and file.sample != drawn:
         for case in file.sample.cases:
             if case.study not in collection.archive or collection.archive[case.study].patient != case.patient:

@@ -44,11 +44,12 @@ def trial_pages(collection: Collection) -> flask.Blueprint:
             flask.abort(400, "This review has no such run.")
         run, study = collection.runs[name], studies.get(sent.get("id", ""))
         decode = {field: sent[field] for field in DIAL_FIELDS if field in sent}
+        indication = sent.get("indication", "") if run.config.model.indication else None
         files = flask.request.files.getlist("images")
         with one_at_a_time, _uploaded(files) as names:
             source = StudyPixels(list(study.images if study else _one_study(names)), run.config.data, one_study=True)
             predictor = models[name].at(**decode)
-            ((report, pixels),) = predictor.stream(source, None, details=True, show_progress=False)
+            ((report, pixels),) = predictor.stream(source, None, True, show_progress=False, indication=indication)
             shown = [] if "keep_images" in sent else [lossless(read_for_viewing(path)) for path in report["images"]]
         if study:  # an archive's paths stay out of the page
             names = {path: f"View {number}" for number, path in enumerate(study.images, 1)}

@@ -11,6 +11,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pydicom
 import pytest
 from PIL import Image
 
@@ -95,6 +96,13 @@ def test_uploads_past_the_limits_or_of_no_image_are_refused(site, file):
     client.application.config["MAX_CONTENT_LENGTH"] = 10_000
     assert upload([b"x" * 10_000])[0] == 413
     assert upload([b"x"] * 17) == (400, "These are 17 files. Drop the views of one study: at most 16.")
+    dicoms = []
+    for uid in ("1.2.1", "1.2.2"):
+        (header := pydicom.Dataset()).StudyInstanceUID = uid
+        header.preamble = bytes(128)
+        header.save_as(content := io.BytesIO(), implicit_vr=True)
+        dicoms.append(content.getvalue())
+    assert upload(dicoms) == (400, "These DICOMs are of 2 studies. Drop one study at a time.")
     for contents, cause in (([], "No image came"), ([b""], "../a.png: the file is empty"), ([b"x"], "not an image")):
         status, message = upload(contents)
         assert status == 400 and cause in message and "cmas-jax-upload" not in message
@@ -134,6 +142,12 @@ def test_a_faulty_rating_is_refused_whole(site, file):
     assert rate(client, reports=[sound] * 3).status_code == 400 and rate(client, seal="old").status_code == 409
     assert [client.get(f"/rate/1?rater={name}").status_code for name in ("+", "x" * 61, "a%00")] == [400] * 3
     assert not file.exists()
+
+
+def test_a_ratings_file_that_cannot_be_made_is_announced_and_nothing_passes_for_saved(site, tmp_path, caplog):
+    client = client_of(site.app(tmp_path / "absent" / "ratings.sqlite"))
+    assert "No rating can be saved" in caplog.text
+    assert (answer := rate(client)).status_code == 400 and "cannot hold ratings" in answer.text
 
 
 def test_first_ratings_that_come_together_are_all_kept(site, file):

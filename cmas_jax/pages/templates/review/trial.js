@@ -39,7 +39,8 @@ function startTrial(trial) {
       return say("", `The upload is over the limit of ${trial.dataset.mostBytes / 2 ** 20} MiB.`);
     }
     const form = new FormData();
-    const fields = { run: find("#run").value, id, ...(setting && { keep_images: 1, ...setting }) };
+    const [run, indication] = [find("#run").value, find("#indication").value];
+    const fields = { run, id, indication, ...(setting && { keep_images: 1, ...setting }) };
     Object.entries(fields).forEach(([name, value]) => form.append(name, value));
     files.forEach((file) => form.append("images", file));
     say(setting ? "Writing again…" : "Reading the image. The first report takes longest…");
@@ -55,6 +56,7 @@ function startTrial(trial) {
 
   function take(chosen) {
     if (!chosen.length) return;
+    if (id || files.length) find("#indication").value = ""; // it was the last study's
     [files, id] = [[...chosen], ""];
     find("#back")?.remove();
     if (trial.dataset.id) document.querySelector(".run b").textContent = document.title = "Try an image";
@@ -72,7 +74,7 @@ function startTrial(trial) {
   trial.addEventListener("input", ({ target }) => target.id === "dial" && showSetting(false));
   trial.addEventListener("change", ({ target }) => {
     if (target.id === "dial") write({ [target.name]: target.value });
-    if (target.id === "run" && (id || files.length)) write();
+    if (target.matches("#run, #indication") && (id || files.length)) write();
     if (target.id === "files") {
       take(target.files);
       target.value = ""; // so that the same file can be chosen again
