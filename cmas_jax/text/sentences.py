@@ -1,4 +1,9 @@
-"""Splits a report into sentences, as radiologists and their dictation software type them."""
+"""Splits a report into sentences, as radiologists and their dictation software type them.
+
+A dot ends one even with no space after it, but not in "1.5 cm", "Dr. Lee" or "vs.". A line break ends one before a
+blank line, a list mark or a capitalised word, unless the line stops at a comma or a word such as "the". In Chinese,
+"。！？；" and every line break do.
+"""
 
 import re
 from collections.abc import Iterator

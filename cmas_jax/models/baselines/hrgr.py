@@ -1,4 +1,7 @@
-"""HRGR-Agent (Li et al., 2018): for each sentence's topic, a policy retrieves a template or has it generated."""
+"""HRGR-Agent (Li et al., 2018): for each sentence's topic, a policy retrieves a template or has it generated.
+
+Paraphrases are not grouped into one template, and rewards are for whole sentences, not single words.
+"""
 
 from typing import Any
 
