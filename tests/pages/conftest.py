@@ -16,6 +16,7 @@ def browser(tmp_path_factory):
     yield from _opened(tmp_path_factory)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture
 def second_browser(tmp_path_factory):
+    """One for each test, which may leave it on a page that asks before it is left."""
     yield from _opened(tmp_path_factory)

@@ -14,6 +14,7 @@ from cmas_jax.evaluation.systems.report_files import RUN_PREDICTIONS, Report, Re
 from cmas_jax.evaluation.systems.report_pairs import pair_reports
 from cmas_jax.io.files import cache_root
 from cmas_jax.runs.run import DESCRIPTION, Run
+from cmas_jax.text.sections import tidy
 
 _logger = logging.getLogger(__name__)
 
@@ -139,7 +140,7 @@ def _as_references(studies: Sequence[Study]) -> ReportFile:
 
 def _refuse_other_archive(path: str, section: str, studies: Sequence[Study]) -> None:
     """Another archive may use the same ids, and its images would then stand beside the wrong reports."""
-    now = {study.id: study.text(section) for study in studies}
+    now = {study.id: tidy(study.text(section)) for study in studies}
     scored = [report for report in read_reports(path, REFERENCE, section).reports if report.text and report.id in now]
     changed = [report.id for report in scored if report.text.split() != now[report.id].split()]
     if 2 * len(changed) > len(scored):

@@ -174,8 +174,6 @@ def test_two_raters_at_once_lose_nothing_when_the_server_is_killed(browser, seco
             server.kill()
     second_browser.press("3")
     second_browser.until("document.querySelector('#status').textContent.startsWith('Not saved. The app does not')")
-    # Or the page would ask before the next test leaves it.
-    second_browser.value("addEventListener('beforeunload', event => event.stopImmediatePropagation(), true)")
     assert len(RatingsFile(file, None).read()) == 3 * 4
 
     with serving(app := site.app(file)) as address:
