@@ -128,9 +128,10 @@ def test_jobs_get_their_own_workdirs():
 
 
 def test_the_docs_name_only_fields_that_exist():
+    of_plugins = {"eval.radeval.scores"}  # tests/metrics checks that one, as importing it here would register it
     root = Path(__file__).parents[2]
     text = "".join(
         page.read_text() for page in (root / "README.md", *root.glob("docs/*.md"), *root.glob("configs/*.py"))
     )
     named = set(re.findall(r"--config\.([a-z_]+(?:\.[a-z_]+)+)=", text))
-    assert named and named <= set(FIELDS)
+    assert named and named - of_plugins <= set(FIELDS)

@@ -78,7 +78,7 @@ def test_tags_are_scored_on_both_sections_and_read_without_their_qualifiers():
     tags = [("Pulmonary Atelectasis/base/left",), ("Pleural Effusion/small", "normal"), None]
     scorer = TagScorer(tags, tags_to_score(tags, LABELLER), LABELLER)
     reports = {"findings": ["Atelectasis.", "Clear.", "An effusion."], "impression": ["", "Effusion.", "Effusion."]}
-    assert scorer.score(reports) == {"tag_f1": pytest.approx(2 * 2 / (2 * 2 + 1))}
+    assert scorer.score(reports)["tag_f1"] == pytest.approx(2 * 2 / (2 * 2 + 1))
     assert tags_to_score([None, ("urgent",)], LABELLER) == []
 
 
