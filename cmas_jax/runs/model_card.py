@@ -90,7 +90,10 @@ def _remains(run: Run, words: int, min_patients: int, templates: int) -> Iterato
         f"{sum(map(is_blank, run.vocabulary.words)):,} others were blanked, and are written as `<blankN>`."
     )
     if templates:
-        yield f"**{templates} template sentences**, copied word for word from training reports, all listed below."
+        yield (
+            f"**{templates} template sentences**, all listed below. They are taken from training reports, word for "
+            "word or, in a phrasebook, also cut short or with left and right exchanged."
+        )
     if run.has(f"{run.sections[0]}-ngrams"):
         yield (
             "**N-gram frequencies**, for voting by CIDEr: how many training reports hold each run of 1 to 4 words that "
@@ -102,6 +105,11 @@ def _remains(run: Run, words: int, min_patients: int, templates: int) -> Iterato
     yield "**The mean and up to 8 principal components of 16 × 16 thumbnails** of training images, to warn of odd ones."
     if run.has("head"):
         yield "**The backbone's head**: the mean and principal components of training features, and a probe's weights."
+    if run.has("reader"):
+        yield (
+            "**The reader**: the mean and principal components of training features, the small weights that find and "
+            "place each finding, and their calibration on training and validation studies."
+        )
     yield "**The weights**, of the report model and of the backbone."
 
 

@@ -36,7 +36,7 @@ def default_protocol(language: str) -> str:
 
 
 def tokenize(text: str, protocol: str) -> list[str]:
-    """The tokens that are scored. docs/text.md describes each protocol."""
+    """The tokens that are scored. docs/evaluation.md describes each protocol."""
     if protocol not in PROTOCOLS:
         raise InputError(f"{protocol!r} is not a scoring protocol. Choose one of: {', '.join(PROTOCOLS)}.")
     if protocol == "none":
