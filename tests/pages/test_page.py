@@ -202,7 +202,7 @@ def test_each_findings_probability_is_scored_and_those_never_asserted_are_named(
         ["effusion", "7", "0.910", "0.080", "0.020"],
         ["lung mass never asserted", "0", "–", "0.010", "0.010"],
     ]
-    assert browser.texts("#observations .warning")[0].endswith("validation data: lung mass.")
+    assert browser.texts("#observations .warning")[0].endswith("held-out studies: lung mass.")
     dots = "[...document.querySelectorAll('.reliability circle')].map(c => [c.cx, c.cy].map(at => at.baseVal.value))"
     assert browser.value(dots) == [[5, 40], [20, 0]]
 

@@ -28,7 +28,7 @@ class Dial(NamedTuple):
 
 _PRECISION = Dial(
     *("precision", "Target precision", 0.05, 0.95, 0.05, ("more findings", "fewer, surer findings")),
-    "The share of asserted findings that should be right, as measured on validation data.",
+    "The share of asserted findings that should be right, as measured on held-out studies.",
 )
 _BIAS = Dial(
     *("abnormal_bias", "Bias towards findings", -4, 4, 0.5, ("fewer findings", "more findings")),
