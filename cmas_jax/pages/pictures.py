@@ -51,7 +51,7 @@ def finding_overlay(term: str, rows: list[list[float]] | None) -> Overlay | None
     weights = np.nan_to_num(np.array([rows or [[0.0]]]))
     if weights.max() <= 0:
         return None
-    return Overlay(_layers(weights), f"The map of {term.replace('_', ' ')} peaks at the {_peak(weights)}.")
+    return Overlay(_layers(weights), f"The map of {term.replace('_', ' ')}, scaled to its own peak.")
 
 
 def _layers(weights: np.ndarray) -> list[str]:

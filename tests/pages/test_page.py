@@ -174,7 +174,7 @@ def test_each_asserted_finding_shows_its_own_map_over_the_first_view(browser, tm
     browser.click("[data-candidate]")
     browser.click(".finding + .finding")
     assert (lit_region(browser), lit_region(browser, ".view + .view")) == ((0, 3), None)
-    assert browser.texts(".study figcaption") == ["The map of nodule peaks at the top right of the picture."]
+    assert browser.texts(".study figcaption") == ["The map of nodule, scaled to its own peak."]
 
 
 def test_clinical_scores_name_their_labeller_and_sides_need_a_count(browser, tmp_path):

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,7 +42,7 @@ def summarise(sample: Sample, ratings: Iterable[Rating]) -> Summary | None:
     cases = {number: sample.cases[number - 1] for number, _ in sorted(readings)}
     patients, names = [case.patient for case in cases.values()], list(sample.cases[0].reports)
     measures = {
-        name: [Measure.mean(rate, [np.mean([own[rate] for own in values[n, name]]) for n in cases]) for rate in RATES]
+        name: [Measure.mean(rate, [fmean(own[rate] for own in values[n, name]) for n in cases]) for rate in RATES]
         for name in names
     }
     # A text that several systems wrote was rated once.
