@@ -111,7 +111,7 @@ class GivenFindings(NamedTuple):
 
     def added_to(self, inputs: Inputs, rows: np.ndarray) -> Inputs:
         findings, stated, observed = (take_rows(part, rows) for part in self)
-        return inputs._replace(findings=findings, stated=stated, observed=observed)  # type: ignore[arg-type]
+        return inputs._replace(findings=findings, stated=stated, observed=observed, chances=None)  # type: ignore[arg-type]
 
 
 def with_indications(inputs: Inputs, texts: Sequence[str], run: Run) -> Inputs:

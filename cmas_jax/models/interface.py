@@ -36,6 +36,7 @@ class Inputs(NamedTuple):
     indication: Int[Array, "batch length"] | None = None  # with `model.indication`. A lone EOS if a study has none
     # Each term's place (see text.places) in what the reader asserts or, for the Impression, in the Findings.
     observed: Int[Array, "batch terms"] | None = None
+    chances: Float[Array, "batch terms"] | None = None  # the reader's probabilities, in the Findings
 
 
 class Reports(NamedTuple):

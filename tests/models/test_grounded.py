@@ -79,6 +79,23 @@ def test_a_report_states_what_was_observed_where_it_was_observed_and_nothing_els
         np.testing.assert_allclose(again, written.log_probs, atol=1e-3)
 
 
+def test_the_likeliest_findings_get_the_room_and_a_likely_one_is_never_denied():
+    model, variables, inputs = subject("findings")
+    terms = LABELLER.lexicon.terms
+    chances = np.zeros(inputs.observed.shape, np.float32)
+    chances[:, terms.index("effusion")], chances[1, terms.index("degenerative_change")] = 0.6, 0.9
+    model = dataclasses.replace(model, spec=dataclasses.replace(model.spec, max_sentences=2))
+    options = DecodeConfig("sample", samples=25)
+    written = jax.jit(lambda own: model.generate(variables, own, row_keys(4), options))(
+        inputs._replace(chances=chances)
+    )
+    normal, crowded = (
+        texts_of(Reports(*own), CODEC) for own in list(zip(*jax.device_get(written.reports), strict=True))[:2]
+    )
+    assert {LABELLER.label(text).terms for text in crowded} == {frozenset({"effusion", "degenerative_change"})}
+    assert all(text and "effusion" not in text for text in normal)
+
+
 def test_its_sentences_are_listed_for_the_model_card():
     model, variables, _ = subject("findings")
     quoted = {CODEC.decode(row)[0] for row in model.quoted_sentences(variables)}

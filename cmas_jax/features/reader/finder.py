@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Bool, Float, Int, Key
+from jaxtyping import Array, Bool, Float, Int
 
 Weights = dict[str, Array]
 
@@ -81,7 +81,7 @@ def _loss(weights: Weights, regions: Array, said: Mentioned) -> Array:
 
 
 @functools.partial(jax.jit, donate_argnums=0)
-def _step(state: tuple[Weights, optax.OptState], regions: Array, said: Mentioned, rate: float, key: Key) -> tuple:
+def _step(state: tuple[Weights, optax.OptState], regions: Array, said: Mentioned, rate: float, key: Array) -> tuple:
     weights, moments = state
     kept = jax.random.bernoulli(key, 1 - _DROPOUT, (len(regions), 1, regions.shape[-1]))
     gradients = jax.grad(_loss)(weights, regions.astype(jnp.float32) * kept / (1 - _DROPOUT), said)

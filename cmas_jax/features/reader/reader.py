@@ -94,9 +94,9 @@ class Reader(NamedTuple):
 
     def inputs(self, seen: Seen, options: DecodeConfig, terms: int) -> Inputs:
         """What a model reads, for a lexicon of so many `terms`."""
-        observed = np.zeros((len(seen.mode), terms), np.int32)
-        observed[:, self.terms] = seen.place * self.asserted(seen, options)
-        return Inputs(seen.cells, seen.views, observed=observed)  # type: ignore[arg-type]
+        observed, chances = (np.zeros((len(seen.mode), terms), kind) for kind in (np.int32, np.float32))
+        observed[:, self.terms], chances[:, self.terms] = seen.place * self.asserted(seen, options), seen.probability
+        return Inputs(seen.cells, seen.views, observed=observed, chances=chances)  # type: ignore[arg-type]
 
 
 @jax.jit

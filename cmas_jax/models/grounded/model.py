@@ -55,10 +55,14 @@ class Grounded(Guided):
         """The terms to state, in the order usual in reports, and each one's wordings: all PAD past the last."""
         wording = Wording(**jax.tree.map(jnp.asarray, variables["constants"]))
         wordings = wording.abnormal[np.arange(self.spec.terms), inputs.observed]
-        lengths = (wordings != PAD).sum(-1).max(-1)
-        terms = jnp.argsort(jnp.where(lengths > 0, wording.order, jnp.inf), -1)[:, : self.spec.max_sentences]
-        fits = jnp.cumsum(jnp.take_along_axis(lengths, terms, 1), 1) <= self.spec.max_tokens
-        return terms, jnp.where(fits[..., None, None], wordings[np.arange(len(terms))[:, None], terms], PAD)
+        lengths, rows = (wordings != PAD).sum(-1).max(-1), np.arange(len(wordings))[:, None]
+        # Where the length limits leave no room for all, the likeliest are stated.
+        worth = -wording.order if inputs.chances is None else inputs.chances
+        terms = jnp.argsort(jnp.where(lengths > 0, -worth, jnp.inf), -1)[:, : self.spec.max_sentences]
+        kept = (lengths[rows, terms] > 0) & (jnp.cumsum(lengths[rows, terms], 1) <= self.spec.max_tokens)
+        order = jnp.lexsort((terms, jnp.where(kept, wording.order[terms], jnp.inf)))
+        terms, kept = terms[rows, order], kept[rows, order]
+        return terms, jnp.where(kept[..., None, None], wordings[rows, terms], PAD)
 
     def agenda(self, variables: Variables, inputs: Inputs, bias: float = 0.0) -> Bool[Array, "batch items terms"]:
         """The reader has applied the bias."""
@@ -74,7 +78,9 @@ class Grounded(Guided):
         assert inputs.observed is not None
         spec, wording = self.spec, Wording(**jax.tree.map(jnp.asarray, variables["constants"]))
         agents = GuidedAgents.of(self._agents(variables), self.agenda(variables, inputs))
-        of_study = self._items(variables, inputs)[1], (inputs.observed > 0) @ wording.denies.T, inputs.views.any(-1)
+        # A cautious dial leaves a likely finding unsaid, but must not have it denied.
+        undeniable = (inputs.observed > 0) | (False if inputs.chances is None else inputs.chances > 0.5)
+        of_study = self._items(variables, inputs)[1], undeniable @ wording.denies.T, inputs.views.any(-1)
         items, barred, live = (jnp.repeat(part, options.samples, 0) for part in of_study)
         uniforms = draw_uniforms(keys, options.samples, (spec.max_tokens + spec.max_sentences,))
         written = writing.write(agents, agents.begin(inputs), wording, items, barred, uniforms, live, options)

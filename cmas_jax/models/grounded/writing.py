@@ -88,7 +88,10 @@ def write(
         planned = jnp.where(live, jax.nn.log_softmax(logits)[every, choice], 0)
         draws = jnp.take_along_axis(uniforms, place[:, None] + jnp.arange(items.shape[-1]), 1, mode="clip")
         wordings = items.at[every, said].get(mode="clip")
-        books = {NORMAL: (wording.normal[None], normal), ABNORMAL: (wordings, wordings[..., 0] != PAD)}
+        books: dict[int, tuple[Any, Array]] = {
+            NORMAL: (wording.normal[None], normal),
+            ABNORMAL: (wordings, wordings[..., 0] != PAD),
+        }
         written = [
             _write_one(agents, who - 1, state.hidden + cue, book, allowed & (choice == who)[:, None], draws, options)
             for who, (book, allowed) in books.items()
