@@ -38,6 +38,7 @@ class Phrasebook:
         self._unknowable, self._degrees, self._cut, self._unsided, self._normal = (
             self._any_of(rules[key]) for key in ("unknowable", "degrees", "cut", "unsided", "normal")
         )
+        self._all_clear = self._any_of(rules["all_clear"])
         self._mends = [(re.compile(rf"(?<![^ ]){old}"), new) for old, new in rules["mends"]]
         self._mirror = dict(zip(rules["sides"], reversed(rules["sides"]), strict=True))
         self._side = re.compile("|".join(rules["sides"]))
@@ -85,6 +86,8 @@ class Phrasebook:
 
     def denied(self, words: Words) -> set[str]:
         """The findings beside which a normal sentence must not stand."""
+        if self._all_clear.search(self._form(words)):
+            return set(self._labeller.lexicon.terms)
         by_topic = (term for pattern, terms in self._topics if pattern.search(self._form(words)) for term in terms)
         return {*by_topic, *self._finder.claims(self._text(words), self._section).denied}
 

@@ -68,3 +68,17 @@ def test_a_normal_sentence_knows_what_it_denies_and_what_it_would_repeat():
     own, sentences = book(), [tuple(sentence_words(text, "en")) for text in texts]
     assert ["degenerative_change" in own.denied(words) for words in sentences] == [True, False, False]
     assert own.overlaps(sentences).tolist() == [[True, True, False], [True, True, False], [False, False, True]]
+
+
+@pytest.mark.parametrize(
+    ("language", "text", "denies"),
+    [
+        ("en", "No significant abnormality.", True),
+        ("en", "Normal chest.", True),
+        ("en", "No acute disease.", False),
+        ("zh", "没有任何明显的异常。", True),
+        ("zh", "没有急性异常。", False),
+    ],
+)
+def test_an_all_clear_denies_even_an_incidental_finding(language, text, denies):
+    assert ("granuloma" in book(language).denied(tuple(sentence_words(text, language)))) == denies
