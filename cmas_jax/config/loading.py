@@ -32,6 +32,7 @@ _PATHS = ("init_from", "data.path", "data.images", "data.split_file", "text.lexi
 # What a release may retune in its presets and packaged configs, and what among that still tells one job from another.
 _RECIPE = ("data.stored_size", "data.phantoms", "text", "backbone", "tuning", "model", "train", "reinforce", "decode")
 _JOB = ("model.name", "train.objective")
+_MOVED = {"best": "guided"}  # a packaged config whose job an earlier release did, and the one that does it now
 
 
 def packaged_configs() -> dict[str, Path]:
@@ -116,6 +117,10 @@ def resumed_config(config: Config, named: str, overrides: Mapping[str, object], 
     if (path := _find(name)).stem not in packaged_configs():  # a file of the user's own
         phantoms = "" if config.init_from or _names_data(values) else "phantoms"
         then |= under(_read(path, ",".join(filter(None, (preset, phantoms))), then), *_RECIPE)
+    elif path.stem in _MOVED:
+        earlier_job = under(_read(packaged_configs()[_MOVED[path.stem]], preset, {}), *_JOB)
+        if earlier_job == under(then, *_JOB):
+            chosen |= without(earlier_job, *overrides)
     return _consistent(to_config(then | chosen))
 
 
