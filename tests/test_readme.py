@@ -6,6 +6,7 @@ import shlex
 import shutil
 from pathlib import Path
 
+import cmas_jax
 from cmas_jax import cli, main
 from cmas_jax.config.presets import PRESETS
 from cmas_jax.data.phantoms import write_phantoms
@@ -48,6 +49,20 @@ def test_the_commands_for_your_own_archive(tmp_path, monkeypatch, capsys):
         assert run(line, small | ({"model.sections": "findings"} if "rl.py" in line else {})) == 0, line
     assert re.search("findings.*impression", capsys.readouterr().out, re.I | re.S)
     assert json.loads(Path("runs/best/run.json").read_text())["config"]["model.name"] == "cmas_grounded"
+    check_the_evidence_of(Path("runs/best"))
+
+
+def check_the_evidence_of(run):
+    scored = json.loads((run / "metrics.json").read_text())["findings"]["model"]["observations"]
+    assert cli.main(["export", str(run), "shared", "--min-patients=0"]) == 0
+    assert "reader" in Path("shared/MODEL_CARD.md").read_text(encoding="utf-8")
+    (report,) = cmas_jax.load("shared", abnormal_bias=40.0).generate("chest.png", details=True)
+    assert {one["term"] for one in report["observations"]} == scored.keys() and scored
+    for one in report["observations"]:
+        assert one["asserted"] <= scored[one["term"]]["detectable"] and 0 <= one["probability"] <= 1
+        x, y = (int(share * len(one["map"])) for share in one["peak"])
+        assert one["map"][y][x] == 1
+    assert cli.main(["predict", "runs/il", "chest.png", "--config.decode.precision=0.5"]) == 2
 
 
 def test_every_link_between_the_docs_leads_somewhere():

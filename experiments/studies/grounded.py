@@ -72,5 +72,6 @@ def dial(book: Scorebook, study: str) -> Iterator[Table]:
             results[f"{target:g}"] = beside_shuffled(board, [written]) | board.asserted_rightly(written)
         return results
 
-    keys = ("right", "found", "f1", "micro_f1", "bleu4", "cider")
-    yield "The Findings by decode.precision, for one seed.", rows(book, "", keys, book.entry(study, measure))
+    keys = ("right_whole", "found_whole", "right", "found", "f1", "bleu4", "cider")
+    caption = "The Findings by decode.precision, for one seed. Precision and recall are over every term."
+    yield caption, rows(book, "", keys, book.entry(study, measure))

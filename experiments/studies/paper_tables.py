@@ -24,7 +24,8 @@ COLUMNS = {f"bleu{n}": f"BLEU-{n}" for n in range(1, 5)} | {
     **{"distinct_reports": "Distinct", "commonest_report_share": "Commonest"},
     **{"micro_f1": "Micro-F1", "positives": "Studies", "auroc": "AUROC", "calibration_error": "Calibration error"},
     **{"tag_side_accuracy": "As the tags' one side", "tag_side_coverage": "Of those, placed"},
-    **{"side_accuracy": "As the reference's, bilateral included", "right": "Asserted rightly", "found": "Recall"},
+    **{"side_accuracy": "As the reference's, bilateral included", "right": "Precision", "found": "Recall"},
+    **{"right_whole": "Precision, either section", "found_whole": "Recall, either section"},
     **{"letters_bleu4": "BLEU-4, letters", "characters_bleu4": "BLEU-4, characters"},
 }
 _OVERLAP = ("bleu1", "bleu2", "bleu3", "bleu4", "rouge_l", "cider", "f1", "shuffled", "distinct_reports")

@@ -76,12 +76,18 @@ class Scoreboard:
         }
 
     def asserted_rightly(self, reports: Reports) -> dict[str, float]:
-        """Over every term: the share of those asserted that the reference's section has too, and the reverse."""
-        said, true = (
-            {(row, term) for row in self._scored for term in self.labeller.label(texts[row], self.section).terms}
-            for texts in (reports[self.section], self.references)
-        )
-        return {"right": len(said & true) / max(len(said), 1), "found": len(said & true) / max(len(true), 1)}
+        """Precision and recall over every term, against the reference's same section and against all of it."""
+
+        def terms(texts: Sequence[str], section: str) -> set[tuple[int, str]]:
+            return {(row, term) for row in self._scored for term in self.labeller.label(texts[row], section).terms}
+
+        said, true = terms(reports[self.section], self.section), terms(self.references, self.section)
+        whole = set().union(*(terms([study.text(name) for study in self.studies], name) for name in SECTIONS))
+        return {
+            f"{name}{suffix}": len(said & wanted) / max(len(among), 1)
+            for suffix, wanted in (("", true), ("_whole", whole))
+            for name, among in (("right", said), ("found", wanted))
+        }
 
     def difference(self, first: Sequence[Reports], second: Sequence[Reports]) -> dict[str, dict[str, Any]]:
         return paired_differences(self._measures(first), self._measures(second), self._patients)
