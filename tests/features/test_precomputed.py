@@ -145,8 +145,8 @@ def test_an_export_predicts_and_evaluates_on_new_images(trained, tmp_path, monke
     assert cli.main(["predict", str(export), str(image)]) == 2 and "CMAS_JAX_FEATURES" in capsys.readouterr().err
 
     monkeypatch.setenv("CMAS_JAX_FEATURES", str(tmp_path / "features"))
-    must_write = "--config.decode.report_end_penalty=50"  # it has hardly been trained
-    assert cli.main(["predict", str(export), str(image), "--json", "--skip-bad", must_write]) == 0
+    must_write = [f"--config.decode.{end}_end_penalty=50" for end in ("report", "sentence")]  # it is hardly trained
+    assert cli.main(["predict", str(export), str(image), "--json", "--skip-bad", *must_write]) == 0
     (report,) = json.loads(capsys.readouterr().out)
     assert report["findings"] and report["images"] == [str(image)]
     with pytest.raises(InputError, match="Give paths"):
