@@ -1,6 +1,5 @@
 """Whether reports put their findings on the right side."""
 
-import functools
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -11,8 +10,6 @@ from cmas_jax.text.labeller import Labeller
 from cmas_jax.text.places import joint_side
 
 Sides = Mapping[str, str | None]  # each finding that is asserted, and its side if it has one
-
-_mentions = functools.lru_cache(2**14)(Labeller.mentions)
 
 
 def sides_conflict(one: str | None, other: str | None) -> bool:
@@ -29,9 +26,7 @@ def joined_sides(placed: Iterable[tuple[str, str | None]]) -> Sides:
 
 
 def sides_of(labeller: Labeller, text: str, section: str = "findings") -> Sides:
-    sentences = labeller.label(text, section).sentences
-    mentions = (mention for one in sentences if one.terms for mention in _mentions(labeller, one.text, section))
-    return joined_sides((mention.term, mention.side) for mention in mentions)
+    return joined_sides((mention.term, mention.side) for mention in labeller.all_mentions(text, section))
 
 
 def side_measure(said: Sequence[Sides], true: Sequence[Sides], prefix: str = "") -> Measure:

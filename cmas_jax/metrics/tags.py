@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
@@ -24,6 +25,12 @@ def tag_name(name: str) -> str:
     """The name that a tag or a lexicon term is scored under: "Pleural Effusion" gives "effusion"."""
     plain = "_".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", name).casefold()))
     return _GROUP_OF.get(plain, plain)
+
+
+def speakers_of(asserted: Iterable[Collection[str]]) -> dict[str, str]:
+    """For each name that the reports' terms are scored under, the commonest of those terms."""
+    counts = Counter(term for report in asserted for term in report)
+    return {tag_name(term): term for term in sorted(counts, key=lambda term: (counts[term], term))}
 
 
 def scored_tags(tags: Iterable[Collection[str]], terms: Iterable[str] | None = None) -> list[str]:

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cmas_jax.metrics.calibration import best_f1
+
 _PENALTIES = np.logspace(-2, 2, 9)  # times a scaled vector's mean squared length
 
 
@@ -36,7 +38,4 @@ class Probe:
 def _best_threshold(scores: np.ndarray, wanted: np.ndarray) -> float:
     """Half the best micro-F1. For calibrated scores that is the best threshold, and it varies far less with the
     sample than the threshold at which the best was seen."""
-    if not wanted.any():
-        return np.inf
-    found = np.cumsum(wanted[np.argsort(-scores)])
-    return float((found / (np.arange(1, len(found) + 1) + wanted.sum())).max())
+    return best_f1(scores, wanted) / 2 if wanted.any() else np.inf

@@ -35,6 +35,7 @@ class Labeller:
         self._denying = ("negation",) if uncertain == "present" else ("negation", "uncertainty")
         self._entries = {name: [entry for entry in lexicon.entries if name in entry.sections] for name in SECTIONS}
         self._cached_sentence = functools.lru_cache(_CACHED_SENTENCES)(self._label_sentence)
+        self._cached_mentions = functools.lru_cache(_CACHED_SENTENCES)(self.mentions)
 
     def label(self, text: str, section: str = "findings") -> LabelledReport:
         sentences = tuple(self._cached_sentence(part, section) for part in split_sentences(text, self.lexicon.language))
@@ -58,9 +59,8 @@ class Labeller:
         return list(dict.fromkeys(places.place(form, name, span, spans) for span, name in sorted(asserted)))
 
     def all_mentions(self, text: str, section: str = "findings") -> list[Mention]:
-        return [
-            one for sentence in self.label(text, section).sentences for one in self.mentions(sentence.text, section)
-        ]
+        abnormal = (sentence.text for sentence in self.label(text, section).sentences if sentence.terms)
+        return [mention for sentence in abnormal for mention in self._cached_mentions(sentence, section)]
 
     def denies(self, pattern: re.Pattern[str], form: str) -> Iterator[re.Match[str]]:
         """The matches of `pattern`, each in its own clause, that a cue denies."""

@@ -109,12 +109,16 @@ def measure(args: argparse.Namespace) -> int:
     return 0
 
 
-def main(argv: list[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("runs", nargs="+", type=Path, metavar="RUN")
+def add_box_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--boxes", type=Path, required=True)
     parser.add_argument("--side", type=float, default=256, help="of the images in which the boxes were drawn")
     parser.add_argument("--format", choices=("text", "markdown", "latex"), default="text")
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("runs", nargs="+", type=Path, metavar="RUN")
+    add_box_arguments(parser)
     args = parser.parse_args(argv)
     return run_command(lambda: measure(args))
 

@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from attention_boxes import read_boxes
+from attention_boxes import add_box_arguments, read_boxes
 
 import cmas_jax
 from cmas_jax.cli.console import run_command
@@ -67,10 +67,8 @@ def measure(args: argparse.Namespace) -> int:
 def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("run", type=Path, metavar="RUN")
-    parser.add_argument("--boxes", type=Path, required=True)
     parser.add_argument("--images", type=Path, required=True, metavar="FOLDER")
-    parser.add_argument("--side", type=float, default=256, help="of the images in which the boxes were drawn")
-    parser.add_argument("--format", choices=("text", "markdown", "latex"), default="text")
+    add_box_arguments(parser)
     args = parser.parse_args(argv)
     return run_command(lambda: measure(args))
 

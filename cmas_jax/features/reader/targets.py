@@ -1,6 +1,5 @@
 """What a reader learns from a study's report. Near-synonyms, which tag F1 counts as one, are one class."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,15 +8,14 @@ from cmas_jax.data.study import SECTIONS, Study
 from cmas_jax.errors import InputError
 from cmas_jax.features.reader.finder import Mentioned
 from cmas_jax.metrics.tag_scorer import headings
-from cmas_jax.metrics.tags import tag_name
+from cmas_jax.metrics.tags import speakers_of, tag_name
 from cmas_jax.text.labeller import Labeller
 from cmas_jax.text.places import ZONES, joint_places, places_of
 
 
 def classes_of(studies: Sequence[Study], labeller: Labeller, labels: str) -> list[str]:
     """The commonest term of each class speaks for it."""
-    counts = Counter(term for study in studies for term in labeller.whole_report_terms(study.text))
-    speakers = {tag_name(term): term for term in sorted(counts, key=lambda term: (counts[term], term))}
+    speakers = speakers_of(labeller.whole_report_terms(study.text) for study in studies)
     tagged = {tag_name(tag) for study in studies for tag in headings(study.tags)} if labels == "tags" else speakers
     if not (classes := sorted(term for name, term in speakers.items() if name in tagged)):
         raise InputError(

@@ -15,7 +15,7 @@ from cmas_jax.models.search import hypotheses, search
 from cmas_jax.text.vocabulary import BOS, EOS, PAD
 
 
-def _each_row(scene: Scene, rows: int) -> Scene:
+def each_row(scene: Scene, rows: int) -> Scene:
     """Gives each of a study's candidates a copy of it."""
     return jax.tree.map(lambda leaf: jnp.repeat(leaf, rows // len(leaf), 0), scene)
 
@@ -52,7 +52,7 @@ def follow(
     cues: Float[Array, "rows sentences hidden"] | None,
 ) -> tuple[Float[Array, "rows sentences hidden"], Float[Array, "rows sentences"]]:
     """Teacher forcing: the global state before each sentence, and the log-probability of its words."""
-    memories, state = _each_row(scene, len(tokens))
+    memories, state = each_row(scene, len(tokens))
     mask = 1.0 if dropout is None else dropout
 
     def sentence(carry: tuple[Any, ...], step: tuple[Any, ...]) -> tuple[tuple[Any, ...], tuple[Array, Array]]:
@@ -77,7 +77,7 @@ def write(
 ) -> Written:
     """Beam search finds each sentence; the planner takes its likeliest choice."""
     spec, rows = agents.spec, len(uniforms)
-    memories, state = _each_row(scene, rows)
+    memories, state = each_row(scene, rows)
 
     def sentence(carry: tuple[Any, ...], n: Array) -> tuple[tuple[Any, ...], tuple[Array, ...]]:
         state, local, place, choices, live = carry

@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Float, Int
 from cmas_jax.config.model import DecodeConfig
 from cmas_jax.models import layout
 from cmas_jax.models.cmas.network import Scene, Written
+from cmas_jax.models.cmas.plain import each_row
 from cmas_jax.models.cmas.writer import writable
 from cmas_jax.models.grounded.wording import Wording
 from cmas_jax.models.guided.agenda import keep_to_agenda
@@ -66,7 +67,7 @@ def write(
 ) -> Written:
     """Each of a row's `items` gets one sentence. Normal sentences take the room that those leave."""
     spec, rows, every = agents.spec, len(uniforms), jnp.arange(len(uniforms))
-    memories, state = jax.tree.map(lambda leaf: jnp.repeat(leaf, rows // len(leaf), 0), scene)
+    memories, state = each_row(scene, rows)
     room, lengths = (items != PAD).sum(-1).max(-1), (wording.normal != PAD).sum(-1)
 
     def sentence(carry: tuple[Any, ...], n: Array) -> tuple[tuple[Any, ...], tuple[Array, Array]]:

@@ -2,7 +2,6 @@
 
 import logging
 import math
-from collections import Counter
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +10,7 @@ from jaxtyping import Array, Float
 
 from cmas_jax.errors import InputError
 from cmas_jax.metrics.tag_scorer import headings, tags_to_score
-from cmas_jax.metrics.tags import tag_name
+from cmas_jax.metrics.tags import speakers_of, tag_name
 from cmas_jax.models.interface import Inputs, TrainingData, Variables
 from cmas_jax.models.layers import masked_mean, regions
 from cmas_jax.models.probe import Probe
@@ -39,8 +38,7 @@ def fit_classifier(data: TrainingData, labelled_by: str) -> Variables:
     def asserted(index: int) -> set[str]:
         return data.labeller.whole_report_terms(data.studies[index].text, data.sections)
 
-    counts = Counter(term for index in splits[0] for term in asserted(index))
-    speakers = {tag_name(term): term for term in sorted(counts, key=lambda term: (counts[term], term))}
+    speakers = speakers_of(map(asserted, splits[0]))
     by_tags = labelled_by == "tags"
     scored = tags_to_score((study.tags for study in data.studies), data.labeller) if by_tags else speakers
     classes = [name for name in speakers if name in scored]
