@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from cmas_jax.models import layout
+from cmas_jax.models.backend import on_accelerator
 from cmas_jax.models.layers import Lstm, LstmState, zero_state
 from cmas_jax.models.scheduled.lstm import gates_stage, word_step
 from cmas_jax.models.scheduled.program import Program, Stage, widths
@@ -31,7 +32,8 @@ class FindingsEncoder(nn.Module):
     def __call__(
         self, tokens: Int[Array, "batch length"]
     ) -> tuple[Float[Array, "batch sentences hidden"], Bool[Array, "batch sentences"]]:
-        states = self._live_words(tokens) if self.fast and not self.is_initializing() else self._every_word(tokens)
+        scheduled = self.fast and not (self.is_initializing() or on_accelerator())
+        states = self._live_words(tokens) if scheduled else self._every_word(tokens)
         ends = (tokens == EOS)[:, None] & (
             layout.sentence_ids(tokens)[:, None] == jnp.arange(self.max_sentences)[:, None]
         )

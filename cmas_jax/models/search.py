@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Key
 
 from cmas_jax.config.model import DecodeConfig
+from cmas_jax.models.backend import WORDS_IN_A_PASS, on_accelerator
 from cmas_jax.text.vocabulary import BOS, EOS, PAD, UNK
 
 IMPOSSIBLE = -1e9  # finite, so that masked rows and gradients never hold NaN
@@ -111,10 +112,16 @@ def search_with_state(
         )
         return position + 1, state, token, found, done | (token == end)
 
+    def one_pass(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        if not on_accelerator():
+            return advance(carry)
+        # A pass may run past the last position, where every row counts as done.
+        return jax.lax.fori_loop(0, WORDS_IN_A_PASS, lambda _, c: advance((*c[:-1], c[-1] | (c[0] >= length))), carry)
+
     state, done = jax.tree.map(lambda leaf: jnp.repeat(leaf, width, 0), (state, done))
     empty = Found(jnp.full((rows * width, length), PAD, jnp.int32), jnp.zeros((rows * width, length)))
     start = (jnp.int32(0), state, jnp.full(rows * width, BOS, jnp.int32), empty, done)
-    _, state, _, found, _ = jax.lax.while_loop(lambda carry: (carry[0] < length) & ~carry[-1].all(), advance, start)
+    _, state, _, found, _ = jax.lax.while_loop(lambda carry: (carry[0] < length) & ~carry[-1].all(), one_pass, start)
     # By the mean and not the sum, which would always favour the shortest text.
     mean = found.log_probs.sum(-1) / jnp.maximum((found.tokens != PAD).sum(-1), 1)
     best = jnp.arange(rows) * width + mean.reshape(rows, width).argmax(-1)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from cmas_jax.models.backend import on_accelerator
 from cmas_jax.models.products import product
 
 # Winograd's F(4, 3), from Lavin and Gray (2016): four outputs of a three-tap filter for six products, not twelve.
@@ -29,7 +30,7 @@ def convolve(
     x: Float[Array, "n side side inputs"], kernel: Float[Array, "size size inputs outputs"], stride: int = 1
 ) -> Float[Array, "n side/stride side/stride outputs"]:
     """Padded with `size // 2` zeros on every edge, as PyTorch's models are."""
-    return (_on_cpu if jax.default_backend() == "cpu" else _direct)(x, kernel, stride)
+    return (_direct if on_accelerator() else _on_cpu)(x, kernel, stride)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))

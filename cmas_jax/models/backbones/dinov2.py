@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 from cmas_jax.config.backbone import TransformerOptions
 from cmas_jax.models.backbones.convolution import patches
 from cmas_jax.models.backbones.vit import PatchEmbedding
+from cmas_jax.models.backend import on_accelerator
 
 _MOST_ATTENTION_WEIGHTS = 2**26  # at once: they grow with the fourth power of the image's side
 
@@ -53,7 +54,7 @@ class Dinov2Layer(nn.Module):
         heads = [dense(name, y).reshape(n, tokens, size.heads, -1).swapaxes(1, 2) for name in ("query", "key", "value")]
         at_once = max(1, _MOST_ATTENTION_WEIGHTS // (size.heads * tokens**2))
         # One image's attention weights fit in a CPU's cache.
-        y = jax.lax.map(_attend, jnp.stack(heads, 1), batch_size=None if jax.default_backend() == "cpu" else at_once)
+        y = jax.lax.map(_attend, jnp.stack(heads, 1), batch_size=at_once if on_accelerator() else None)
         x += LayerScale(name="attention_scale")(dense("output", y.swapaxes(1, 2).reshape(-1, width)))
         y = dense("expand", _norm(size, "mlp_norm")(x), size.hidden * (1 + size.gated))
         y = nn.silu(y[:, : size.hidden]) * y[:, size.hidden :] if size.gated else _gelu(y)

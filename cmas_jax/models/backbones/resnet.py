@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from cmas_jax.models.backbones.convolution import convolve, max_pool
+from cmas_jax.models.backend import on_accelerator
 
 DEPTHS = (3, 4, 6, 3)
 _LARGE_STAGES = 2  # whose activations for a whole batch would overflow a CPU's cache
@@ -91,7 +92,7 @@ class ResNet50(nn.Module):
                 x = stage(x)
             return x
 
-        x = jax.lax.map(begin, images[:, None])[:, 0] if jax.default_backend() == "cpu" else begin(images)
+        x = begin(images) if on_accelerator() else jax.lax.map(begin, images[:, None])[:, 0]
         for stage in stages[_LARGE_STAGES:]:
             x = stage(x)
         return x.reshape(len(x), -1, x.shape[-1])

@@ -8,9 +8,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from cmas_jax.models import layout
+from cmas_jax.models.backend import on_accelerator
 from cmas_jax.text.vocabulary import PAD
 
 _CHUNK = 8
+_CHUNKS_ON_ACCELERATOR = 5
 
 
 def follow(
@@ -29,10 +31,11 @@ def follow(
     keeping attention's activations for every word would take gigabytes.
     """
     steps = targets.shape[1]
+    size = -(-steps // _CHUNKS_ON_ACCELERATOR) if on_accelerator() else _CHUNK
 
     def to_chunks(leaf: Array) -> Array:
-        leaf = jnp.pad(leaf.swapaxes(0, 1), [(0, -steps % _CHUNK)] + [(0, 0)] * (leaf.ndim - 1), constant_values=PAD)
-        return leaf.reshape(-1, _CHUNK, *leaf.shape[1:])
+        leaf = jnp.pad(leaf.swapaxes(0, 1), [(0, -steps % size)] + [(0, 0)] * (leaf.ndim - 1), constant_values=PAD)
+        return leaf.reshape(-1, size, *leaf.shape[1:])
 
     def one_step(state: Any, fed: Any) -> tuple[Any, Any]:
         state, output, extra = step(state, fed)

@@ -9,7 +9,8 @@ from jaxtyping import Array, Float, Key
 
 from cmas_jax.config.model import DecodeConfig
 from cmas_jax.models import layout
-from cmas_jax.models.cmas import fast_follow, fast_write, plain
+from cmas_jax.models.backend import on_accelerator
+from cmas_jax.models.cmas import fast_follow, fast_write, lockstep, plain
 from cmas_jax.models.cmas.network import Agents, Network
 from cmas_jax.models.interface import Batch, Corpus, Generation, Inputs, ReportModel, Reports, Term, Variables
 from cmas_jax.models.layers import dropout_mask
@@ -47,7 +48,8 @@ class Cmas(ReportModel):
     ) -> tuple[Float[Array, "rows sentences"], Float[Array, "rows sentences"]]:
         """Log-probabilities of the planner's choices, STOP included, and of each sentence's words."""
         spec, choices = self.spec, jnp.minimum(reports.actions, len(self.writers))
-        follow = fast_follow.follow if spec.config.fast else plain.follow
+        fast = lockstep.follow if on_accelerator() else fast_follow.follow
+        follow = fast if spec.config.fast else plain.follow
         logits, words = agents.read(
             lambda cues: follow(agents, agents.begin(inputs), reports.tokens, choices, dropout, cues), choices
         )
@@ -93,8 +95,8 @@ class Cmas(ReportModel):
         scene, live = agents.begin(inputs), jnp.repeat(inputs.views.any(-1), options.samples)
         uniforms = draw_uniforms(keys, options.samples, (spec.max_tokens + spec.max_sentences,))
         if spec.config.fast and options.method != "beam":
-            gates = self.for_decoding(variables)["gates"]
-            written = fast_write.write(agents, scene, uniforms, live, options, gates)
+            write = lockstep.write if on_accelerator() else fast_write.write
+            written = write(agents, scene, uniforms, live, options, self.for_decoding(variables)["gates"])
         else:
             written = plain.write(agents, scene, uniforms, live, options)
         generation = Generation(

@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, Int, Key
 from cmas_jax.config.model import DecodeConfig
 from cmas_jax.errors import InputError
 from cmas_jax.models import flat, layout, search
+from cmas_jax.models.backend import on_accelerator
 from cmas_jax.models.interface import Batch, Corpus, Generation, Inputs, ReportModel, Reports, Term, Variables
 from cmas_jax.models.metransformer.decoder import Cache, Context, Decoder, empty_cache
 from cmas_jax.models.metransformer.encoder import Encoded, Encoder, trained_vit_layers, with_pretrained_vit
@@ -169,7 +170,7 @@ def _recomputed(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _by_study(function: Callable[..., Any], *batches: Any) -> Any:
     """On a CPU, studies take turns: each then stops at its own length, and stays in the processor's cache."""
-    if jax.default_backend() != "cpu":
+    if on_accelerator():
         return function(*batches)
     results = jax.lax.map(lambda study: function(*study), jax.tree.map(lambda leaf: leaf[:, None], batches))
     return jax.tree.map(lambda leaf: leaf[:, 0], results)

@@ -1,1 +1,1 @@
-"""The fast path of recurrent models: only live steps run, and weight gradients are formed in bulk."""
+"""The fast path of recurrent models on a CPU: only live steps run, and weight gradients are formed in bulk."""

@@ -8,7 +8,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import jax
 from jaxtyping import Array, Bool, Float, Int
 
 from cmas_jax.models.products import product
@@ -54,10 +53,8 @@ class Widths(NamedTuple):
 
 
 def widths(rows: int) -> Widths:
-    """A CPU reaches its full rate on eight rows, so more would only add padding. An accelerator needs them all."""
-    if jax.default_backend() == "cpu":
-        return Widths(8 if rows <= 64 else 16, 16 if rows <= 64 else 32, 128, 3 if rows <= 64 else 6)
-    return Widths(rows, rows, 16 * rows, 0)
+    """A CPU reaches its full rate on eight rows, so more would only add padding."""
+    return Widths(8, 16, 128, 3) if rows <= 64 else Widths(16, 32, 128, 6)
 
 
 def apply_layer(layer: Layer, x: Array) -> Array:
