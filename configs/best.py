@@ -23,7 +23,7 @@ def get_config(preset: str = "") -> ConfigDict:
         return config
     config.backbone.update(name="dinov2", frozen_layers=8)
     config.text.update(max_tokens=96, max_sentences=12)
-    config.model.update(hidden_size=96, embedding_size=96, dropout=0.1)
+    config.model.update(hidden_size=96, embedding_size=96, dropout=0.1, normal_sentences=5)
     config.train.update(learning_rate=3e-3, impression_epochs=1)
     config.reinforce.update(imitation_epochs=6, imitation_learning_rate=5e-3)
     return config

@@ -9,7 +9,7 @@ _QUICK_COMPILING = ["--xla_backend_optimization_level=0"]
 if importlib.metadata.version("jaxlib").startswith("0.10."):  # XLA aborts on a flag that it has dropped
     _QUICK_COMPILING.append("--xla_cpu_use_fusion_emitters=false")
 os.environ["XLA_FLAGS"] = " ".join([*_QUICK_COMPILING, os.environ.get("XLA_FLAGS", "")])
-os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"  # a GPU's default would miss the tolerances
+os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"  # what runs use; tests also call models directly
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 
 

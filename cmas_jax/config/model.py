@@ -42,6 +42,9 @@ class ModelConfig:
         choices=("terms", "tags"),
         may_change=True,
     )
+    normal_sentences: int = setting(
+        0, "cmas_grounded: if above 0, the Findings keep to so many normal sentences, chosen for word overlap", low=0
+    )
     impression_inputs: str = setting("both", "what Impression is written from", choices=("both", "vision", "text"))
     indication: bool = setting(False, "both sections also read the indication: why the study was ordered")
     planner_weight: float = setting(1.0, "lambda_PL of CMAS eq. 20", low=0, may_change=True)

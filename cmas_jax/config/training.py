@@ -75,4 +75,5 @@ class RuntimeConfig:
     coordinator: str = setting("", "host:port of process 0, to start jax.distributed by hand")
     processes: int = setting(1, "with a coordinator: how many processes there are", low=1)
     process_id: int = setting(0, "with a coordinator: which one this is", low=0)
+    devices: str = setting("", "with several processes: this one's GPUs, by their numbers on its machine, as in 2,3")
     peer_timeout: int = setting(60, "seconds of silence after which a process counts as dead", low=2)

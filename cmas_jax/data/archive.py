@@ -15,6 +15,7 @@ from cmas_jax.data.pseudonyms import HIDDEN_DETAIL, load_secret, pseudonymise
 from cmas_jax.data.radiographs import keep_radiographs, may_be_dicom
 from cmas_jax.data.readers.layouts import read_layout
 from cmas_jax.data.readers.r2gen import apply_r2gen_split
+from cmas_jax.data.shares import ALONE, Shares
 from cmas_jax.data.splits import empty_splits, shared_patients, split_by_patient, split_named
 from cmas_jax.data.study import NOTE_TOPICS, SECTIONS, SPLITS, Archive, Study
 from cmas_jax.data.views import parse_views, select_views
@@ -27,7 +28,9 @@ _HTML = re.compile(r"<br ?/?>|</?p>|&\w{2,6};", re.IGNORECASE)
 _STRAY_SHARE = 0.01
 
 
-def read_archive(config: DataConfig, cache: Path, required_splits: Sequence[str] = SPLITS) -> Archive:
+def read_archive(
+    config: DataConfig, cache: Path, required_splits: Sequence[str] = SPLITS, shares: Shares = ALONE
+) -> Archive:
     """Every study of the archive ends in `studies` or in `skipped`. Only an unreadable archive raises an error."""
     archive, finder = _read_source(config, cache)
     listed = list(archive.studies)
@@ -46,6 +49,7 @@ def read_archive(config: DataConfig, cache: Path, required_splits: Sequence[str]
     matches.apply(archive)
     if config.pseudonymise:
         pseudonymise(archive, load_secret(cache))
+    finder.fetch(image for study in filter(shares.keeps, archive.studies) for image in study.images)
     archive.problems += duplicates
     if archive.studies:
         archive.problems += empty_splits(archive.studies, required_splits) + shared_patients(archive.studies)

@@ -1,13 +1,15 @@
 """A manifest and its images in a bucket. The files that a run uses are copied into the cache, and read from there."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any, TypeVar
 
 from etils import epath
 
 from cmas_jax.data.image_files import ImageFinder
+from cmas_jax.data.radiographs import may_be_dicom
 from cmas_jax.data.readers.columns import choose_columns, expected_columns, parse_mapping
 from cmas_jax.data.readers.manifest import read_manifest
 from cmas_jax.data.study import Archive
@@ -17,6 +19,8 @@ from cmas_jax.io import files, limits
 from cmas_jax.io.progress import progress
 from cmas_jax.io.tables import TABLE_SUFFIXES, read_table
 from cmas_jax.io.tarballs import TAR_SUFFIXES
+
+T = TypeVar("T")
 
 _THREADS = 32
 _NAMES_AT_ONCE = 1024
@@ -51,8 +55,11 @@ def on_disk(table: str, cache: Path) -> Path:
     raise InputError(f"{table}: no such file.")
 
 
-def _copy(source: epath.Path, cache: Path, limit: int) -> Path | None:
-    """None if there is no such file. A copy is reused while the object's size and time stay the same."""
+def _copy(source: epath.Path, cache: Path, limit: int, put_off: dict[str, epath.Path] | None = None) -> Path | None:
+    """None if there is no such file. A copy is reused while the object's size and time stay the same.
+
+    With `put_off`, a copy that is due is only noted there.
+    """
     copy = cache.absolute() / "buckets" / files.fingerprint(str(source.parent)) / source.name
     try:
         status = source.stat()
@@ -65,6 +72,9 @@ def _copy(source: epath.Path, cache: Path, limit: int) -> Path | None:
             and copy.exists()
             and (copy.stat().st_size, copy.stat().st_mtime) == (status.length, status.mtime)
         ):
+            return copy
+        if put_off is not None:
+            put_off[str(copy)] = source
             return copy
         content = source.read_bytes()
     except FileNotFoundError:
@@ -85,18 +95,27 @@ class _BucketImages(ImageFinder):
 
     def __init__(self, root: str, cache: Path) -> None:
         self.root, self._cache = epath.Path(root), cache  # type: ignore[assignment]
+        self._put_off: dict[str, epath.Path] = {}
 
     def find(self, name: str) -> str | None:
+        """A DICOM is copied at once, as every host needs its header to choose the views."""
         source = epath.Path(name if files.is_remote(name) else self.root / name.replace("\\", "/").lstrip("/"))
-        copy = _copy(source, self._cache, MAX_FILE_BYTES)
+        copy = _copy(source, self._cache, MAX_FILE_BYTES, None if may_be_dicom(name) else self._put_off)
         return str(copy) if copy else None
 
     def find_all(self, names: Iterable[str]) -> dict[str, str | None]:
         distinct = list(dict.fromkeys(names))
-        found: dict[str, str | None] = {}
-        with ThreadPoolExecutor(_THREADS) as pool, progress("Copying images", len(distinct), "images") as report:
-            for start in range(0, len(distinct), _NAMES_AT_ONCE):
-                part = distinct[start : start + _NAMES_AT_ONCE]
-                found.update(zip(part, pool.map(self.find, part), strict=True))
-                report(len(found))
-        return found
+        return dict(zip(distinct, _in_threads("Finding images", self.find, distinct), strict=True))
+
+    def fetch(self, paths: Iterable[str]) -> None:
+        due = [self._put_off.pop(path) for path in paths if path in self._put_off]
+        _in_threads("Copying images", lambda source: _copy(source, self._cache, MAX_FILE_BYTES), due)
+
+
+def _in_threads(title: str, work: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+    results: list[T] = []
+    with ThreadPoolExecutor(_THREADS) as pool, progress(title, len(items), "images") as report:
+        for start in range(0, len(items), _NAMES_AT_ONCE):
+            results += pool.map(work, items[start : start + _NAMES_AT_ONCE])
+            report(len(results))
+    return results

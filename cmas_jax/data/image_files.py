@@ -90,6 +90,9 @@ class ImageFinder:
                 found[name], loose[name] = paths[0], self._way(name, paths[0], dropped)
         return found
 
+    def fetch(self, paths: Iterable[str]) -> None:
+        """Makes sure that files which were found can be opened. Those on a disk already can."""
+
     def _as_written(self, name: str) -> str | None:
         path = os.path.normpath(os.path.join(self.root, name.replace("\\", "/")))  # noqa: PTH118 (pathlib is slower)
         return path if os.path.isfile(path) else None  # noqa: PTH113

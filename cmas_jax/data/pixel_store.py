@@ -32,7 +32,7 @@ from cmas_jax.io.progress import progress
 T = TypeVar("T")
 ImagePaths = tuple[str, ...]  # of one study
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 _logger = logging.getLogger(__name__)
 _INDEX = "index.json"
@@ -41,7 +41,7 @@ _CLOCK_GRAIN_NS = 2_000_000_000  # of the coarsest file systems
 
 
 class PixelStore:
-    """A TFDS set of the studies. `unreadable` gives, by position, why a study has no pixels."""
+    """A TFDS set of the studies. By position, `keys` has a study's views' keys, or `unreadable` the fault."""
 
     def __init__(self, studies: Sequence[Study], size: int, cache: Path) -> None:
         images = [study.images for study in studies]
@@ -68,7 +68,7 @@ class PixelStore:
         if paths := [os.path.abspath(path) for own in images for path in own]:  # noqa: PTH100 (a Path each is slow)
             note_use(self.folder, f"{len(studies):,} studies in {os.path.commonpath(paths)}, {size} pixels wide")
         self._stored = _Stored(self.folder)
-        self.fingerprint = self._stored.fingerprint
+        self.fingerprint, self.keys = self._stored.fingerprint, self._stored.keys
         # Causes are found afresh, because they name paths, and copies of an archive share one store.
         self.unreadable = {
             position: _decode(images[position], size)[1] or f"{images[position][0]}: could not be read. Try again."
@@ -79,12 +79,27 @@ class PixelStore:
         return np.stack([np.asarray(Image.open(io.BytesIO(png))) for png in self._stored.images(position)])
 
 
+class PixelDigest:
+    """Of every study's views, in order. Runs store it, so it must never change."""
+
+    def __init__(self) -> None:
+        self._digest = hashlib.sha256()
+
+    def add(self, views: np.ndarray) -> None:
+        self._digest.update(repr(views.shape).encode() + views.tobytes() if len(views) else b"")
+
+    @property
+    def fingerprint(self) -> str:
+        return self._digest.hexdigest()[:16]
+
+
 class _Stored:
     """A set's PNGs, in the archive's order. TFDS is imported only when one is read."""
 
     def __init__(self, folder: Path) -> None:
         index = files.read_json(folder / _INDEX)
         self.fingerprint: str = index["fingerprint"]
+        self.keys: list[str] = index["keys"]
         self.unreadable = [position for position, place in enumerate(index["places"]) if not place]
         self._folder, self._places, self._lock = folder, index["places"], threading.Lock()
         self._read: Callable[[tuple[str, int]], list[bytes]] | None = None
@@ -117,8 +132,7 @@ def _signature(studies: Sequence[ImagePaths]) -> tuple[str, int]:
 def _content_key(studies: Sequence[ImagePaths], signature: str, newest_change: int, cache: Path) -> str:
     """A digest of the files' bytes, remembered for as long as their signature stays the same."""
     note = cache / "prepared" / "seen" / signature
-    key, _, proof = note.read_bytes().decode(errors="replace").partition(" ") if note.exists() else ("", "", "")
-    if proof == files.fingerprint(signature, key):  # a damaged note could lead to another archive's pixels
+    if key := read_note(note):
         return key
     # A file written just now could be written again without its times moving on.
     settled = time.time_ns() - newest_change > _CLOCK_GRAIN_NS
@@ -127,8 +141,18 @@ def _content_key(studies: Sequence[ImagePaths], signature: str, newest_change: i
         digest.update(repr(file_digests).encode())
         complete &= all(file_digests)
     if settled and complete:
-        files.write_text(note, f"{digest.hexdigest()} {files.fingerprint(signature, digest.hexdigest())}")
+        write_note(note, digest.hexdigest())
     return digest.hexdigest()
+
+
+def write_note(note: Path, digest: str) -> None:
+    files.write_text(note, f"{digest} {files.fingerprint(note.name, digest)}")
+
+
+def read_note(note: Path) -> str:
+    """Empty if it is missing, or damaged, when it could lead to another archive's pixels."""
+    digest, _, proof = note.read_bytes().decode(errors="replace").partition(" ") if note.exists() else ("", "", "")
+    return digest if proof == files.fingerprint(note.name, digest) else ""
 
 
 def _file_digest(path: str) -> str:
@@ -150,7 +174,7 @@ def _is_usable(folder: Path, studies: Sequence[ImagePaths], size: int) -> bool:
 def _build(folder: Path, studies: Sequence[Study], size: int, same_images: Path | None) -> None:
     from cmas_jax.data.tfds_set import write_set
 
-    digest, stored = hashlib.sha256(), _Stored(same_images) if same_images else None
+    digest, keys, stored = PixelDigest(), list[str](), _Stored(same_images) if same_images else None
 
     def encode(paths: ImagePaths) -> tuple[np.ndarray, list[bytes]]:
         pixels = _decode(paths, size)[0]
@@ -158,7 +182,8 @@ def _build(folder: Path, studies: Sequence[Study], size: int, same_images: Path 
 
     def decoded() -> Iterator[list[bytes]]:
         for pixels, images in _in_threads(encode, [study.images for study in studies], "Preparing images"):
-            digest.update(repr(pixels.shape).encode() + pixels.tobytes() if images else b"")
+            digest.add(pixels)
+            keys.append(" ".join(files.key_of(view.tobytes()).hex() for view in pixels))
             yield images
 
     _logger.info(
@@ -166,10 +191,9 @@ def _build(folder: Path, studies: Sequence[Study], size: int, same_images: Path 
     )
     images = map(stored.images, range(len(studies))) if stored else decoded()
     places = write_set(folder, zip(studies, images, strict=True), size)
-    fingerprint = stored.fingerprint if stored else digest.hexdigest()[:16]
-    files.write_text(
-        folder / _INDEX, json.dumps({"format": FORMAT_VERSION, "fingerprint": fingerprint, "places": places})
-    )
+    fingerprint, keys = (stored.fingerprint, stored.keys) if stored else (digest.fingerprint, keys)
+    index = {"format": FORMAT_VERSION, "fingerprint": fingerprint, "places": places, "keys": keys}
+    files.write_text(folder / _INDEX, json.dumps(index))
 
 
 def _png(pixels: np.ndarray) -> bytes:

@@ -5,67 +5,104 @@ import hashlib
 import logging
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from cmas_jax.config.data import DataConfig
 from cmas_jax.data.archive import read_archive
-from cmas_jax.data.pixel_store import PixelStore
+from cmas_jax.data.pixel_store import PixelDigest, PixelStore, read_note, write_note
 from cmas_jax.data.pseudonyms import HIDDEN_DETAIL
-from cmas_jax.data.study import SPLITS, Skipped, Study
+from cmas_jax.data.shares import ALONE, Shares
+from cmas_jax.data.study import SPLITS, Archive, Skipped, Study
 from cmas_jax.errors import InputError
+from cmas_jax.io.files import fingerprint
+from cmas_jax.io.progress import progress
 
 _logger = logging.getLogger(__name__)
 
+DIFFERENT_DATA = "The hosts read different data. Give each the same archive and the same pseudonym key."
+_STUDIES_AT_ONCE = 256
+
+
+class Views(NamedTuple):
+    pixels: np.ndarray  # uint8[studies, views, size, size]
+    present: np.ndarray  # bool[studies, views]
+
 
 class PreparedData:
-    """The studies whose images could all be read, in the archive's order. The rest are in `skipped`."""
+    """The studies whose images could all be read, in the archive's order. The rest are in `skipped`.
 
-    def __init__(
-        self,
-        studies: Sequence[Study],
-        store: PixelStore,
-        skipped: Sequence[Skipped] = (),
-        language: str = "",
-        synthetic: bool = False,
-        hide_paths: bool = False,
-    ) -> None:
-        self._store = store
-        self._positions = np.delete(np.arange(len(studies)), list(store.unreadable)).tolist()
-        self.studies = [studies[position] for position in self._positions]
-        self.skipped = list(skipped)
-        for position, cause in store.unreadable.items():
-            self.skipped.append(
-                _unreadable(studies[position], f"unreadable image ({HIDDEN_DETAIL})" if hide_paths else cause)
-            )
+    Every host has every study's text and `keys`, but stores the pixels of its own share alone.
+    """
+
+    def __init__(self, archive: Archive, size: int, cache: Path, shares: Shares, hide_paths: bool = False) -> None:
+        listed, self.shares, self._size = archive.studies, shares, size
+        if shares.hosts > 1 and len(set(shares.gather(fingerprint([study.id for study in listed])))) > 1:
+            raise InputError(DIFFERENT_DATA)
+        self._store = store = PixelStore(list(filter(shares.keeps, listed)), size, cache)
+        found = shares.merged(listed, [(keys, store.unreadable.get(n, "")) for n, keys in enumerate(store.keys)])
+        self.studies, self.skipped, self.keys = list[Study](), list(archive.skipped), list[list[bytes]]()
+        for study, (keys, cause) in zip(listed, found, strict=True):
+            if cause:
+                self.skipped.append(_unreadable(study, f"unreadable image ({HIDDEN_DETAIL})" if hide_paths else cause))
+            else:
+                self.studies.append(study)
+                self.keys.append(list(map(bytes.fromhex, keys.split())))
+        self.kept = np.flatnonzero(list(map(shares.keeps, self.studies)))
+        self._positions = np.zeros(len(self.studies), int)
+        self._positions[self.kept] = np.delete(np.arange(len(store.keys)), list(store.unreadable))
+        self._most_views = max(map(len, self.keys), default=1)
+        self.views = shares.pooled(self.studies, self._kept_views)
         self.folder = store.folder  # opens with tfds.builder_from_directory
-        self.language = language
-        self.synthetic = synthetic
-        self.pixels_fingerprint = store.fingerprint
-        self.fingerprint = _content_fingerprint(self.studies, store.fingerprint)
+        self.language, self.synthetic = archive.language, archive.layout == "phantoms"
+        self.pixels_fingerprint = shares.on_lead(lambda: self._digest(cache)) if shares.hosts > 1 else store.fingerprint
+        self.fingerprint = _content_fingerprint(self.studies, self.pixels_fingerprint)
 
     def pixels(self, index: int) -> np.ndarray:
-        """The views of `studies[index]`, as uint8[views, size, size]. Any thread may call it."""
+        """The views of `studies[index]`, as uint8[views, size, size]."""
+        pixels, present = self.views(np.array([index]))
+        return pixels[present]
+
+    def kept_pixels(self, index: int) -> np.ndarray:
+        """As `pixels`, for a study in `kept`. No other host takes part, so any thread may call it."""
         return self._store.read(self._positions[index])
 
+    def _kept_views(self, studies: np.ndarray) -> Views:
+        shape = (len(studies), self._most_views)
+        views = Views(np.zeros((*shape, self._size, self._size), np.uint8), np.zeros(shape, bool))
+        for row in np.flatnonzero(studies >= 0):
+            own = self.kept_pixels(studies[row])
+            views.pixels[row, : len(own)], views.present[row, : len(own)] = own, True
+        return views
 
-def prepare(config: DataConfig, cache: Path, required_splits: Sequence[str] = SPLITS) -> PreparedData:
+    def _digest(self, cache: Path) -> str:
+        """What one host would find. It takes every pixel in order, so it is kept for the next job."""
+        of_keys = fingerprint([b"".join(own).hex() for own in self.keys])
+        note, digest, count = cache / "prepared" / "seen" / of_keys, PixelDigest(), len(self.studies)
+        if known := read_note(note):
+            return known
+        with progress("Collecting the hosts' images", count, "studies") as report:
+            for start in range(0, count, _STUDIES_AT_ONCE):
+                for pixels, present in zip(*self.views(np.arange(start, count)[:_STUDIES_AT_ONCE]), strict=True):
+                    digest.add(pixels[present])
+                report(start)
+        write_note(note, digest.fingerprint)
+        return digest.fingerprint
+
+
+def prepare(
+    config: DataConfig, cache: Path, required_splits: Sequence[str] = SPLITS, shares: Shares = ALONE
+) -> PreparedData:
     """Reads the archive, and decodes its images unless the cache has them. One error lists every fault."""
-    archive = read_archive(config, cache, required_splits)
+    archive = read_archive(config, cache, required_splits, shares)
     for topic, note in archive.notes.items():
         _logger.info("%s: %s.", topic.capitalize(), note)
     for warning in archive.warnings:
         _logger.warning("%s", warning)
     if _faults(archive.problems, archive.skipped, config.skip_bad) and archive.studies:
         _logger.info("The archive has problems. Reading its images too, to list them all at once.")
-    data = PreparedData(
-        archive.studies,
-        PixelStore(archive.studies, config.stored_size, cache),
-        archive.skipped,
-        archive.language,
-        synthetic=not (config.path or config.download),
-        hide_paths=config.pseudonymise,  # file names hold ids
-    )
+    data = PreparedData(archive, config.stored_size, cache, shares, config.pseudonymise)  # file names hold ids
     source = config.path or config.download or "The phantom set"
     if faults := _faults(archive.problems, data.skipped, config.skip_bad):
         can_skip = len(faults) > len(archive.problems)
@@ -76,9 +113,11 @@ def prepare(config: DataConfig, cache: Path, required_splits: Sequence[str] = SP
     return data
 
 
-def prepare_studies(studies: Sequence[Study], size: int, cache: Path, skip_bad: bool = False) -> PreparedData:
+def prepare_studies(
+    studies: Sequence[Study], size: int, cache: Path, skip_bad: bool = False, shares: Shares = ALONE
+) -> PreparedData:
     """`prepare` for a plain list, such as a set to tune the backbone on."""
-    data = PreparedData(studies, PixelStore(studies, size, cache))
+    data = PreparedData(Archive("list", list(studies)), size, cache, shares)
     if faults := _faults((), data.skipped, skip_bad):
         advice = "Mend them, or pass --config.data.skip_bad=True to leave them out."
         raise InputError.listing("Some images cannot be read:", faults, advice)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from cmas_jax.data.study import Study
+from cmas_jax.io.progress import tracked
 from cmas_jax.text.labeller import LabelledReport
 
 _CHUNK = 128
@@ -35,9 +36,8 @@ def shuffled(studies: Sequence[Study], seed: int = 0) -> np.ndarray:
 def nearest(describe: Callable[[np.ndarray], np.ndarray], queries: np.ndarray, training: np.ndarray) -> np.ndarray:
     """For each query study, the training study of the highest cosine similarity, on standardised vectors."""
     chunks = np.array_split(training, -(-len(training) // _CHUNK))
-    moments = sum(
-        np.stack([vectors.sum(0), (vectors**2).sum(0)]) for vectors in (describe(c).astype(float) for c in chunks)
-    )
+    each = (describe(chunk).astype(float) for chunk in tracked("Measuring the training images", chunks, "batches"))
+    moments = sum(np.stack([vectors.sum(0), (vectors**2).sum(0)]) for vectors in each)
     mean, square = np.asarray(moments) / len(training)
     scale = np.sqrt(np.maximum(square - mean**2, 0)) + 1e-6
 
@@ -47,7 +47,7 @@ def nearest(describe: Callable[[np.ndarray], np.ndarray], queries: np.ndarray, t
 
     asked = np.concatenate([unit(chunk) for chunk in np.array_split(queries, -(-len(queries) // _CHUNK))])
     best, found = np.full(len(queries), -np.inf), np.zeros(len(queries), int)
-    for chunk in chunks:
+    for chunk in tracked("Finding the nearest images", chunks, "batches"):
         similarity = asked @ unit(chunk).T
         found = np.where(similarity.max(1) > best, chunk[similarity.argmax(1)], found)
         best = np.maximum(best, similarity.max(1))

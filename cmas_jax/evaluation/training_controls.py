@@ -37,7 +37,7 @@ class TrainingControls:
         )
         if np.isin(scored, self._training).any():  # a study would be answered with its own report
             self._training = self._training[:0]
-        self._vector = functools.lru_cache(2 * _MOST_PROBED)(lambda study: describe(np.array([study]))[0])
+        self._read_vectors, self._vectors = describe, dict[int, np.ndarray]()
 
     def texts(self, section: str) -> list[str]:
         """Of the training studies that have the section."""
@@ -91,4 +91,9 @@ class TrainingControls:
         return [self._studies[index].text(section) for index in studies]
 
     def _describe(self, studies: np.ndarray) -> np.ndarray:
-        return np.stack([self._vector(study) for study in studies.tolist()])
+        new, found = [study for study in studies.tolist() if study not in self._vectors], dict[int, np.ndarray]()
+        for part in (new[start : start + _CHUNK] for start in range(0, len(new), _CHUNK)):
+            found.update(zip(part, self._read_vectors(np.array(part)), strict=True))
+        if len(self._vectors) + len(found) <= 2 * _MOST_PROBED:
+            self._vectors |= found
+        return np.stack([(found if study in found else self._vectors)[study] for study in studies.tolist()])

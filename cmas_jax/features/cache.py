@@ -4,31 +4,28 @@ A shard holds its images' keys and then their float16 features, and its name hol
 not at all, so jobs may build one cache at once, or be killed.
 """
 
-import hashlib
 import logging
 import math
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from cmas_jax.data.prepared import PreparedData
+from cmas_jax.data.shares import Read
 from cmas_jax.errors import InputError
 from cmas_jax.features.encoder import IMAGES_PER_SHARD, FrozenEncoder
-from cmas_jax.io.files import fingerprint, remove_partial_files, require_space, write_bytes
-from cmas_jax.io.progress import progress
+from cmas_jax.io.files import KEY_BYTES, fingerprint, key_of, remove_partial_files, require_space, write_bytes
+from cmas_jax.io.progress import progress, tracked
 from cmas_jax.models.interface import Inputs
 from cmas_jax.parallel import hosts
 
 _logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 2
-_KEY_BYTES = 16
 
-
-def key_of(content: bytes) -> bytes:
-    return hashlib.sha256(content).digest()[:_KEY_BYTES]
+Compute = Callable[[Sequence[tuple[int, int]]], np.ndarray]  # the features of each (study, view)
 
 
 class FeatureCache:
@@ -38,51 +35,53 @@ class FeatureCache:
         self.folder, self.keys, self.shape = folder, keys, shape
         self._views, self._image_bytes = max(map(len, keys)), 2 * math.prod(shape)
         self._places: dict[bytes, tuple[Path, int]] = {}
+        self.read: Read[Inputs] = self._read_here
+        self.is_pooled = False  # then `read` asks the other hosts
 
     @classmethod
     def build(cls, data: PreparedData, encoder: FrozenEncoder, root: Path) -> "FeatureCache":
-        """Of the frozen backbone."""
-        stored, keys, faults = encoder.backbone.stored, [], []
-        with progress("Looking up features", len(data.studies), "studies") as report:
-            for index, study in enumerate(data.studies):
-                try:  # stored features are keyed by their own content, as the user may compute them again
-                    contents = map(stored, study.images) if stored else data.pixels(index)
-                    keys.append([key_of(content.tobytes()) for content in contents])
-                except InputError as error:
-                    faults.append(f"{study.origin or study.id}: {error}")
-                report(index + 1)
-        if faults:
-            raise InputError.listing("Some studies have an image without usable features:", faults)
+        """Of the frozen backbone. Each host computes those of the studies that it keeps."""
+        stored = encoder.backbone.stored
 
         def encode(images: Sequence[tuple[int, int]]) -> np.ndarray:
             if stored:
                 return np.stack([stored(data.studies[study].images[view]) for study, view in images])
-
-            def load(n: int) -> np.ndarray:
-                return data.pixels(images[n][0])[images[n][1]]
-
-            return encoder.encode(range(len(images)), load, len(load(0)))
+            pixels = {study: data.kept_pixels(study) for study in dict(images)}
+            return encoder.encode([pixels[study][view] for study, view in images])
 
         folder = root / "features" / fingerprint(FORMAT_VERSION, encoder.fingerprint)
-        return cls(folder, keys, encoder.backbone.feature_shape).filled(encode)
+        cache = cls(folder, _stored_keys(data, stored) if stored else data.keys, encoder.backbone.feature_shape)
+        cache._compute(cache._lacking(data.kept.tolist()), encode)
+        if data.shares.hosts > 1:
+            data.shares.gather(None)  # hosts with one disk then find each other's shards there
+            if any(data.shares.gather(bool(cache._lacking(range(len(cache.keys)))))):
+                cache.read, cache.is_pooled = data.shares.pooled(data.studies, cache._read_here), True
+        return cache
 
-    def filled(self, compute: Callable[[Sequence[tuple[int, int]]], np.ndarray]) -> "FeatureCache":
-        """Computes each (study, view) that any host lacks. Batches are shuffled globally, so each host keeps all."""
-        images = {key: (study, view) for study, own in enumerate(self.keys) for view, key in enumerate(own)}
-        remove_partial_files(self.folder)
-        for shard in sorted(self.folder.glob("*.f16")):
-            self._open(shard, images)
-        lacking = hosts.gather_json([image for key, image in images.items() if key not in self._places])
-        if missing := sorted({(study, view) for own in lacking for study, view in own}):
-            size = len(missing) * self._image_bytes
-            require_space(self.folder, size, "Caching the features")
-            _logger.info("Caching the features of %d images (%.0f MB) in %s.", len(missing), size / 1e6, self.folder)
-            with progress("Features", len(missing), "images") as report:
-                for start in range(0, len(missing), IMAGES_PER_SHARD):
-                    part = missing[start : start + IMAGES_PER_SHARD]
-                    self._store([self.keys[study][view] for study, view in part], compute(part))
-                    report(start + len(part))
+    def filled(self, compute: Compute) -> "FeatureCache":
+        """For small features, which every host keeps. All compute each (study, view) that any of them lacks."""
+        lacking = hosts.gather_json(self._lacking(range(len(self.keys))))
+        self._compute([(study, view) for own in lacking for study, view in own], compute)
         return self
+
+    def _lacking(self, studies: Iterable[int]) -> list[tuple[int, int]]:
+        images = {key: (study, view) for study in studies for view, key in enumerate(self.keys[study])}
+        remove_partial_files(self.folder)
+        for shard in tracked("Checking the cached features", sorted(self.folder.glob("*.f16")), "files"):
+            self._open(shard, images)
+        return [image for key, image in images.items() if key not in self._places]
+
+    def _compute(self, images: Iterable[tuple[int, int]], compute: Compute) -> None:
+        if not (missing := sorted(set(images))):
+            return
+        size = len(missing) * self._image_bytes
+        require_space(self.folder, size, "Caching the features")
+        _logger.info("Caching the features of %d images (%.0f MB) in %s.", len(missing), size / 1e6, self.folder)
+        with progress("Features", len(missing), "images") as report:
+            for start in range(0, len(missing), IMAGES_PER_SHARD):
+                part = missing[start : start + IMAGES_PER_SHARD]
+                self._store([self.keys[study][view] for study, view in part], compute(part))
+                report(start + len(part))
 
     def _store(self, keys: Sequence[bytes], features: np.ndarray) -> None:
         content = b"".join(keys) + features.astype(np.float16).tobytes()
@@ -94,11 +93,11 @@ class FeatureCache:
         """Only a shard that will be read is checked in full, or one whose very first key is wrong."""
         try:
             with shard.open("rb") as file:
-                header = file.read(shard.stat().st_size // (_KEY_BYTES + self._image_bytes) * _KEY_BYTES)
-                keys = [header[start : start + _KEY_BYTES] for start in range(0, len(header), _KEY_BYTES)]
+                header = file.read(shard.stat().st_size // (KEY_BYTES + self._image_bytes) * KEY_BYTES)
+                keys = [header[start : start + KEY_BYTES] for start in range(0, len(header), KEY_BYTES)]
                 first, _, checksum = shard.stem.partition("-")
                 needed = any(key in wanted and key not in self._places for key in keys)
-                if not needed and header[:_KEY_BYTES].hex() == first:
+                if not needed and header[:KEY_BYTES].hex() == first:
                     return
                 sound = f"{zlib.crc32(file.read(), zlib.crc32(header)):08x}" == checksum
         except FileNotFoundError:  # another job has just found it damaged
@@ -110,10 +109,9 @@ class FeatureCache:
             shard.unlink(missing_ok=True)
 
     def _note(self, shard: Path, keys: Sequence[bytes]) -> None:
-        self._places |= {key: (shard, len(keys) * _KEY_BYTES + n * self._image_bytes) for n, key in enumerate(keys)}
+        self._places |= {key: (shard, len(keys) * KEY_BYTES + n * self._image_bytes) for n, key in enumerate(keys)}
 
-    def read(self, studies: np.ndarray) -> Inputs:
-        """A negative study is a padding row."""
+    def _read_here(self, studies: np.ndarray) -> Inputs:
         features = np.zeros((len(studies), self._views, *self.shape), np.float16)
         views = np.zeros((len(studies), self._views), bool)
         for row in np.flatnonzero(studies >= 0):
@@ -126,3 +124,16 @@ class FeatureCache:
                         raise OSError(f"{file.name} is cut short. Run the same command again to rebuild it.")
                 views[row, view] = True
         return Inputs(features, views)  # type: ignore[arg-type]
+
+
+def _stored_keys(data: PreparedData, stored: Callable[[str], np.ndarray]) -> list[list[bytes]]:
+    """Stored features are keyed by their own content, as the user may compute them again."""
+    keys, faults = [], []
+    for study in tracked("Looking up features", [data.studies[index] for index in data.kept], "studies"):
+        try:
+            keys.append([key_of(stored(image).tobytes()).hex() for image in study.images])
+        except InputError as error:
+            faults.append(f"{study.origin or study.id}: {error}")
+    if faults := [fault for own in data.shares.gather(faults) for fault in own]:
+        raise InputError.listing("Some studies have an image without usable features:", faults)
+    return [list(map(bytes.fromhex, own)) for own in data.shares.merged(data.studies, keys)]

@@ -1,4 +1,4 @@
-"""The frozen backbone, run over every device."""
+"""The frozen backbone, run over one host's devices."""
 
 import functools
 import hashlib
@@ -11,12 +11,12 @@ import numpy as np
 from cmas_jax.errors import InputError
 from cmas_jax.io.files import fingerprint
 from cmas_jax.models.backbones.backbone import Backbone
+from cmas_jax.models.backend import on_accelerator
 from cmas_jax.models.interface import Variables
 from cmas_jax.parallel.mesh import DataMesh
 
 IMAGES_PER_SHARD = 128  # of the cache
-_IMAGES_PER_DEVICE = {"cpu": 16}
-_IMAGES_PER_ACCELERATOR = 32
+_IMAGES_PER_CPU, _IMAGES_PER_ACCELERATOR = 16, 32
 
 
 class FilePixels(np.ndarray):
@@ -32,8 +32,10 @@ class FilePixels(np.ndarray):
 
 
 class FrozenEncoder:
-    def __init__(self, backbone: Backbone, variables: Variables, mesh: DataMesh) -> None:
+    def __init__(self, backbone: Backbone, variables: Variables, mesh: DataMesh, batch_size: int = 0) -> None:
         self.backbone, self.variables, self.mesh = backbone, variables, mesh
+        per_device = _IMAGES_PER_ACCELERATOR if on_accelerator() else _IMAGES_PER_CPU
+        self._batch_size = batch_size or min(mesh.size * per_device, IMAGES_PER_SHARD)  # more would be padding
         limit = float(jnp.finfo(jnp.float16).max)
         self._encode = jax.jit(
             mesh.per_device(lambda v, pixels: backbone.features(v, pixels).clip(-limit, limit).astype(jnp.float16))
@@ -55,21 +57,16 @@ class FrozenEncoder:
     def _on_devices(self) -> Variables:
         return self.mesh.replicate(self.variables)
 
-    def encode(self, images: Sequence[int], load: Callable[[int], np.ndarray], side: int) -> np.ndarray:
-        """float16[images, positions, channels], on every host. Each host loads only its share."""
+    def encode(self, images: Sequence[np.ndarray]) -> np.ndarray:
+        """float16[images, positions, channels]."""
         if self.backbone.stored:
-            return np.stack([_stored_features(self.backbone.stored, load(image)) for image in images])
-        per_device = _IMAGES_PER_DEVICE.get(jax.default_backend(), _IMAGES_PER_ACCELERATOR)
-        size = min(self.mesh.size * per_device, IMAGES_PER_SHARD)  # on a pod, more would be padding
-        blank = np.zeros((side, side), np.uint8)
+            return np.stack([_stored_features(self.backbone.stored, image) for image in images])
+        pixels = np.stack([*images, np.zeros_like(images[0])])  # the last is for padding rows
         pending = [
-            self._encode(
-                self._on_devices,
-                self.mesh.shard(np.stack([load(i) if i >= 0 else blank for i in self.mesh.own(batch)])),
-            )
-            for batch in self.mesh.batches(np.asarray(images), size)
+            self._encode(self._on_devices, self.mesh.shard(pixels[batch]))
+            for batch in self.mesh.batches(np.arange(len(images)), self._batch_size)
         ]
-        return np.concatenate([self.mesh.fetch_all(features) for features in pending])[: len(images)]
+        return np.concatenate(self.mesh.fetch_own(pending))[: len(images)]
 
 
 def _stored_features(read: Callable[[str], np.ndarray], pixels: np.ndarray) -> np.ndarray:

@@ -14,9 +14,9 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from cmas_jax.config.backbone import BackboneConfig
-from cmas_jax.features.cache import FeatureCache, key_of
+from cmas_jax.features.cache import FeatureCache
 from cmas_jax.features.reader.reader import WRITER_SHAPE
-from cmas_jax.io.files import fingerprint
+from cmas_jax.io.files import fingerprint, key_of
 from cmas_jax.models.interface import Inputs
 
 _CACHE_VERSION = 1

@@ -91,7 +91,12 @@ class Context:
             return inputs if given is None else given.added_to(inputs, rows)
 
         weights = self.mesh.replicate(self.run.read(section))
-        return texts_of(self.decoder(section).reports(weights, load, np.arange(len(studies))), self.run.codec)
+        texts = list[str]()
+        with progress(f"Writing the {section.capitalize()}", len(studies), "reports") as report:
+            for batch in self.decoder(section).candidates(weights, load, np.arange(len(studies))):
+                texts += texts_of(batch.reports, self.run.codec)
+                report(len(texts))
+        return texts
 
     def write_reports(self, studies: np.ndarray, images: np.ndarray | None = None) -> Reports:
         findings = self.write(studies, "findings", None, images)

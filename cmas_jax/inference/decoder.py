@@ -10,7 +10,7 @@ from cmas_jax.config.model import DecodeConfig
 from cmas_jax.inference.cleaning import Cleaner
 from cmas_jax.metrics.voting import Voter
 from cmas_jax.models.interface import Generation, Inputs, ReportModel, Reports, Variables
-from cmas_jax.parallel.mesh import DataMesh, as_keys, row_seeds
+from cmas_jax.parallel.mesh import DataMesh, as_keys, in_true_float32, row_seeds
 from cmas_jax.runs.run import Run
 from cmas_jax.text.encoding import SectionCodec
 from cmas_jax.text.places import joint_places
@@ -45,7 +45,7 @@ class SectionDecoder:
         clean: Callable[[Generation], Generation] = lambda generation: generation,
     ) -> None:
         self._voter, self._mesh, self._batch_size, self._seed, self._clean = voter, mesh, batch_size, seed, clean
-        self._for_decoding = jax.jit(lambda variables: _additions(variables, model.for_decoding(variables)))
+        self._for_decoding = jax.jit(in_true_float32(lambda v: _additions(v, model.for_decoding(v))))
         self._generate = jax.jit(mesh.per_device(lambda v, rows: model.generate(v, rows[0], as_keys(rows[1]), options)))
 
     @classmethod

@@ -23,6 +23,7 @@ from cmas_jax.inference.reports import Report, add_section, add_typed_findings, 
 from cmas_jax.inference.studies import StudyFiles
 from cmas_jax.io.limits import MAX_REPORT_CHARACTERS
 from cmas_jax.io.progress import progress
+from cmas_jax.models.backend import on_accelerator
 from cmas_jax.models.interface import Inputs
 from cmas_jax.parallel.mesh import DataMesh
 from cmas_jax.runs.run import Run
@@ -33,6 +34,7 @@ _logger = logging.getLogger(__name__)
 NOTICE = "For research only. Not a medical device, and not for patient care."
 
 _BATCH_SIZE = 8
+_CPU_IMAGES = 2  # at once, so that a lone study does not wait for padding
 
 
 class Predictor:
@@ -41,7 +43,7 @@ class Predictor:
     def __init__(self, run: Run, /, **decode: object) -> None:
         self.run = run = run.with_decoding(**decode)
         mesh = DataMesh(jax.local_devices()[:1])
-        self._encoder = FrozenEncoder(run.backbone, run.read("backbone"), mesh)
+        self._encoder = FrozenEncoder(run.backbone, run.read("backbone"), mesh, 0 if on_accelerator() else _CPU_IMAGES)
         self._head = Head(**run.read("head")) if run.config.backbone.head_components else lambda inputs: inputs
         self._reader = reader_of(run)
         self._weights = {section: mesh.replicate(run.read(section)) for section in run.sections}
@@ -180,5 +182,5 @@ class Predictor:
         counts, flat = np.array([len(views) for views in pixels]), [image for views in pixels for image in views]
         views = np.arange(counts.max()) < counts[:, None]
         features = np.zeros((*views.shape, *self._encoder.backbone.feature_shape), np.float16)
-        features[views] = self._encoder.encode(range(len(flat)), flat.__getitem__, len(flat[0]))
+        features[views] = self._encoder.encode(flat)
         return self._head(Inputs(features, views))  # type: ignore[arg-type]

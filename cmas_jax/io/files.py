@@ -31,6 +31,7 @@ FULL_DISK_ADVICE = (
 )
 
 _FULL = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT))
+KEY_BYTES = 16
 _CHECKSUMS = ".checksums.json"
 _SECONDS_OF_SILENT_WAITING = 5
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -147,6 +148,11 @@ def write_csv(path: PathLike, header: Sequence[str], rows: Iterable[Sequence[obj
 def fingerprint(*parts: Any) -> str:
     """A short, stable key for JSON-like values."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
+def key_of(content: bytes) -> bytes:
+    """What caches know an image by."""
+    return hashlib.sha256(content).digest()[:KEY_BYTES]
 
 
 def cache_root(configured: str = "") -> Path:

@@ -5,7 +5,10 @@ import datetime
 import logging
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+T = TypeVar("T")
 
 _logger = logging.getLogger(__name__)
 
@@ -44,3 +47,10 @@ def progress(title: str, total: int | None, unit: str) -> Iterator[Callable[[int
 
     with bar if in_terminal else contextlib.nullcontext():
         yield report
+
+
+def tracked(title: str, items: Sequence[T], unit: str) -> Iterator[T]:
+    with progress(title, len(items), unit) as report:
+        for done, item in enumerate(items):
+            report(done)
+            yield item

@@ -1,7 +1,7 @@
 """BLEU, ROUGE-L and CIDEr of tokenised reports, each against one reference."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -25,23 +25,32 @@ class WordOverlap:
         self._frequencies = DocumentFrequencies.of_parts(self._part(start)[1] for start in self._starts)
 
     def measures(self, reports: Sequence[Sequence[str]]) -> list[Measure]:
-        numbers = dict(self._numbers)
-        parts = (
-            self._statistics(number_words(reports[at : at + _REPORTS_AT_ONCE], numbers), at) for at in self._starts
-        )
-        counts, rouge, consensus = map(np.concatenate, zip(*parts, strict=True))
+        parts = ((*self._of_ngrams(rows, at), self._rouge(rows, at)) for rows, at in self._numbered(reports))
+        counts, consensus, rouge = map(np.concatenate, zip(*parts, strict=True))
         return [Measure(counts, _corpus_bleu), Measure.mean("rouge_l", rouge), Measure.mean("cider", consensus)]
+
+    def bleu4_and_cider(self, reports: Sequence[Sequence[str]]) -> tuple[float, float]:
+        parts = (self._of_ngrams(rows, at) for rows, at in self._numbered(reports))
+        counts, consensus = map(np.concatenate, zip(*parts, strict=True))
+        return float(_corpus_bleu(counts.sum(0))["bleu4"]), float(consensus.mean())
+
+    def _numbered(self, reports: Sequence[Sequence[str]]) -> Iterator[tuple[list[list[int]], int]]:
+        numbers = dict(self._numbers)
+        return ((number_words(reports[at : at + _REPORTS_AT_ONCE], numbers), at) for at in self._starts)
 
     def _read_part(self, start: int) -> tuple[list[list[int]], NGrams]:
         rows = number_words(self._references[start : start + _REPORTS_AT_ONCE], self._numbers)
         return rows, NGrams.of_rows(rows)
 
-    def _statistics(self, rows: list[list[int]], start: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """BLEU's counts, ROUGE-L and CIDEr of the reports from `start` on."""
+    def _rouge(self, rows: list[list[int]], start: int) -> np.ndarray:
         references, wanted = self._part(start)
         pairs = zip(references, rows, strict=True)
         common = np.array([SubsequenceMatcher(reference).common_length(row) for reference, row in pairs])
-        grams = NGrams.of_rows(rows)
+        return rouge_l(common, np.array(list(map(len, rows))), wanted.lengths)
+
+    def _of_ngrams(self, rows: list[list[int]], start: int) -> tuple[np.ndarray, np.ndarray]:
+        """BLEU's counts and CIDEr of the reports from `start` on."""
+        grams, wanted = NGrams.of_rows(rows), self._part(start)[1]
         reference_counts = grams.counts_in(wanted)
         matches = grams.sum_by_row(grams.repeats < reference_counts)
         weights = self._frequencies.squared_weights(grams)
@@ -50,7 +59,6 @@ class WordOverlap:
         reference_norms = wanted.sum_by_row(norm_parts(wanted, self._frequencies.squared_weights(wanted)))
         return (
             np.column_stack([matches, guess_counts(grams.lengths), wanted.lengths]),
-            rouge_l(common, grams.lengths, wanted.lengths),
             cider(products, norms, reference_norms, grams.lengths, wanted.lengths),
         )
 

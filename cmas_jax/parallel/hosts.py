@@ -15,6 +15,8 @@ from cmas_jax.errors import InputError, RunStoppedError
 
 T = TypeVar("T")
 
+_SERVICES: list[Callable[[list[Any]], Any]] = []
+
 
 def is_lead() -> bool:
     """The lead host alone writes the run folder."""
@@ -54,6 +56,20 @@ def all_see(folder: epath.Path) -> bool:
     return all(seen)
 
 
+def service(answer: Callable[[list[Any]], T]) -> Callable[[Any], T]:
+    """Gives a function that takes a host's JSON-like question. Every host then runs `answer` on all hosts' questions.
+
+    A host that is waiting in `on_lead` takes part too, and its question is None.
+    """
+    number = len(_SERVICES)
+    _SERVICES.append(answer)
+    return lambda question: _answer(gather_json({"service": number, "question": question}))
+
+
+def _answer(messages: list[dict[str, Any]]) -> Any:
+    return _SERVICES[messages[0]["service"]]([message.get("question") for message in messages])
+
+
 def on_lead(action: Callable[[], T]) -> T:
     """Runs `action` on the lead alone. Every host gets its JSON-like result, or its error."""
     if jax.process_count() == 1:
@@ -63,7 +79,9 @@ def on_lead(action: Callable[[], T]) -> T:
         outcome["result"] = action() if is_lead() else None
     except (InputError, RunStoppedError, OSError) as error:
         outcome = {"error": str(error), "bad_input": isinstance(error, InputError)}
-    outcome = gather_json(outcome)[0]
+    while "service" in (messages := gather_json(outcome))[0]:
+        _answer(messages)
+    outcome = messages[0]
     if "error" in outcome:
         raise (InputError if outcome["bad_input"] else RunStoppedError)(outcome["error"])
     return outcome["result"]

@@ -1,5 +1,6 @@
 """Data parallelism: weights are copied to every device, and a batch's rows are divided among them."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -68,7 +69,19 @@ class DataMesh:
         With JAX's tracking of varying values off, a gradient is each device's own until it is summed by hand, and
         no collective can slip into a loop whose length differs between devices.
         """
+        function = in_true_float32(function)
         return jax.shard_map(function, mesh=self.mesh, in_specs=(WHOLE, BY_ROW), out_specs=returns, check_vma=False)
+
+
+def in_true_float32(function: Callable[..., T]) -> Callable[..., T]:
+    """By default a GPU multiplies float32 as TF32, and a TPU as bfloat16. A precision that the user set stays."""
+
+    @functools.wraps(function)
+    def precise(*arguments: Any) -> T:
+        with jax.default_matmul_precision(jax.config.values["jax_default_matmul_precision"] or "highest"):
+            return function(*arguments)
+
+    return precise
 
 
 def row_seeds(count: int, *entropy: int) -> np.ndarray:

@@ -1,8 +1,10 @@
 """Joining the other processes of a job, and leaving them."""
 
 import contextlib
+import logging
 import os
 import re
+import socket
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -11,7 +13,10 @@ import jax
 
 from cmas_jax.config.training import RuntimeConfig
 from cmas_jax.errors import InputError, RunStoppedError
+from cmas_jax.parallel import hosts
 from cmas_jax.parallel.runtime import keep_compiled_steps_only_if_shared
+
+_logger = logging.getLogger(__name__)
 
 _SECONDS_TO_LEAVE = 5
 _LOOPBACK = re.compile(r"localhost|127(\.\d+){3}")
@@ -21,6 +26,8 @@ _LOOPBACK = re.compile(r"localhost|127(\.\d+){3}")
 def joined(config: RuntimeConfig) -> Iterator[None]:
     """Starts jax.distributed, if asked to. An error that leaves the block then ends the process within seconds."""
     if not (config.distributed or config.coordinator):
+        if config.devices:
+            raise InputError("config.runtime.devices is for one of several processes. Alone, set CUDA_VISIBLE_DEVICES.")
         yield
         return
     _join(config)
@@ -28,6 +35,7 @@ def joined(config: RuntimeConfig) -> Iterator[None]:
         with _naming_lost_peers():
             _refuse_uneven_devices()
             keep_compiled_steps_only_if_shared()
+            _warn_of_idle_gpus()
             yield
     except BaseException as error:
         # At exit JAX waits for every peer, but a peer that had no error is waiting for us in a collective.
@@ -42,6 +50,7 @@ def _join(config: RuntimeConfig) -> None:
     options: dict[str, Any] = dict.fromkeys(
         ("heartbeat_timeout_seconds", "shutdown_timeout_seconds"), config.peer_timeout
     )
+    options["local_device_ids"] = _own_devices(config)
     if not config.coordinator:
         try:
             jax.distributed.initialize(**options)
@@ -60,6 +69,34 @@ def _join(config: RuntimeConfig) -> None:
     jax.distributed.initialize(
         config.coordinator, config.processes, config.process_id, cluster_detection_method="deactivate", **options
     )
+
+
+def _own_devices(config: RuntimeConfig) -> list[int] | None:
+    """None leaves it to JAX, which under Slurm gives a task just the GPU that has the task's number on its node."""
+    if config.devices:
+        if not re.fullmatch(r"\d+(,\d+)*", numbers := config.devices.replace(" ", "")):
+            raise InputError(f"config.runtime.devices is {config.devices!r}, but must be numbers, as in 2,3.")
+        return sorted(set(map(int, numbers.split(","))))
+    tasks, visible = os.environ.get("SLURM_STEP_TASKS_PER_NODE", ""), _visible_gpus()
+    alone_on_its_node = re.fullmatch(r"1(\(x\d+\))?", tasks)
+    bound = visible < int(os.environ.get("SLURM_GPUS_ON_NODE") or 0)  # Slurm has hidden the other tasks' GPUs
+    chosen = "JAX_LOCAL_DEVICE_IDS" in os.environ
+    return list(range(visible)) if tasks and visible and (alone_on_its_node or bound) and not chosen else None
+
+
+def _visible_gpus() -> int:
+    return len(list(filter(None, os.environ.get("CUDA_VISIBLE_DEVICES", "").split(","))))
+
+
+def _warn_of_idle_gpus() -> None:
+    machines = hosts.gather_json(socket.gethostname())
+    used = machines.count(socket.gethostname()) * jax.local_device_count()
+    if jax.default_backend() == "gpu" and used < _visible_gpus():
+        _logger.warning(
+            "The processes on this machine use %d of its %d GPUs, as a cluster gives each only one. "
+            "Start one process for each GPU or one for each machine, or set config.runtime.devices.",
+            *(used, _visible_gpus()),
+        )
 
 
 def _bind_cpu_collectives(host: str) -> None:

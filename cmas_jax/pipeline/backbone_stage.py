@@ -127,7 +127,7 @@ def _tuning_set(run: Run, data: PreparedData, cache: Path) -> tuple[PreparedData
         )
         if not kept:
             raise InputError(f"{config.table}: every image there is of a validation or test patient.")
-        data = prepare_studies(kept, run.config.data.stored_size, cache, run.config.data.skip_bad)
+        data = prepare_studies(kept, run.config.data.stored_size, cache, run.config.data.skip_bad, data.shares)
         for skipped in data.skipped:
             _logger.warning("Left out of tuning: %s", skipped.detail)
         studies = np.arange(len(data.studies))
@@ -155,16 +155,15 @@ def without_held_out(outside: Sequence[Study], own: Sequence[Study]) -> list[Stu
 def _tune(
     run: Run, pretrained: Variables, data: PreparedData, studies: np.ndarray, labels: list[list[str]], mesh: DataMesh
 ) -> Variables:
-    config, side = run.config.tuning, run.config.data.stored_size
+    config = run.config.tuning
     names = sorted({name for own in labels for name in own})
     table = np.array([[name in own for name in names] for own in labels])
-    shape = (max(len(data.studies[index].images) for index in studies), side, side)
     # A tenth of the tuning patients pick the epoch, so the run's own validation split stays unseen.
     patients = [data.studies[index].patient for index in studies]
     distinct = sorted(set(patients), key=lambda patient: zlib.crc32(patient.encode()))
     held = np.isin(patients, distinct[: len(distinct) // 10])
-    learning = LabelledImages(data.pixels, studies[~held], table[~held], shape)
-    judging = LabelledImages(data.pixels, studies[held], table[held], shape) if held.any() else learning
+    learning = LabelledImages(data.views, studies[~held], table[~held])
+    judging = LabelledImages(data.views, studies[held], table[held]) if held.any() else learning
     objective = BackboneTuning(run.backbone, learning, config)
     measure = mean_loss(lambda variables, batch: objective.loss(variables, batch, None), mesh)
 
@@ -176,7 +175,15 @@ def _tune(
     _logger.info("Tuning the backbone on %d studies and %d labels.", objective.examples, len(names))
     steps = config.epochs * steps_per_epoch(objective.examples, config.batch_size)
     rate = optax.warmup_cosine_decay_schedule(0, config.learning_rate, steps // 20, steps + 1)
-    trainer = Trainer(objective, adam(rate), mesh, config.batch_size, _SEED, order=run.config.train.order)
+    trainer = Trainer(
+        objective,
+        adam(rate),
+        mesh,
+        config.batch_size,
+        _SEED,
+        order=run.config.train.order,
+        ahead=data.shares.hosts == 1,
+    )
     stage = Stage(
         "tuning",
         config.epochs,

@@ -64,8 +64,9 @@ def train_section(context: Context, section: str, parent: Run | None) -> None:
             checkpoint_seconds=settings.checkpoint_seconds,
             profile=config.runtime.profile,
         )
+        ahead = bool(context.reader) or not context.features.is_pooled
         trainer = Trainer(
-            objective, optimiser, mesh, settings.batch_size, config.seed, settings.accumulate, settings.order
+            objective, optimiser, mesh, settings.batch_size, config.seed, settings.accumulate, settings.order, ahead
         )
         variables, progress = train(trainer, stage, variables, run.folder)
         _describe_change(stage.name, progress)

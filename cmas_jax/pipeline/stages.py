@@ -4,13 +4,14 @@ import dataclasses
 import logging
 from pathlib import Path
 
+import jax
 import numpy as np
 from etils import epath
 
 from cmas_jax.config.data import DataConfig
 from cmas_jax.config.schema import Config
 from cmas_jax.data.cache_contents import in_use, note_use, source_name
-from cmas_jax.data.prepared import PreparedData, prepare
+from cmas_jax.data.prepared import DIFFERENT_DATA, PreparedData, prepare
 from cmas_jax.data.study import SECTIONS
 from cmas_jax.errors import InputError
 from cmas_jax.evaluation.evaluator import Evaluation, evaluate
@@ -30,6 +31,7 @@ from cmas_jax.models.registry import build_model
 from cmas_jax.pages.report import write_report
 from cmas_jax.parallel import hosts, runtime
 from cmas_jax.parallel.mesh import DataMesh
+from cmas_jax.parallel.shares import job_shares
 from cmas_jax.pipeline import resuming, workdir
 from cmas_jax.pipeline.backbone_stage import confirm_stored_features, freeze_backbone
 from cmas_jax.pipeline.head_stage import fit_head
@@ -51,16 +53,16 @@ def train_and_evaluate(config: Config, path: PathLike) -> Evaluation:
     parent = _whole_run(config.init_from) if config.init_from else None
     with workdir.claimed(folder), in_use(cache):
         hosts.on_lead(lambda: resuming.refuse_changed_config(config, folder))
-        data = prepare(config.data, cache, ("train", "validation", config.eval.split))
+        data = prepare(config.data, cache, ("train", "validation", config.eval.split), job_shares())
         workdir.describe_data(data)
         if len(set(hosts.gather_json(data.fingerprint))) > 1:
-            raise InputError("The hosts read different data. Give each the same archive and the same pseudonym key.")
+            raise InputError(DIFFERENT_DATA)
         run = workdir.plan_run(config, data, parent, folder)
         hosts.on_lead(lambda: workdir.open_run(run, data))
         hosts.on_lead(lambda: record_patient_counts(run, data.studies, parent))
         freeze_backbone(run, data, parent, mesh, cache)
         hosts.on_lead(lambda: _learn_what_is_familiar(run, data))
-        frozen = _frozen_features(run, data, mesh, cache)
+        frozen = _frozen_features(run, data, cache)
         note_use(frozen.folder, f"{config.backbone.name} on {source_name(config.data)}")
         if run.backbone.stored:
             confirm_stored_features(run, frozen)
@@ -95,7 +97,7 @@ def evaluate_on(run: Run, source: DataConfig, split: str) -> Evaluation:
     with in_use(cache):
         runtime.log_devices()
         mesh = DataMesh()
-        frozen = _frozen_features(run, data, mesh, cache)
+        frozen = _frozen_features(run, data, cache)
         note_use(frozen.folder, f"{run.config.backbone.name} on {source_name(source)}")
         evaluation = evaluate(Context(run, data, frozen, mesh), split)
     if not any("constant" in systems for systems in evaluation.scores.values()):
@@ -128,11 +130,12 @@ def _check_before_any_work(config: Config, folder: epath.Path) -> None:
 
 
 def context_of(run: Run, data: PreparedData, mesh: DataMesh, cache: Path) -> Context:
-    return Context(run, data, _frozen_features(run, data, mesh, cache), mesh)
+    return Context(run, data, _frozen_features(run, data, cache), mesh)
 
 
-def _frozen_features(run: Run, data: PreparedData, mesh: DataMesh, cache: Path) -> FeatureCache:
-    return FeatureCache.build(data, FrozenEncoder(run.backbone, run.read("backbone"), mesh), cache)
+def _frozen_features(run: Run, data: PreparedData, cache: Path) -> FeatureCache:
+    encoder = FrozenEncoder(run.backbone, run.read("backbone"), DataMesh(jax.local_devices()))
+    return FeatureCache.build(data, encoder, cache)
 
 
 def _learn_what_is_familiar(run: Run, data: PreparedData) -> None:

@@ -17,6 +17,7 @@ from cmas_jax.data.study import SECTIONS, SPLITS
 from cmas_jax.errors import InputError
 from cmas_jax.io.files import is_remote, remove_partial_files, write_csv
 from cmas_jax.io.limits import MAX_REPORT_CHARACTERS
+from cmas_jax.io.progress import tracked
 from cmas_jax.metrics.abnormality import frequent_terms
 from cmas_jax.parallel import hosts
 from cmas_jax.pipeline import resuming
@@ -30,7 +31,8 @@ from cmas_jax.text.vocabulary import Vocabulary
 _logger = logging.getLogger(__name__)
 
 # What may differ between the hosts of one job: where things lie.
-_MAY_DIFFER = ("data.path", "data.images", "data.split_file", "text.lexicon", "runtime.cache", "runtime.process_id")
+_MAY_DIFFER: tuple[str, ...] = ("data.path", "data.images", "data.split_file", "text.lexicon")
+_MAY_DIFFER += ("runtime.cache", "runtime.process_id", "runtime.devices")
 
 
 @contextlib.contextmanager
@@ -105,7 +107,10 @@ def plan_run(config: Config, data: PreparedData, parent: Run | None, folder: epa
     sentences = (s for section in learned for text in section for s in split_sentences(text, data.language))
     words = (sentence_words(sentence, data.language) for sentence in sentences)
     vocabulary = (parent.vocabulary if parent else Vocabulary()).extended(words, config.text.min_count)
-    terms = {section: frequent_terms(labeller.label(text, section) for text in own) for section, own in texts.items()}
+    terms = {
+        section: frequent_terms(labeller.label(text, section) for text in tracked("Labelling", own, "reports"))
+        for section, own in texts.items()
+    }
     terms = {section: own for section, own in terms.items() if config.model.sections in ("both", section)}
     if not terms:
         raise InputError("config.model.sections is 'findings', but no training study has Findings. Set it to 'both'.")

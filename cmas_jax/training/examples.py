@@ -8,6 +8,7 @@ import numpy as np
 
 from cmas_jax.data.study import Study
 from cmas_jax.inference.decoder import GivenFindings, take_rows
+from cmas_jax.io.progress import tracked
 from cmas_jax.models.interface import Batch, Inputs, Reports
 from cmas_jax.text.encoding import SectionCodec
 from cmas_jax.text.vocabulary import UNK, Vocabulary
@@ -39,7 +40,7 @@ class SectionText:
         )
         terms, split_sentences, cut_studies = np.zeros((len(chosen), len(names)), bool), 0, 0
         sentence_terms = np.zeros((len(chosen), limits.max_sentences, -(-len(names) // 8)), np.uint8)
-        for row, index in enumerate(chosen.tolist()):
+        for row, index in enumerate(tracked(f"Encoding the {section.capitalize()}", chosen.tolist(), "studies")):
             text = studies[index].text(section)
             tokens[row], actions[row], splits, cut, by_sentence = codec.encode(text, section)
             sentence_terms[row] = np.packbits(by_sentence, -1)

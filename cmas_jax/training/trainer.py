@@ -27,7 +27,10 @@ class Trainer:
         seed: int,
         accumulate: int = 1,
         order: str = "grain",
+        ahead: bool = True,
     ) -> None:
+        """A thread loads batches `ahead`. That must be off if loading asks other hosts, as the step does too."""
+        self._ahead = ahead
         self.objective, self.mesh, self.batch_size = objective, mesh, batch_size
         self._optimiser, self._seed, self._accumulate = optimiser, seed, accumulate
         self._order = BatchOrder(objective.examples, batch_size, seed, order)
@@ -48,7 +51,7 @@ class Trainer:
             rows = self._order.rows(step, range(own[0], own[-1] + 1))
             return self.mesh.shard((self.objective.load(rows), row_seeds(places, self._seed, step, 1)[own]))
 
-        return prefetched(load, start, stop)
+        return prefetched(load, start, stop) if self._ahead else (load(step) for step in range(start, stop))
 
     def step(
         self, state: TrainState, batch: Any, seeds: jax.Array, requests: tuple[int, int] = (0, 0), done: float = 0.0

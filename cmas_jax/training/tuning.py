@@ -1,6 +1,5 @@
 """Tuning the backbone by multi-label classification, before it is frozen."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,6 +9,8 @@ import optax
 from jaxtyping import Array, Bool, Float, UInt8
 
 from cmas_jax.config.backbone import TuningConfig
+from cmas_jax.data.prepared import Views
+from cmas_jax.data.shares import Read
 from cmas_jax.inference.decoder import take_rows
 from cmas_jax.models.backbones.backbone import Backbone
 from cmas_jax.models.interface import Term, Variables
@@ -24,17 +25,13 @@ class LabelledViews(NamedTuple):
 
 @dataclass(frozen=True)
 class LabelledImages:
-    pixels: Callable[[int], np.ndarray]
+    read: Read[Views]
     studies: np.ndarray
     labels: np.ndarray  # [studies, labels]
-    shape: tuple[int, int, int]  # the most views, and an image's sides
 
     def batch(self, rows: np.ndarray) -> LabelledViews:
-        pixels, views = np.zeros((len(rows), *self.shape), np.uint8), np.zeros((len(rows), self.shape[0]), bool)
-        for row in np.flatnonzero(rows >= 0):
-            own = self.pixels(self.studies[rows[row]])
-            pixels[row, : len(own)], views[row, : len(own)] = own, True
-        return LabelledViews(pixels, views, take_rows(self.labels, rows).astype(np.float32))  # type: ignore[arg-type]
+        views = self.read(np.where(rows >= 0, self.studies[rows], rows))
+        return LabelledViews(*views, take_rows(self.labels, rows).astype(np.float32))  # type: ignore[arg-type]
 
 
 class BackboneTuning(Objective):

@@ -14,8 +14,9 @@ from cmas_jax.config.model import DecodeConfig
 from cmas_jax.config.schema import Config
 from cmas_jax.config.training import ReinforceConfig
 from cmas_jax.data.readers.open_i import read_open_i_tar
-from cmas_jax.features.cache import FeatureCache, key_of
+from cmas_jax.features.cache import FeatureCache
 from cmas_jax.inference.decoder import SectionDecoder
+from cmas_jax.io.files import key_of
 from cmas_jax.metrics.cider import DocumentFrequencies
 from cmas_jax.metrics.voting import Voter
 from cmas_jax.models.backbones.backbone import build_backbone

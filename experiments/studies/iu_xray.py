@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lab import Lab
-from reproduce import read_settings, tables_of
+from reproduce import read_settings, tables_of, train_for
 from scorebook import Scorebook
 
 from cmas_jax.cli.console import run_command
@@ -85,8 +85,11 @@ def update(args: argparse.Namespace) -> int:
         raise InputError("--data and --out need each other, and --rescore needs both.")
     labs = {}
     if args.out:
-        runtime.start(RuntimeConfig())
         labs = {name: lab_of(name, args.data.absolute(), args.out.absolute(), not args.rescore) for name in args.parts}
+        for _, part, studies in _TABLES.findall(PAGE.read_text(encoding="utf-8")):
+            if part in labs and not args.rescore:
+                train_for(labs[part], studies.split())
+        runtime.start(RuntimeConfig())
     write_text(PAGE, with_tables(PAGE.read_text(encoding="utf-8"), labs))
     return 0
 

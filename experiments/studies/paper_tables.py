@@ -41,6 +41,7 @@ _TABLES = {
     "table3": ("findings", _DETECTION, ("hrgr_rl", "cmas_nw_aw")),
     "table4": ("impression", _DETECTION, ("cmas_text", "cmas_vision")),
 }
+SYSTEMS_OF = {study: (*others, *_CMAS) for study, (_, _, others) in _TABLES.items()}
 _PUBLISHED = tomllib.loads(Path(__file__).with_name("published.toml").read_text(encoding="utf-8"))
 
 
@@ -79,11 +80,11 @@ def beside_fixed(book: Scorebook, systems: Sequence[str], section: str, protocol
 
 
 def cmas_table(book: Scorebook, study: str) -> Iterator[Table]:
-    (section, keys, others), (protocol, second, *_) = _TABLES[study], book.about["protocols"]
-    scores, note = beside_fixed(book, (*others, *_CMAS), section, protocol), f"Protocol {protocol}."
+    (section, keys, _), (protocol, second, *_) = _TABLES[study], book.about["protocols"]
+    scores, note = beside_fixed(book, SYSTEMS_OF[study], section, protocol), f"Protocol {protocol}."
     if keys is _OVERLAP:
         keys = (*keys, f"{second}_bleu4")
-        seconds = beside_fixed(book, (*others, *_CMAS), section, second)
+        seconds = beside_fixed(book, SYSTEMS_OF[study], section, second)
         scores = {name: own | {keys[-1]: seconds[name]["bleu4"]} for name, own in scores.items()}
     else:
         note = "Our term list is not the paper's, which is unpublished."

@@ -25,12 +25,14 @@ _CLAIMS = {  # a section, a system, and the one that it should beat
     "REINFORCE with the paper's settings": ("findings", "rl_paper", "il"),
     "Findings, for the Impression (CMAS-IL over CMAS_vision)": ("impression", "il", "cmas_vision"),
 }
+HEADLINE_SYSTEMS = ("il", "rl", "rl_unchecked")
+COMPARED_SYSTEMS = tuple(key for _, *pair in _CLAIMS.values() for key in pair)
 _BIASES = (-4.5, -3.0, -1.5, 0.0)
 
 
 def headline(book: Scorebook, study: str) -> Iterator[Table]:
     """CMAS by imitation and by REINFORCE, or the one system that the study is named for."""
-    systems, protocol = (study,) if study in SYSTEMS else ("il", "rl", "rl_unchecked"), book.about["protocols"][0]
+    systems, protocol = (study,) if study in SYSTEMS else HEADLINE_SYSTEMS, book.about["protocols"][0]
     sections = {"findings": "table1", "impression": "table2"}
     for section in filter(book.seeds(systems[0])[0].__contains__, sections):
         scores = beside_fixed(book, systems, section, protocol)

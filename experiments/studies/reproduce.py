@@ -9,12 +9,13 @@ python experiments/studies/reproduce.py headline helps --out runs/mine --seeds 3
 import argparse
 import sys
 import tomllib
+from collections.abc import Iterable
 from pathlib import Path
 
 import grounded
 import paper_tables
 import questions
-from lab import Lab
+from lab import LAMBDAS, Lab
 from scorebook import Scorebook
 
 from cmas_jax.cli.console import run_command
@@ -39,6 +40,25 @@ STUDIES = {
     "tradeoff": questions.trade_off,
 }
 
+_OTHER_SYSTEMS = {
+    "table5": ("il",),
+    "table6": ("rl",),
+    "metransformer": ("metransformer",),
+    "voting": ("metransformer",),
+    "lambda": tuple(f"metransformer_{weight}" for weight in LAMBDAS),
+    "headline": questions.HEADLINE_SYSTEMS,
+    "helps": questions.COMPARED_SYSTEMS,
+    **dict.fromkeys(("il", "tradeoff"), ("il",)),
+    **dict.fromkeys(("best", "peers", "reader", "dial"), ("best",)),
+}
+SYSTEMS_OF = paper_tables.SYSTEMS_OF | _OTHER_SYSTEMS
+
+
+def train_for(lab: Lab, studies: Iterable[str]) -> None:
+    """This comes before any scoring, as that may decode, and this process then holds the accelerator for good."""
+    for key in dict.fromkeys(key for study in studies for key in SYSTEMS_OF[study]):
+        lab.runs(key)
+
 
 def read_settings(path: Path | None) -> dict[str, dict[str, object]]:
     try:
@@ -62,6 +82,7 @@ def reproduce(args: argparse.Namespace, flags: list[str]) -> int:
     if args.seeds < 1:
         raise InputError("--seeds must be at least 1.")
     lab = Lab(args.out.absolute(), args.seeds, parse_overrides(flags), read_settings(args.settings), args.corpus)
+    train_for(lab, args.studies)
     runtime.start(RuntimeConfig(cache=lab.flags.get("runtime.cache", "")))
     book = Scorebook(lab.folder / "scores", lab)
     for study in args.studies:

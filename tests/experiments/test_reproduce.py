@@ -61,6 +61,16 @@ def test_stored_scores_give_the_same_tables_with_no_run_at_hand(one_run_for_all,
     assert "".join(reproduce.tables_of(book, study, "markdown") + "\n" for study in studies) == measured
 
 
+def test_every_system_is_trained_before_this_process_starts_jax(one_run_for_all, tmp_path, capsys, monkeypatch):
+    events = []
+    monkeypatch.setattr(lab.Lab, "run", lambda self, key, seed=0: events.append(key) or one_run_for_all)
+    monkeypatch.setattr(reproduce.runtime, "start", lambda config: events.append("start"))
+    tables(capsys, tmp_path, "table4", "table6", "helps")
+    start = events.index("start")
+    assert set(events[:start]) == set(events[start + 1 :])
+    assert reproduce.SYSTEMS_OF.keys() == reproduce.STUDIES.keys()
+
+
 def test_rescoring_never_trains(tmp_path):
     with pytest.raises(InputError, match="no finished run"):
         lab.Lab(tmp_path, 1, DATA, {}, trains=False).run("il")

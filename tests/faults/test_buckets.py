@@ -1,6 +1,7 @@
 """gs:// paths, on a fake bucket in memory."""
 
 import itertools
+from pathlib import Path
 from types import SimpleNamespace
 
 import jax
@@ -13,9 +14,11 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 from cmas_jax.config.data import DataConfig
 from cmas_jax.config.values import to_config
+from cmas_jax.data.archive import read_archive
 from cmas_jax.data.phantoms import write_phantoms
 from cmas_jax.data.prepared import prepare
 from cmas_jax.data.readers.chestxray14 import read_chestxray14
+from cmas_jax.data.shares import Shares
 from cmas_jax.errors import InputError
 from cmas_jax.io.files import write_json
 from cmas_jax.pipeline import workdir
@@ -73,6 +76,15 @@ def test_a_bucket_gives_the_same_data_as_a_disk_and_is_read_once(archive, bucket
     others = archive(), archive(local, "gs://fake/data"), archive(images=local.parent)
     assert {data.fingerprint for data in others} == {archive(local).fingerprint}
     assert len(bucket.reads) == 13
+
+
+def test_a_host_copies_only_the_images_that_it_keeps(archive, bucket, tmp_path):
+    shares = Shares()
+    shares.host, shares.hosts = 1, 2
+    studies = read_archive(DataConfig("gs://fake/data/manifest.csv"), tmp_path / "cache", (), shares).studies
+    kept = list(map(shares.keeps, studies))
+    assert [Path(study.images[0]).exists() for study in studies] == kept
+    assert len(bucket.reads) - 1 == sum(kept) < len(studies) == 12
 
 
 def test_a_replaced_or_missing_object_is_noticed(archive):

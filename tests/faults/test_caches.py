@@ -22,10 +22,10 @@ class RowsAsFeatures:
     def __init__(self, before_each_shard=lambda: None):
         self.encoded, self._before_each_shard = [], before_each_shard
 
-    def encode(self, images, load, side):
+    def encode(self, images):
         self._before_each_shard()
         self.encoded += images
-        return np.array([load(image) for image in images], np.float16)
+        return np.array(images, np.float16)
 
 
 @pytest.fixture

@@ -65,7 +65,19 @@ def history(run, stage):
     return [json.loads(line) for line in (run / "logs" / f"{stage}.jsonl").read_text().splitlines()]
 
 
-def test_two_processes_match_one(alone, tmp_path):
+def stored_images(cache):
+    """The keys of a host's pixels, which must also be those of its backbone's features."""
+    (index,) = cache.glob("prepared/*/index.json")
+    keys = set(json.loads(index.read_text())["keys"])
+    shards = b"".join(shard.read_bytes() for shard in cache.glob("features/*/*.f16"))
+    everyones = {
+        key for own in cache.parent.glob("*/prepared/*/index.json") for key in json.loads(own.read_text())["keys"]
+    }
+    assert {key for key in everyones if bytes.fromhex(key) in shards} == keys
+    return keys
+
+
+def test_two_processes_keep_half_each_and_match_one(alone, tmp_path):
     common = [*alone.arguments, f"--workdir={tmp_path / 'run'}"]
     arguments = [
         [*common, *flags(peer | {"runtime.cache": tmp_path / f"cache{number}"})]
@@ -82,6 +94,9 @@ def test_two_processes_match_one(alone, tmp_path):
     for name in wanted:
         np.testing.assert_allclose(ours[name], wanted[name], rtol=1e-3, atol=1e-4, err_msg=name)
     assert len(read_table(run / "predictions.csv").rows) == 7
+    assert (run / "data.json").read_text() == (alone.run / "data.json").read_text()
+    first, second = (stored_images(tmp_path / f"cache{number}") for number in range(2))
+    assert len(first | second) == 31 and not first & second and min(len(first), len(second)) >= 12
     for name in ("predictions.csv", "metrics.json"):
         assert (run / name).read_text() == (alone.run / name).read_text()
 

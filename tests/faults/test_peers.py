@@ -100,3 +100,34 @@ def test_the_distributed_runtime_starts_only_when_asked_and_explains_a_failure(m
     monkeypatch.setattr(jax.distributed, "initialize", no_cluster)
     with peers.joined(RuntimeConfig()), pytest.raises(InputError, match=message), peers.joined(config):
         pass
+
+
+@pytest.mark.parametrize(
+    ("named", "tasks", "visible", "wanted"),
+    [
+        ("", "1(x2)", "0,1,2,3", [0, 1, 2, 3]),
+        ("", "4(x2)", "0,1,2,3", None),
+        ("", "2", "2,3", [0, 1]),  # --gpus-per-task=2
+        ("", "", "0,1", None),
+        ("3, 2", "1", "0,1,2,3", [2, 3]),
+    ],
+)
+def test_a_process_gets_the_gpus_that_are_its_own(monkeypatch, named, tasks, visible, wanted):
+    def initialize(local_device_ids, **_):
+        asked.append(local_device_ids)
+        raise ValueError
+
+    asked, slurm = [], {"SLURM_STEP_TASKS_PER_NODE": tasks, "CUDA_VISIBLE_DEVICES": visible, "SLURM_GPUS_ON_NODE": "4"}
+    for name, value in slurm.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(jax.distributed, "initialize", initialize)
+    with pytest.raises(InputError), peers.joined(RuntimeConfig(distributed=True, devices=named)):
+        pass
+    assert asked == [wanted]
+
+
+@pytest.mark.parametrize("config", [RuntimeConfig(devices="0"), RuntimeConfig(distributed=True, devices="all")])
+def test_devices_that_cannot_be_meant_are_refused(monkeypatch, config):
+    monkeypatch.setattr(jax.distributed, "initialize", lambda **_: pytest.fail("It started."))
+    with pytest.raises(InputError, match=r"runtime\.devices"), peers.joined(config):
+        pass

@@ -85,7 +85,7 @@ def test_training_and_prediction_read_each_images_own_file_as_it_is_now(tmp_path
     np.save(file_of(images[3], tmp_path), np.asfortranarray(-features_of(images[3]).astype(">f8")))
     wanted[3] *= -1
     np.testing.assert_array_equal(cached(tmp_path)[:, 0], wanted)
-    encoded = encoder_of(tmp_path).encode(range(10), lambda n: read_pixels(str(images[n]), 32), 32)
+    encoded = encoder_of(tmp_path).encode([read_pixels(str(image), 32) for image in images[:10]])
     np.testing.assert_array_equal(encoded, wanted)
 
 

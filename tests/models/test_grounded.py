@@ -13,6 +13,8 @@ from cmas_jax.data.study import Study
 from cmas_jax.errors import InputError
 from cmas_jax.inference.decoder import texts_of
 from cmas_jax.metrics.faults import fault_rates
+from cmas_jax.models.grounded.stock import choose_stock, with_stock
+from cmas_jax.models.grounded.wording import Wording
 from cmas_jax.models.interface import Reports, TrainingData
 from cmas_jax.models.registry import build_model
 from cmas_jax.testing.tiny import random_variables, row_keys, tiny_batch, tiny_spec
@@ -105,3 +107,21 @@ def test_its_sentences_are_listed_for_the_model_card():
 def test_it_needs_a_reader():
     with pytest.raises(InputError, match=r"backbone\.reader"):
         build_model(tiny_spec("cmas_grounded"))
+
+
+def test_the_stock_is_what_overlaps_most_with_a_second_wording_for_those_who_are_barred_the_first():
+    sentences = [text.split() for text in ("c d e f g", "a b", "h i j k l", "m n o p q")]
+    overlaps = np.eye(4, dtype=bool)
+    overlaps[0, 3] = overlaps[3, 0] = True
+    barred = np.array([[False] * 4] * 3 + [[True, False, False, False]])
+    references = [sentences[0]] * 3 + [[*sentences[3], "z"]]
+    assert choose_stock(2, sentences, overlaps, barred, [[], [], [], ["z"]], references) == [0, 3]
+
+
+def test_with_a_stock_no_other_normal_sentence_is_left():
+    _, variables, inputs = subject("findings")
+    studies = [Study(str(n), str(n), (), *REPORTS[0]) for n in range(4)]
+    data = TrainingData(studies, {"train": np.arange(4)}, lambda _: inputs, LABELLER, ("findings",), CODEC)
+    normal = with_stock(Wording(**variables["constants"]), 2, data).normal
+    left = [CODEC.decode(row)[0] for row in normal if row.any()]
+    assert len(left) == 2 and all(sentence in REPORTS[0][0] for sentence in left)

@@ -14,6 +14,8 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Int
 
+from cmas_jax.parallel.mesh import in_true_float32
+
 Weights = dict[str, Array]
 
 _WIDTH, _BATCH, _EPOCHS, _STEPS = 64, 32, 10, (200, 2000)
@@ -81,6 +83,7 @@ def _loss(weights: Weights, regions: Array, said: Mentioned) -> Array:
 
 
 @functools.partial(jax.jit, donate_argnums=0)
+@in_true_float32
 def _step(state: tuple[Weights, optax.OptState], regions: Array, said: Mentioned, rate: float, key: Array) -> tuple:
     weights, moments = state
     kept = jax.random.bernoulli(key, 1 - _DROPOUT, (len(regions), 1, regions.shape[-1]))

@@ -1,6 +1,5 @@
 """A fitted reader, and what it sees in a study."""
 
-import functools
 import math
 from typing import Any, NamedTuple
 
@@ -14,6 +13,7 @@ from cmas_jax.errors import InputError
 from cmas_jax.features.reader.finder import Weights, find
 from cmas_jax.metrics.calibration import PRECISIONS
 from cmas_jax.models.interface import Inputs
+from cmas_jax.parallel.mesh import in_true_float32
 from cmas_jax.text.places import ZONES
 
 FORMAT_VERSION = 1
@@ -100,13 +100,14 @@ class Reader(NamedTuple):
 
 
 @jax.jit
+@in_true_float32
 def project(projection: Projection, inputs: Inputs) -> tuple[Array, Float[Array, "batch views cells components"]]:
     """The first view's regions, and every view's cells. Those of an absent view are zero."""
     side = math.isqrt(inputs.features.shape[2])
     line = jax.image.resize(jnp.eye(side), (GRID, side), "linear")
-    centred, dot = inputs.features - projection.mean, functools.partial(jnp.matmul, precision="highest")
-    cells = dot(dot(jnp.kron(line, line), centred), projection.components)
-    return dot(centred[:, 0], projection.components), jnp.where(inputs.views[..., None, None], cells, 0)
+    centred = inputs.features - projection.mean
+    cells = jnp.kron(line, line) @ centred @ projection.components
+    return centred[:, 0] @ projection.components, jnp.where(inputs.views[..., None, None], cells, 0)
 
 
 def ridge_values(cells: Array, views: Array) -> Float[Array, "batch values"]:
@@ -118,10 +119,11 @@ def ridge_values(cells: Array, views: Array) -> Float[Array, "batch values"]:
 
 
 @jax.jit
+@in_true_float32
 def weigh(finders: Weights, ridge: Array, regions: Array, cells: Array, views: Array) -> tuple[Evidence, Array]:
     found = jax.lax.map(lambda weights: find(weights, regions.astype(jnp.float32)), finders)
     zones = found.shares[..., :2, :].sum((0, -2))
-    by_mode = jnp.einsum("bv,mvc->bmc", ridge_values(cells, views), ridge, precision="highest")
+    by_mode = jnp.einsum("bv,mvc->bmc", ridge_values(cells, views), ridge)
     parts = by_mode, found.score.mean(0), jax.nn.softmax(found.sides.mean(0)), zones / zones.sum(-1, keepdims=True)
     maps = found.maps.mean(0).swapaxes(1, 2)
     return Evidence(*parts), maps / maps.max(-1, keepdims=True)  # type: ignore[arg-type]

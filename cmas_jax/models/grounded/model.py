@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Int, Key
 from cmas_jax.config.model import DecodeConfig
 from cmas_jax.errors import InputError
 from cmas_jax.models.grounded import writing
+from cmas_jax.models.grounded.stock import with_stock
 from cmas_jax.models.grounded.wording import Wording, fit_wording
 from cmas_jax.models.guided.agents import GuidedAgents
 from cmas_jax.models.guided.model import Guided
@@ -42,6 +43,8 @@ class Grounded(Guided):
         assert data.codec
         chosen = np.sort(np.random.default_rng(0).permutation(data.splits["train"])[:_MOST_STUDIES])
         wording = fit_wording(self.spec, [data.studies[index] for index in chosen], data.codec)
+        if self.spec.section == "findings" and self.spec.config.normal_sentences:
+            wording = with_stock(wording, self.spec.config.normal_sentences, data)
         return variables | {"constants": wording._asdict()}
 
     def quoted_sentences(self, variables: Variables) -> Sequence[Int[Array, " words"]]:
@@ -78,9 +81,7 @@ class Grounded(Guided):
         assert inputs.observed is not None
         spec, wording = self.spec, Wording(**jax.tree.map(jnp.asarray, variables["constants"]))
         agents = GuidedAgents.of(self._agents(variables), self.agenda(variables, inputs))
-        # A cautious dial leaves a likely finding unsaid, but must not have it denied.
-        undeniable = (inputs.observed > 0) | (False if inputs.chances is None else inputs.chances > 0.5)
-        of_study = self._items(variables, inputs)[1], undeniable @ wording.denies.T, inputs.views.any(-1)
+        of_study = self._items(variables, inputs)[1], wording.barred(inputs), inputs.views.any(-1)
         items, barred, live = (jnp.repeat(part, options.samples, 0) for part in of_study)
         uniforms = draw_uniforms(keys, options.samples, (spec.max_tokens + spec.max_sentences,))
         written = writing.write(agents, agents.begin(inputs), wording, items, barred, uniforms, live, options)

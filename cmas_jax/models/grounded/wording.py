@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from cmas_jax.data.study import SECTIONS, Study
-from cmas_jax.models.interface import ModelSpec
+from cmas_jax.models.interface import Inputs, ModelSpec
 from cmas_jax.text.encoding import SectionCodec
 from cmas_jax.text.labeller import Labeller
 from cmas_jax.text.phrasebook import Phrasebook, Words
@@ -44,6 +44,11 @@ class Wording(NamedTuple):
             np.zeros((spec.terms, 1 + len(PLACES), _WORDINGS, words), np.int32),
             np.zeros(spec.terms, np.float32),
         )
+
+    def barred(self, inputs: Inputs) -> Bool[Array, "batch sentences"]:
+        """A cautious dial leaves a likely finding unsaid, but must not have it denied."""
+        assert inputs.observed is not None
+        return ((inputs.observed > 0) | (False if inputs.chances is None else inputs.chances > 0.5)) @ self.denies.T
 
 
 def fit_wording(spec: ModelSpec, studies: Sequence[Study], codec: SectionCodec) -> Wording:
