@@ -11,4 +11,8 @@ from cmas_jax.config import default_config
 
 
 def get_config(preset: str = "") -> ConfigDict:
-    return default_config(f"reading,two_writers,{preset}")
+    config = default_config(f"reading,two_writers,{preset}")
+    if "phantoms" in preset.split(","):
+        config.model.abnormal_weight = 4.0  # with the clipping, this is what teaches it the sides in so few steps
+        config.train.update(clip_norm=5.0, epochs=10, validate_every=10)
+    return config

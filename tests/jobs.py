@@ -8,6 +8,8 @@ TINY = {
     "tuning.labels": "none",
     "model.hidden_size": 16,
     "model.embedding_size": 16,
+    "model.abnormal_weight": 1.0,
+    "train.clip_norm": 0.0,
     "train.epochs": 8,
     "train.batch_size": 8,
     "train.learning_rate": 0.02,

@@ -14,7 +14,7 @@ _WIDTH = 32
 class TinyNetwork(nn.Module):
     """Five layers, each a matrix product, since XLA's convolution gradients are slow on a CPU.
 
-    It learns all seven findings in about 30 epochs of Adam at 3e-3, in augmented batches of 16.
+    It learns all seven findings in about 1,400 steps of Adam at 3e-3, in augmented batches of 16.
     """
 
     dtype: Any = jnp.float32
