@@ -1,8 +1,8 @@
-"""ResNet-50 feature extraction on the CPU, beside PyTorch's.
+"""Feature extraction on the CPU, beside PyTorch's.
 
-python experiments/benchmarks/benchmark_features.py --peer-python PYTHON_WITH_TORCH_AND_TRANSFORMERS
+python experiments/benchmarks/benchmark_features.py --peer-python PYTHON_WITH_TORCH_AND_TRANSFORMERS [--backbone dinov2]
 
-Both sides turn the same 256-pixel grey squares into float32 features of 224-pixel images, with ImageNet's weights.
+Both sides turn the same 256-pixel grey squares into float32 features of 224-pixel images, with the same weights.
 PyTorch gets the best of its two memory formats and of several batch sizes. The sides take turns, and the result is
 the median of the rounds' ratios. The last line is JSON.
 """
@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 
 PEER_BATCH_SIZES = (2, 4, 8, 16, 32)
+WEIGHTS = {"resnet50": "microsoft/resnet-50", "dinov2": "facebook/dinov2-small"}
 
 
 def rate(extract: Callable[[np.ndarray], Any], images: int, batch_size: int) -> float:
@@ -32,12 +33,12 @@ def rate(extract: Callable[[np.ndarray], Any], images: int, batch_size: int) -> 
     return len(batches) * batch_size / (time.perf_counter() - start)
 
 
-def serve_pytorch(images: int) -> None:
+def serve_pytorch(name: str, images: int) -> None:
     """Prints its best settings, then a rate for each line that it reads."""
     import torch
-    from transformers import ResNetModel
+    from transformers import AutoModel
 
-    model = ResNetModel.from_pretrained("microsoft/resnet-50").eval()
+    model = AutoModel.from_pretrained(WEIGHTS[name]).eval()
     mean, deviation = (torch.tensor(x)[:, None, None] for x in ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]))
 
     def timed(images: int, layout: str, batch_size: int) -> float:
@@ -68,13 +69,13 @@ def compare(options: argparse.Namespace) -> dict[str, Any]:
 
     reuse_freed_memory()
     jax.config.update("jax_platforms", "cpu")
-    backbone = build_backbone(BackboneConfig("resnet50"))
+    backbone = build_backbone(BackboneConfig(options.backbone))
     variables = jax.device_put(backbone.initial_variables())
     start = time.perf_counter()
     features = jax.jit(backbone.features).lower(variables, np.zeros((options.batch_size, 256, 256), np.uint8)).compile()
     compile_seconds = time.perf_counter() - start
 
-    command = [options.peer_python, __file__, "--serve", f"--images={options.images}"]
+    command = [options.peer_python, __file__, "--serve", f"--backbone={options.backbone}", f"--images={options.images}"]
     # What reuse_freed_memory does for our side.
     environment = os.environ | {
         "MALLOC_MMAP_THRESHOLD_": str(2**29),
@@ -86,7 +87,7 @@ def compare(options: argparse.Namespace) -> dict[str, Any]:
         assert peer.stdin and peer.stdout
         if not (settings := peer.stdout.readline().strip()):
             raise SystemExit(
-                f"{options.peer_python} could not run PyTorch's ResNet-50. It needs torch and transformers."
+                f"{options.peer_python} could not run PyTorch's {options.backbone}. It needs torch and transformers."
             )
         for _ in range(options.rounds):
             print(file=peer.stdin, flush=True)
@@ -107,13 +108,14 @@ def compare(options: argparse.Namespace) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--peer-python", default=sys.executable, help="a Python with torch and transformers")
+    parser.add_argument("--backbone", choices=WEIGHTS, default="resnet50")
     parser.add_argument("--batch-size", type=int, default=16)
     parser.add_argument("--images", type=int, default=96, help="for each side, in each round")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.serve:
-        serve_pytorch(options.images)
+        serve_pytorch(options.backbone, options.images)
     else:
         print(json.dumps(compare(options)))
 

@@ -1,0 +1,30 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from experiments.benchmarks import benchmark_commands, check_gpu
+
+RATES = {"il": 900.0, "rl": 400.0, "generate": 2000.0}
+
+
+def test_the_gpus_table_keeps_what_was_measured_when_one_part_runs_out_of_time(monkeypatch, capsys):
+    def run(command, timeout, **_):
+        if "--batch-size=256" in command:
+            raise subprocess.TimeoutExpired(command, timeout)
+        result = RATES | {"batch_size": 32, "peer": dict.fromkeys(RATES, 200.0), "ratios": dict.fromkeys(RATES, 4.5)}
+        return subprocess.CompletedProcess(command, 0, "A card" if "-c" in command else json.dumps(result), "")
+
+    monkeypatch.setattr(check_gpu.subprocess, "run", run)
+    assert check_gpu.main(["--reports=r.tgz", "--peer-python=python"]) == 1
+    shown = capsys.readouterr().out
+    assert "Batch 256: stopped" in shown and "on one A card" in shown
+    assert "| Imitation, batch 32 | 900 | 200 | 4.5× |" in shown and "batch 256 |" not in shown
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
+def test_a_command_that_is_stopped_is_told_from_one_that_fails(tmp_path):
+    assert not benchmark_commands.cost_of([sys.executable, "-c", "while True: pass"], tmp_path, 0.9).finished
+    with pytest.raises(SystemExit, match="no such data"):
+        benchmark_commands.cost_of([sys.executable, "-c", "raise SystemExit('no such data')"], tmp_path, 600)
