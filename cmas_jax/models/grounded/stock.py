@@ -16,7 +16,8 @@ from cmas_jax.text.tokens import default_protocol, tokenize
 
 Tokens = Sequence[str]
 
-_MOST_STUDIES = 1000
+_MOST_STUDIES = 2000
+_SCREENING_STUDIES, _FINALISTS = 400, 16  # every sentence is tried on a few studies, and the best on all
 _CIDER_WEIGHT = 0.3  # beside BLEU-4's 1
 _SWEEPS = 2
 
@@ -51,7 +52,8 @@ def choose_stock(
 
     A study's report is each that is not `barred` for it and overlaps no earlier one, and then its `findings`.
     """
-    scorer, (kinds, kind_of) = WordOverlap(references), np.unique(barred, axis=0, return_inverse=True)
+    kinds, kind_of = np.unique(barred, axis=0, return_inverse=True)
+    scorers = {size: WordOverlap(references[:size]) for size in (_SCREENING_STUDIES, len(references))}
 
     def said(stock: Sequence[int], banned: np.ndarray) -> list[int]:
         kept: list[int] = []
@@ -60,15 +62,17 @@ def choose_stock(
                 kept.append(index)
         return kept
 
-    def merit(stock: Sequence[int]) -> float:
-        openings = [[word for index in said(stock, banned) for word in sentences[index]] for banned in kinds]
-        reports = [[*openings[kind], *own] for kind, own in zip(kind_of.ravel(), findings, strict=True)]
-        bleu4, cider = scorer.bleu4_and_cider(reports)
+    def merit(stock: Sequence[int], size: int = len(references)) -> float:
+        kind_of_each = kind_of.ravel()[:size].tolist()
+        openings = {kind: [w for n in said(stock, kinds[kind]) for w in sentences[n]] for kind in set(kind_of_each)}
+        reports = [[*openings[kind], *own] for kind, own in zip(kind_of_each, findings, strict=False)]
+        bleu4, cider = scorers[size].bleu4_and_cider(reports)
         return bleu4 + _CIDER_WEIGHT * cider
 
     stock = said(range(len(sentences)), np.zeros(len(sentences), bool))[:count]  # the commonest that go together
     for place in tracked("Choosing the normal sentences", list(range(count)) * _SWEEPS, "choices"):
         before, after = stock[:place], stock[place + 1 :]
-        free = [index for index in range(len(sentences)) if index not in before + after]
-        stock = max(([*before, index, *after] for index in free), key=merit, default=stock)
+        changed = [[*before, index, *after] for index in range(len(sentences)) if index not in stock]
+        changed.sort(key=lambda own: -merit(own, _SCREENING_STUDIES))
+        stock = max([stock, *changed[:_FINALISTS]], key=merit)
     return stock
