@@ -12,7 +12,7 @@ from cmas_jax.config import default_config
 def get_config(preset: str = "") -> ConfigDict:
     config = default_config(f"reading,two_writers,{preset}", own=("paper",))
     config.train.update(objective="reinforce", epochs=2, impression_epochs=1, warmup_steps=0)
-    config.train.update(validate_every=1, select="bleu4+f1")
+    config.train.update(validate_every=1, select="last")
     if "paper" in preset.split(","):
         config.train.update(learning_rate=1e-6, decay=False, select="reward")
         config.reinforce.update(baseline="none", rollouts=1, smooth=False)
@@ -20,5 +20,7 @@ def get_config(preset: str = "") -> ConfigDict:
     config.train.learning_rate = 8e-4
     config.reinforce.trains = "normal_writer"  # the others would learn to assert the commonest finding of everyone
     config.reinforce.fault_penalty = 0.03  # or it learns "no pneumothorax or pleural effusion or pneumothorax"
-    config.decode.update(findings_bias=0.0, report_end_penalty=0.0)  # the reward teaches the length
+    config.decode.report_end_penalty = 0.0  # the reward teaches the length
+    # After the stock normal text that it learns, the planner calls the abnormality writer less often.
+    config.decode.findings_bias = 0.0 if "phantoms" in preset.split(",") else 2.0
     return config

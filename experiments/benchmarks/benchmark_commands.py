@@ -13,6 +13,7 @@ import json
 import math
 import os
 import resource
+import signal
 import statistics
 import subprocess
 import sys
@@ -43,7 +44,9 @@ def cost_of(command: list[str], folder: Path, most_cpu_seconds: float = math.inf
             resource.prlimit(job.pid, resource.RLIMIT_CPU, (math.ceil(most_cpu_seconds),) * 2)
         _, status, usage = os.wait4(job.pid, 0)
     cpu_seconds = usage.ru_utime + usage.ru_stime
-    if status and cpu_seconds < 0.95 * most_cpu_seconds:
+    # The kernel's count for the limit is coarser than this one.
+    stopped = os.waitstatus_to_exitcode(status) == -signal.SIGKILL and cpu_seconds > most_cpu_seconds / 2
+    if status and not stopped:
         raise SystemExit(f"{' '.join(command)} failed:\n{log.read_text()[-2000:]}")
     return Cost(time.monotonic() - start, cpu_seconds, usage.ru_maxrss / 1024, not status)
 

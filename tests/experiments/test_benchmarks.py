@@ -25,6 +25,6 @@ def test_the_gpus_table_keeps_what_was_measured_when_one_part_runs_out_of_time(m
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
 def test_a_command_that_is_stopped_is_told_from_one_that_fails(tmp_path):
-    assert not benchmark_commands.cost_of([sys.executable, "-c", "while True: pass"], tmp_path, 0.9).finished
+    assert not benchmark_commands.cost_of([sys.executable, "-c", "while True: pass"], tmp_path, 0.1).finished
     with pytest.raises(SystemExit, match="no such data"):
         benchmark_commands.cost_of([sys.executable, "-c", "raise SystemExit('no such data')"], tmp_path, 600)
