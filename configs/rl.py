@@ -22,5 +22,6 @@ def get_config(preset: str = "") -> ConfigDict:
     config.reinforce.fault_penalty = 0.03  # or it learns "no pneumothorax or pleural effusion or pneumothorax"
     config.decode.report_end_penalty = 0.0  # the reward teaches the length
     # After the stock normal text that it learns, the planner calls the abnormality writer less often.
-    config.decode.findings_bias = 0.0 if "phantoms" in preset.split(",") else 2.0
+    is_real_cmas = config.model.name == "cmas" and "phantoms" not in preset.split(",")
+    config.decode.findings_bias = 2.0 if is_real_cmas else 0.0
     return config
