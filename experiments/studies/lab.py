@@ -51,7 +51,6 @@ SYSTEMS = {
     "il": System("CMAS-IL", "il", repeated=True),
     "rl_paper": System("CMAS-RL, the paper's settings", "rl:paper", parent="il"),
     "rl": System("CMAS-RL", "rl", parent="il", repeated=True),
-    "rl_unchecked": System("CMAS-RL, with no cost on faults", "rl", {"reinforce.fault_penalty": 0.0}, parent="il"),
     "best": System("best", "best", repeated=True),
     "metransformer": System("METransformer", "metransformer", _FINDINGS),
 } | {

@@ -25,7 +25,7 @@ _CLAIMS = {  # a section, a system, and the one that it should beat
     "REINFORCE with the paper's settings": ("findings", "rl_paper", "il"),
     "Findings, for the Impression (CMAS-IL over CMAS_vision)": ("impression", "il", "cmas_vision"),
 }
-HEADLINE_SYSTEMS = ("il", "rl", "rl_unchecked")
+HEADLINE_SYSTEMS = ("il", "rl")
 COMPARED_SYSTEMS = tuple(key for _, *pair in _CLAIMS.values() for key in pair)
 _BIASES = (-4.5, -3.0, -1.5, 0.0)
 
