@@ -1,10 +1,8 @@
 """A manifest and its images in a bucket. The files that a run uses are copied into the cache, and read from there."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, TypeVar
 
 from etils import epath
 
@@ -16,14 +14,11 @@ from cmas_jax.data.study import Archive
 from cmas_jax.errors import InputError
 from cmas_jax.images.limits import MAX_FILE_BYTES
 from cmas_jax.io import files, limits
-from cmas_jax.io.progress import progress
 from cmas_jax.io.tables import TABLE_SUFFIXES, read_table
 from cmas_jax.io.tarballs import TAR_SUFFIXES
-
-T = TypeVar("T")
+from cmas_jax.io.threads import in_threads
 
 _THREADS = 32
-_NAMES_AT_ONCE = 1024
 _ONLY_MANIFESTS = (
     "With a bucket, the archive must be a manifest file with an images column, and the images a folder. "
     "Copy any other kind to a disk, or mount the bucket."
@@ -105,17 +100,8 @@ class _BucketImages(ImageFinder):
 
     def find_all(self, names: Iterable[str]) -> dict[str, str | None]:
         distinct = list(dict.fromkeys(names))
-        return dict(zip(distinct, _in_threads("Finding images", self.find, distinct), strict=True))
+        return dict(zip(distinct, in_threads(self.find, distinct, _THREADS, "Finding images", "images"), strict=True))
 
     def fetch(self, paths: Iterable[str]) -> None:
         due = [self._put_off.pop(path) for path in paths if path in self._put_off]
-        _in_threads("Copying images", lambda source: _copy(source, self._cache, MAX_FILE_BYTES), due)
-
-
-def _in_threads(title: str, work: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
-    results: list[T] = []
-    with ThreadPoolExecutor(_THREADS) as pool, progress(title, len(items), "images") as report:
-        for start in range(0, len(items), _NAMES_AT_ONCE):
-            results += pool.map(work, items[start : start + _NAMES_AT_ONCE])
-            report(len(results))
-    return results
+        list(in_threads(lambda own: _copy(own, self._cache, MAX_FILE_BYTES), due, _THREADS, "Copying images", "images"))

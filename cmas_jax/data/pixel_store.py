@@ -3,7 +3,6 @@
 A set is never changed, as other jobs may be reading it. Edited text gets a new one, with the PNGs copied over.
 """
 
-import collections
 import contextlib
 import hashlib
 import io
@@ -14,7 +13,6 @@ import shutil
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from operator import attrgetter
 from pathlib import Path
 from typing import TypeVar
@@ -27,7 +25,7 @@ from cmas_jax.data.study import LISTS, TEXTS, Study
 from cmas_jax.errors import InputError
 from cmas_jax.images import decoding
 from cmas_jax.io import files
-from cmas_jax.io.progress import progress
+from cmas_jax.io.threads import in_threads
 
 T = TypeVar("T")
 ImagePaths = tuple[str, ...]  # of one study
@@ -213,11 +211,4 @@ def _decode(paths: ImagePaths, size: int) -> tuple[np.ndarray, str]:
 
 
 def _in_threads(work: Callable[[ImagePaths], T], studies: Sequence[ImagePaths], title: str) -> Iterator[T]:
-    """Results in order. Unlike Executor.map, it holds only a few at a time."""
-    threads = min(_MOST_THREADS, os.cpu_count() or 1)
-    pending: collections.deque[Future[T]] = collections.deque()
-    with ThreadPoolExecutor(threads) as pool, progress(title, len(studies), "studies") as report:
-        for done in range(len(studies)):
-            pending.extend(pool.submit(work, paths) for paths in studies[done + len(pending) : done + 4 * threads])
-            report(done)
-            yield pending.popleft().result()
+    return in_threads(work, studies, min(_MOST_THREADS, os.cpu_count() or 1), title, "studies")
