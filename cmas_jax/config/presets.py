@@ -64,6 +64,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "train.validate_every": 8,
         "reinforce.imitation_epochs": 8,
         "reinforce.imitation_learning_rate": 4e-3,
+        "decode.ban_unknown": False,  # they have no rare word, and counting faults would compile each decoder twice
         "decode.findings_bias": 0.0,
         "decode.report_end_penalty": 0.0,
         "decode.sentence_end_penalty": 0.0,

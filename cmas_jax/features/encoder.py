@@ -3,6 +3,7 @@
 import functools
 import hashlib
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +17,8 @@ from cmas_jax.models.interface import Variables
 from cmas_jax.parallel.mesh import DataMesh
 
 IMAGES_PER_SHARD = 128  # of the cache
-_IMAGES_PER_CPU, _IMAGES_PER_ACCELERATOR = 16, 32
+_IMAGES_PER_CPU, _IMAGES_PER_ACCELERATOR = 8, 32
+_BATCHES_AT_ONCE = 2  # where one leaves a core idle, between two operations or in a small one, the other takes it
 
 
 class FilePixels(np.ndarray):
@@ -62,11 +64,14 @@ class FrozenEncoder:
         if self.backbone.stored:
             return np.stack([_stored_features(self.backbone.stored, image) for image in images])
         pixels = np.stack([*images, np.zeros_like(images[0])])  # the last is for padding rows
-        pending = [
-            self._encode(self._on_devices, self.mesh.shard(pixels[batch]))
-            for batch in self.mesh.batches(np.arange(len(images)), self._batch_size)
-        ]
-        return np.concatenate(self.mesh.fetch_own(pending))[: len(images)]
+        variables, mesh = self._on_devices, self.mesh
+
+        def encoded(batch: np.ndarray) -> np.ndarray:
+            return mesh.fetch_own(self._encode(variables, mesh.shard(pixels[batch])))
+
+        with ThreadPoolExecutor(_BATCHES_AT_ONCE) as pool:
+            parts = list(pool.map(encoded, mesh.batches(np.arange(len(images)), self._batch_size)))
+        return np.concatenate(parts)[: len(images)]
 
 
 def _stored_features(read: Callable[[str], np.ndarray], pixels: np.ndarray) -> np.ndarray:

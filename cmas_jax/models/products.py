@@ -11,17 +11,30 @@ import jax.numpy as jnp
 from jax.lax import optimization_barrier
 from jaxtyping import Array, Float
 
+LARGE_KERNEL = 2**17  # values, from which it no longer fits in a core's own cache
+
 
 def _dot(left: Array, right: Array) -> Array:
     return optimization_barrier(jnp.dot(left, right, preferred_element_type=jnp.float32))
+
+
+def transposed(matrix: Float[Array, "rows columns"]) -> Float[Array, "columns rows"]:
+    return optimization_barrier(matrix.T)
+
+
+def narrow_product(
+    x: Float[Array, "rows inputs"], turned: Float[Array, "outputs inputs"]
+) -> Float[Array, "rows outputs"]:
+    """`x @ turned.T`, for a few rows. A left operand is read in order, and a right one in strides: half as fast."""
+    return transposed(_dot(turned, transposed(x.astype(turned.dtype))))
 
 
 def weight_gradient(x: Float[Array, "rows inputs"], dy: Float[Array, "rows outputs"]) -> Float[Array, "inputs outputs"]:
     """`x.T @ dy`, by whichever way transposes the fewer numbers."""
     (rows, inputs), outputs, dy = x.shape, dy.shape[1], dy.astype(x.dtype)
     if rows * inputs <= (rows + inputs) * outputs:
-        return _dot(optimization_barrier(x.T), dy)
-    return _dot(optimization_barrier(dy.T), x).T
+        return _dot(transposed(x), dy)
+    return _dot(transposed(dy), x).T
 
 
 @jax.custom_vjp

@@ -36,14 +36,19 @@ def adam(learning_rate: float | optax.Schedule, clip_norm: float = 0.0) -> optax
     )
 
 
+def _over_devices(tree: Any) -> Any:
+    """The sum. On a lone device, XLA would copy every gradient."""
+    return jax.lax.psum(tree, AXIS) if jax.lax.axis_size(AXIS) > 1 else tree
+
+
 def _summed(function: Callable[[Any], Any], rows: Any, parts: int) -> Any:
     """The sum of `function` over this device's rows, taken in parts, and over the devices."""
     if parts == 1:
-        return jax.lax.psum(function(rows), AXIS)
+        return _over_devices(function(rows))
     split = jax.tree.map(lambda leaf: leaf.reshape(parts, -1, *leaf.shape[1:]), rows)
     zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, jax.tree.map(lambda leaf: leaf[0], split)))
     total, _ = jax.lax.scan(lambda total, part: (jax.tree.map(jnp.add, total, function(part)), None), zeros, split)
-    return jax.lax.psum(total, AXIS)
+    return _over_devices(total)
 
 
 def make_step(

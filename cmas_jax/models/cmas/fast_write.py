@@ -12,7 +12,7 @@ from cmas_jax.models.cmas import steps
 from cmas_jax.models.cmas.network import Agents, Scene, Written
 from cmas_jax.models.cmas.writer import writable
 from cmas_jax.models.scheduled.lstm import hidden_of, word_step
-from cmas_jax.models.scheduled.program import NOWHERE, apply_layer, cast_kernels, dense_of, widths
+from cmas_jax.models.scheduled.program import NOWHERE, Layer, apply_layer, cast_kernels, dense_of, for_few_rows, widths
 from cmas_jax.models.scheduled.queue import while_pending
 from cmas_jax.models.search import choose, penalised
 from cmas_jax.text.vocabulary import BOS, EOS, PAD
@@ -47,6 +47,21 @@ def gate_tables(agents: Agents) -> list[Float[Array, "vocabulary 4*hidden"]]:
     return [apply_layer(layer, writer["embed"]["embedding"]) for layer, writer in zip(inputs, writers, strict=True)]
 
 
+class Prepared(NamedTuple):
+    """The weights in the forms that the loops read."""
+
+    gse: dict[str, Layer]
+    writers: list[dict[str, Layer]]
+    tables: list[Float[Array, "vocabulary 4*hidden"]]
+
+
+def prepare(agents: Agents) -> Prepared:
+    writers = [agents.params[f"writers_{index}"] for index in agents.writers]
+    layers = [steps.prime_layers(w) | {"recurrent": w["lstm"]["recurrent"], "output": w["output"]} for w in writers]
+    dtype, gse = agents.spec.compute_dtype, steps.gse_layers(agents.params, agents.network.sources)
+    return Prepared(for_few_rows(gse, dtype), [for_few_rows(own, dtype) for own in layers], gate_tables(agents))
+
+
 def _put(array: Array, index: Any, values: Array) -> Array:
     return array.at[index].set(values, mode="drop")
 
@@ -54,7 +69,7 @@ def _put(array: Array, index: Any, values: Array) -> Array:
 def _write_sentences(
     agents: Agents,
     index: int,
-    table: Array,
+    prepared: Prepared,
     page: _Page,
     global_states: Array,
     starting: Array,
@@ -64,12 +79,11 @@ def _write_sentences(
     options: DecodeConfig,
 ) -> tuple[Bool[Array, " rows"], _Page]:
     """One writer finishes the sentence of each `writing` row, but for a few stragglers, which it returns."""
-    spec, writer, width = agents.spec, agents.params[f"writers_{index}"], widths(len(writing)).step
-    layers = steps.prime_layers(writer) | {"recurrent": writer["lstm"]["recurrent"], "output": writer["output"]}
-    dense = dense_of(cast_kernels(layers, spec.compute_dtype))
+    spec, layers, table = agents.spec, prepared.writers[index], prepared.tables[index]
+    dense, width = dense_of(layers), widths(len(writing)).step
 
     def prime(rows: Array, written: Array, local: Array) -> tuple[Array, Array]:
-        state = steps.prime("resize" in writer, dense, global_states[rows])
+        state = steps.prime("resize" in layers, dense, global_states[rows])
         return jnp.zeros(len(rows), bool), _put(local, written, state)
 
     def next_word(rows: Array, written: Array, page: _Page) -> tuple[Array, _Page]:
@@ -96,12 +110,11 @@ def write(
     uniforms: Float[Array, "rows draws"],
     live: Bool[Array, " rows"],
     options: DecodeConfig,
-    tables: list[Array],
+    prepared: Prepared,
 ) -> Written:
     spec, sources, count = agents.spec, agents.network.sources, len(uniforms)
     candidates, every, width = count // len(scene.state.hidden), jnp.arange(count), widths(count)
-    of_study = steps.study_rows(agents.params, scene)
-    dense = dense_of(cast_kernels(steps.gse_layers(agents.params, sources), spec.compute_dtype))
+    of_study, dense = steps.study_rows(agents.params, scene), dense_of(prepared.gse)
 
     def plan_and_write(desk: _Desk) -> _Desk:
         n, waiting, page = desk.sentence, desk.waiting, desk.page
@@ -122,7 +135,7 @@ def write(
         for index in agents.writers:
             rows = choice == 1 + index, writer == 1 + index
             left, page = _write_sentences(
-                agents, index, tables[index], page, primer, *rows, stragglers, uniforms, options
+                agents, index, prepared, page, primer, *rows, stragglers, uniforms, options
             )
             unfinished |= left
         waiting = (writer > 0) & ~unfinished & ~layout.must_stop(n, page.cursor[:, 2], spec)

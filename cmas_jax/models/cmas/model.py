@@ -82,11 +82,8 @@ class Cmas(ReportModel):
         return jnp.pad(planned + words, ((0, 0), (0, 1))).reshape(*reports.tokens.shape[:2], -1)
 
     def for_decoding(self, variables: Variables) -> Variables:
-        return (
-            variables
-            if "gates" in variables
-            else variables | {"gates": fast_write.gate_tables(self._agents(variables))}
-        )
+        prepare = fast_write.gate_tables if on_accelerator() else fast_write.prepare
+        return variables if "prepared" in variables else variables | {"prepared": prepare(self._agents(variables))}
 
     def generate(
         self, variables: Variables, inputs: Inputs, keys: Key[Array, " batch"], options: DecodeConfig
@@ -96,7 +93,7 @@ class Cmas(ReportModel):
         uniforms = draw_uniforms(keys, options.samples, (spec.max_tokens + spec.max_sentences,))
         if spec.config.fast and options.method != "beam":
             write = lockstep.write if on_accelerator() else fast_write.write
-            written = write(agents, scene, uniforms, live, options, self.for_decoding(variables)["gates"])
+            written = write(agents, scene, uniforms, live, options, self.for_decoding(variables)["prepared"])
         else:
             written = plain.write(agents, scene, uniforms, live, options)
         generation = Generation(

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 from jaxtyping import Array, Bool, Float, Int
 
-from cmas_jax.models.products import product
+from cmas_jax.models import products
 
-Layer = dict[str, Array]  # a Dense layer's kernel, and its bias if it has one
+Layer = dict[str, Array]  # a Dense layer's "kernel", or that "turned", and its "bias" if it has one
 Dense = Callable[[str, Array], Array]  # applies the stage's layer of that name, at most once in a step
 
 NOWHERE = 2**30  # a row beyond every memory: what is written there is dropped
@@ -58,7 +58,7 @@ def widths(rows: int) -> Widths:
 
 
 def apply_layer(layer: Layer, x: Array) -> Array:
-    y = product(x, layer["kernel"])
+    y = products.narrow_product(x, layer["turned"]) if "turned" in layer else products.product(x, layer["kernel"])
     return y + layer["bias"] if "bias" in layer else y
 
 
@@ -68,3 +68,12 @@ def dense_of(layers: Mapping[str, Layer]) -> Dense:
 
 def cast_kernels(layers: Mapping[str, Layer], dtype: Any) -> dict[str, Layer]:
     return {name: {**layer, "kernel": layer["kernel"].astype(dtype)} for name, layer in layers.items()}
+
+
+def for_few_rows(layers: Mapping[str, Layer], dtype: Any) -> dict[str, Layer]:
+    """Cast, and with each large kernel turned. A loop does this once, before it starts."""
+    cast = cast_kernels(layers, dtype)
+    for layer in cast.values():
+        if layer["kernel"].size >= products.LARGE_KERNEL:
+            layer["turned"] = products.transposed(layer.pop("kernel"))
+    return cast

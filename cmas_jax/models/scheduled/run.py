@@ -13,8 +13,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from cmas_jax.models.products import product, weight_gradient
-from cmas_jax.models.scheduled.program import Dense, Layer, Program, apply_layer, cast_kernels, dense_of
+from cmas_jax.models import products
+from cmas_jax.models.scheduled.program import Dense, Layer, Program, apply_layer, cast_kernels, dense_of, for_few_rows
 from cmas_jax.models.scheduled.queue import Lanes, Queue, each_chunk, each_step, enqueue
 
 T = TypeVar("T")
@@ -102,7 +102,10 @@ def _record(tapes: Arrays, code: _Code, lanes: Lanes, values: Arrays) -> Arrays:
 def _forward(
     plan: _Plan, layers: list[Layers], memories: Arrays, constants: Arrays, queues: list[Queue], record: bool = True
 ) -> tuple[Arrays, tuple[Any, ...]]:
-    cast = [cast_kernels(own, plan.dtype) for own in layers]
+    cast = [
+        (for_few_rows if code.tape else cast_kernels)(own, plan.dtype)
+        for code, own in zip(plan.stages, layers, strict=True)
+    ]
 
     def step(i: int, lanes: Lanes, carry: tuple[Arrays, Arrays, Arrays]) -> tuple[Arrays, Arrays, Arrays]:
         memories, inputs, outputs = carry
@@ -124,21 +127,26 @@ def _forward(
 
 
 @jax.custom_vjp
-def _replay(x: Array, y: Array, transposed: Array) -> Array:
+def _replay(x: Array, y: Array, backwards: Layer) -> Array:
     """A layer whose output is on the tape."""
     return y
 
 
-_replay.defvjp(lambda x, y, transposed: (y, transposed), lambda transposed, dy: (product(dy, transposed), dy, None))
+_replay.defvjp(lambda x, y, backwards: (y, backwards), lambda backwards, dy: (apply_layer(backwards, dy), dy, None))
+
+
+def _backwards(layer: Layer) -> Layer:
+    """The layer that takes the gradient of this one's output to that of its input."""
+    kernel = layer["kernel"]
+    return {"turned": kernel} if kernel.size >= products.LARGE_KERNEL else {"kernel": products.transposed(kernel)}
 
 
 def _backward(plan: _Plan, saved: tuple[Any, ...], d_results: Arrays) -> tuple[Any, ...]:
     layers, memories, constants, queues, inputs, outputs = saved
-    transposed = [
-        {name: layer["kernel"].astype(plan.dtype).T for name, layer in own.items()} if code.tape else {}
+    backwards = [
+        {name: _backwards(layer) for name, layer in cast_kernels(own, plan.dtype).items()} if code.tape else {}
         for code, own in zip(plan.stages, layers, strict=True)
     ]
-    transposed = jax.lax.optimization_barrier(transposed)
 
     def step(i: int, lanes: Lanes, carry: tuple[Arrays, Arrays, list[Layers]]) -> tuple[Arrays, Arrays, list[Layers]]:
         d_memories, d_outputs, d_layers = carry
@@ -146,7 +154,7 @@ def _backward(plan: _Plan, saved: tuple[Any, ...], d_results: Arrays) -> tuple[A
         d_row = jnp.where(lanes.live[:, None], _take(d_memories[code.writes], lanes.written), 0)
 
         def replayed(ys: Arrays, read: Arrays) -> Array:
-            return code.step(lambda name, x: _replay(x, ys[name], transposed[i][name]), read | fixed)
+            return code.step(lambda name, x: _replay(x, ys[name], backwards[i][name]), read | fixed)
 
         def recomputed(own: Layers, read: Arrays) -> Array:
             return code.step(dense_of(cast_kernels(own, plan.dtype)), read | fixed)
@@ -184,7 +192,7 @@ def _add_weight_gradients(
     for name, layer in sums.items():
         dy = jnp.where(lanes.live[:, None], _take(d_outputs[f"{tape}/{name}"], lanes.node), 0)
         x = _take(inputs[f"{tape}/{name}"], lanes.node)
-        gradients = {"kernel": weight_gradient(x.astype(dtype), dy), "bias": dy.sum(0)}
+        gradients = {"kernel": products.weight_gradient(x.astype(dtype), dy), "bias": dy.sum(0)}
         added[name] = {part: total + gradients[part] for part, total in layer.items()}
     return added
 
