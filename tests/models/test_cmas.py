@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from cmas_jax.config.model import DecodeConfig
+from cmas_jax.models import products
 from cmas_jax.models.registry import build_model
 from cmas_jax.text.encoding import ABNORMAL, STOP
 from cmas_jax.text.vocabulary import EOS, PAD, UNK
@@ -21,6 +22,12 @@ def both_paths(**settings):
     return [build_model(tiny_spec(fast=fast, **settings)) for fast in (True, False)]
 
 
+@pytest.fixture
+def some_kernels_are_large(monkeypatch):
+    """Those of the LSTMs, so that a test meets both forms of a product."""
+    monkeypatch.setattr(products, "LARGE_KERNEL", 4 * tiny_spec().config.hidden_size ** 2)
+
+
 def generate(model, variables, inputs, **options):
     run = jax.jit(model.generate, static_argnums=3)
     return jax.device_get(run(variables, inputs, row_keys(len(inputs.views)), DecodeConfig(**options)))
@@ -32,7 +39,7 @@ GUIDED = {"name": "cmas_guided", "region_size": 6}
 @pytest.mark.parametrize(
     "settings", [{}, {"section": "impression", "embedding_size": 8, "dropout": 0.3, "indication": True}, GUIDED]
 )
-def test_fast_loss_and_gradients_match_the_plain_modules(settings):
+def test_fast_loss_and_gradients_match_the_plain_modules(settings, some_kernels_are_large):
     fast, plain = both_paths(**settings)
     batch, keys = tiny_batch(fast.spec, AWKWARD), row_keys(len(AWKWARD))
     variables = initialise(fast, batch)
@@ -45,7 +52,7 @@ def test_fast_loss_and_gradients_match_the_plain_modules(settings):
 
 
 @pytest.mark.parametrize("settings", [{}, GUIDED])
-def test_fast_sampler_writes_what_the_plain_one_does(settings):
+def test_fast_sampler_writes_what_the_plain_one_does(settings, some_kernels_are_large):
     fast, plain = both_paths(**settings)
     batch = tiny_batch(fast.spec, AWKWARD)
     variables = initialise(fast, batch)
