@@ -4,6 +4,7 @@ A set is never changed, as other jobs may be reading it. Edited text gets a new 
 """
 
 import contextlib
+import functools
 import hashlib
 import io
 import json
@@ -35,6 +36,7 @@ FORMAT_VERSION = 4
 _logger = logging.getLogger(__name__)
 _INDEX = "index.json"
 _MOST_THREADS = 16
+_PIXELS_KEPT = 2**24  # of first views, decoded: tuning on a small set would spend half of each step decoding
 _CLOCK_GRAIN_NS = 2_000_000_000  # of the coarsest file systems
 
 
@@ -67,14 +69,12 @@ class PixelStore:
             note_use(self.folder, f"{len(studies):,} studies in {os.path.commonpath(paths)}, {size} pixels wide")
         self._stored = _Stored(self.folder)
         self.fingerprint, self.keys = self._stored.fingerprint, self._stored.keys
+        self.read = functools.lru_cache(_PIXELS_KEPT // size**2)(self._stored.pixels)
         # Causes are found afresh, because they name paths, and copies of an archive share one store.
         self.unreadable = {
             position: _decode(images[position], size)[1] or f"{images[position][0]}: could not be read. Try again."
             for position in self._stored.unreadable
         }
-
-    def read(self, position: int) -> np.ndarray:
-        return np.stack([np.asarray(Image.open(io.BytesIO(png))) for png in self._stored.images(position)])
 
 
 class PixelDigest:
@@ -110,6 +110,11 @@ class _Stored:
                 return []
             self._read = self._read or png_reader(self._folder)
             return self._read(place)
+
+    def pixels(self, position: int) -> np.ndarray:
+        views = np.stack([np.asarray(Image.open(io.BytesIO(png))) for png in self.images(position)])
+        views.flags.writeable = False  # callers share it
+        return views
 
 
 def _signature(studies: Sequence[ImagePaths]) -> tuple[str, int]:

@@ -24,6 +24,7 @@ from cmas_jax.inference.studies import StudyFiles
 from cmas_jax.io.limits import MAX_REPORT_CHARACTERS
 from cmas_jax.io.progress import progress
 from cmas_jax.models.backend import on_accelerator
+from cmas_jax.models.cmas.model import Cmas
 from cmas_jax.models.interface import Inputs
 from cmas_jax.parallel.mesh import DataMesh
 from cmas_jax.runs.run import Run
@@ -33,8 +34,16 @@ _logger = logging.getLogger(__name__)
 
 NOTICE = "For research only. Not a medical device, and not for patient care."
 
-_BATCH_SIZE = 8
+_BATCH_SIZE, _MOST_PADDED_ROWS = 8, 32
 _CPU_IMAGES = 2  # at once, so that a lone study does not wait for padding
+
+
+def _decoded_rows(run: Run) -> int:
+    """As many as the run decoded at once, if its model skips padding: that decoder is compiled already."""
+    config = run.config
+    skips_padding = isinstance(run.model("findings"), Cmas) and config.model.fast and config.decode.method != "beam"
+    fits = _BATCH_SIZE <= config.eval.batch_size <= _MOST_PADDED_ROWS
+    return config.eval.batch_size if skips_padding and fits else _BATCH_SIZE
 
 
 class Predictor:
@@ -47,7 +56,7 @@ class Predictor:
         self._head = Head(**run.read("head")) if run.config.backbone.head_components else lambda inputs: inputs
         self._reader = reader_of(run)
         self._weights = {section: mesh.replicate(run.read(section)) for section in run.sections}
-        self._decoders = {section: SectionDecoder.of(run, section, mesh, _BATCH_SIZE) for section in run.sections}
+        self._decoders = {section: SectionDecoder.of(run, section, mesh, _decoded_rows(run)) for section in run.sections}
         self._familiarity = Familiarity.from_arrays(run.read("familiarity"))
         scores = run.folder / "metrics.json"
         self._metrics = scores.read_bytes() if scores.exists() else b"{}"  # now, as the run may be trained further

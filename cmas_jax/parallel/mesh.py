@@ -40,7 +40,7 @@ class DataMesh:
         return np.split(rows, jax.process_count())[jax.process_index()]
 
     def shard(self, own_rows: Any) -> Any:
-        return jax.tree.map(lambda leaf: jax.make_array_from_process_local_data(self.by_row, leaf), own_rows)
+        return jax.make_array_from_process_local_data(self.by_row, own_rows)
 
     def replicate(self, tree: T) -> T:
         """Every host passes the same values."""

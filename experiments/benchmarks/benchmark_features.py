@@ -2,7 +2,7 @@
 
 python experiments/benchmarks/benchmark_features.py --peer-python PYTHON_WITH_TORCH_AND_TRANSFORMERS [--backbone dinov2]
 
-Both sides turn the same 256-pixel grey squares into float32 features of 224-pixel images, with the same weights.
+Both sides turn the same 256-pixel grey squares into features of 224-pixel images, in float32, with the same weights.
 PyTorch gets the best of its two memory formats and of several batch sizes. The sides take turns, and the result is
 the median of the rounds' ratios. The last line is JSON.
 """
@@ -24,9 +24,9 @@ WEIGHTS = {"resnet50": "microsoft/resnet-50", "dinov2": "facebook/dinov2-small"}
 
 
 def rate(extract: Callable[[np.ndarray], Any], images: int, batch_size: int) -> float:
-    """Images a second, after one batch to warm up."""
+    """Images a second, after a few to warm up."""
     batches = np.random.default_rng(0).integers(0, 256, (max(images // batch_size, 1), batch_size, 256, 256), np.uint8)
-    extract(batches[0])
+    extract(batches[0, : max(PEER_BATCH_SIZES)])
     start = time.perf_counter()
     for pixels in batches:
         extract(pixels)
@@ -64,15 +64,17 @@ def compare(options: argparse.Namespace) -> dict[str, Any]:
     import jax
 
     from cmas_jax.config.backbone import BackboneConfig
+    from cmas_jax.features.encoder import IMAGES_PER_SHARD, FrozenEncoder
     from cmas_jax.models.backbones.backbone import build_backbone
     from cmas_jax.parallel.memory import reuse_freed_memory
+    from cmas_jax.parallel.mesh import DataMesh
 
     reuse_freed_memory()
     jax.config.update("jax_platforms", "cpu")
     backbone = build_backbone(BackboneConfig(options.backbone))
-    variables = jax.device_put(backbone.initial_variables())
+    encoder = FrozenEncoder(backbone, backbone.initial_variables(), DataMesh(), options.batch_size)
     start = time.perf_counter()
-    features = jax.jit(backbone.features).lower(variables, np.zeros((options.batch_size, 256, 256), np.uint8)).compile()
+    encoder.encode([np.zeros((256, 256), np.uint8)])
     compile_seconds = time.perf_counter() - start
 
     command = [options.peer_python, __file__, "--serve", f"--backbone={options.backbone}", f"--images={options.images}"]
@@ -92,9 +94,7 @@ def compare(options: argparse.Namespace) -> dict[str, Any]:
         for _ in range(options.rounds):
             print(file=peer.stdin, flush=True)
             theirs.append(float(peer.stdout.readline()))
-            ours.append(
-                rate(lambda pixels: np.asarray(features(variables, pixels)), options.images, options.batch_size)
-            )
+            ours.append(rate(encoder.encode, options.images, min(options.images, IMAGES_PER_SHARD)))
             print(f"cmas_jax {ours[-1]:.1f}, PyTorch {theirs[-1]:.1f} images/s: {ours[-1] / theirs[-1]:.2f}x")
     return {
         "images_per_s": statistics.median(ours),
@@ -109,7 +109,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--peer-python", default=sys.executable, help="a Python with torch and transformers")
     parser.add_argument("--backbone", choices=WEIGHTS, default="resnet50")
-    parser.add_argument("--batch-size", type=int, default=16)
+    parser.add_argument("--batch-size", type=int, default=0, help="ours; 0 is what a run takes")
     parser.add_argument("--images", type=int, default=96, help="for each side, in each round")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
