@@ -23,7 +23,6 @@ from cmas_jax.inference.reports import Report, add_section, add_typed_findings, 
 from cmas_jax.inference.studies import StudyFiles
 from cmas_jax.io.limits import MAX_REPORT_CHARACTERS
 from cmas_jax.io.progress import progress
-from cmas_jax.models.backend import on_accelerator
 from cmas_jax.models.cmas.model import Cmas
 from cmas_jax.models.interface import Inputs
 from cmas_jax.parallel.mesh import DataMesh
@@ -35,7 +34,6 @@ _logger = logging.getLogger(__name__)
 NOTICE = "For research only. Not a medical device, and not for patient care."
 
 _BATCH_SIZE, _MOST_PADDED_ROWS = 8, 32
-_CPU_IMAGES = 2  # at once, so that a lone study does not wait for padding
 
 
 def _decoded_rows(run: Run) -> int:
@@ -52,11 +50,13 @@ class Predictor:
     def __init__(self, run: Run, /, **decode: object) -> None:
         self.run = run = run.with_decoding(**decode)
         mesh = DataMesh(jax.local_devices()[:1])
-        self._encoder = FrozenEncoder(run.backbone, run.read("backbone"), mesh, 0 if on_accelerator() else _CPU_IMAGES)
+        self._encoder = FrozenEncoder(run.backbone, run.read("backbone"), mesh)
         self._head = Head(**run.read("head")) if run.config.backbone.head_components else lambda inputs: inputs
         self._reader = reader_of(run)
         self._weights = {section: mesh.replicate(run.read(section)) for section in run.sections}
-        self._decoders = {section: SectionDecoder.of(run, section, mesh, _decoded_rows(run)) for section in run.sections}
+        self._decoders = {
+            section: SectionDecoder.of(run, section, mesh, _decoded_rows(run)) for section in run.sections
+        }
         self._familiarity = Familiarity.from_arrays(run.read("familiarity"))
         scores = run.folder / "metrics.json"
         self._metrics = scores.read_bytes() if scores.exists() else b"{}"  # now, as the run may be trained further

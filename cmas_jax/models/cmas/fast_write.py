@@ -134,9 +134,7 @@ def write(
         stragglers, unfinished = jnp.minimum(width.stragglers, (writer > 0).sum() // 4), jnp.zeros(count, bool)
         for index in agents.writers:
             rows = choice == 1 + index, writer == 1 + index
-            left, page = _write_sentences(
-                agents, index, prepared, page, primer, *rows, stragglers, uniforms, options
-            )
+            left, page = _write_sentences(agents, index, prepared, page, primer, *rows, stragglers, uniforms, options)
             unfinished |= left
         waiting = (writer > 0) & ~unfinished & ~layout.must_stop(n, page.cursor[:, 2], spec)
         choices, planned = _put(desk.choices, slots, choice), _put(desk.planned, slots, log_prob)
