@@ -23,7 +23,6 @@ from cmas_jax.inference.reports import Report, add_section, add_typed_findings, 
 from cmas_jax.inference.studies import StudyFiles
 from cmas_jax.io.limits import MAX_REPORT_CHARACTERS
 from cmas_jax.io.progress import progress
-from cmas_jax.models.cmas.model import Cmas
 from cmas_jax.models.interface import Inputs
 from cmas_jax.parallel.mesh import DataMesh
 from cmas_jax.runs.run import Run
@@ -39,7 +38,7 @@ _BATCH_SIZE, _MOST_PADDED_ROWS = 8, 32
 def _decoded_rows(run: Run) -> int:
     """As many as the run decoded at once, if its model skips padding: that decoder is compiled already."""
     config = run.config
-    skips_padding = isinstance(run.model("findings"), Cmas) and config.model.fast and config.decode.method != "beam"
+    skips_padding = run.model("findings").skips_padding(config.decode)
     fits = _BATCH_SIZE <= config.eval.batch_size <= _MOST_PADDED_ROWS
     return config.eval.batch_size if skips_padding and fits else _BATCH_SIZE
 

@@ -154,6 +154,10 @@ class ReportModel(abc.ABC):
         """Whether this weight is the normality writer's. Where there is no such writer, every weight is."""
         return True
 
+    def skips_padding(self, options: DecodeConfig) -> bool:
+        """Whether `generate` spends next to nothing on a row without an image."""
+        return False
+
     @abc.abstractmethod
     def init(self, key: Key[Array, ""], inputs: Inputs, corpus: Corpus) -> Variables:
         """Runs under jit. No variable's shape may depend on the number of views or on the corpus."""

@@ -40,6 +40,9 @@ class Cmas(ReportModel):
     def writes_normal(self, name: str) -> bool:
         return name.startswith("writers_0/")
 
+    def skips_padding(self, options: DecodeConfig) -> bool:
+        return self.spec.config.fast and options.method != "beam"  # the fast path does
+
     def init(self, key: Key[Array, ""], inputs: Inputs, corpus: Corpus) -> Variables:
         return dict(self.network(self.spec, len(self.writers)).init(key, inputs))
 
