@@ -23,5 +23,5 @@ def get_config(preset: str = "") -> ConfigDict:
     config.decode.report_end_penalty = 0.0  # the reward teaches the length
     # After the stock normal text that it learns, the planner calls the abnormality writer less often.
     is_real_cmas = config.model.name == "cmas" and "phantoms" not in preset.split(",")
-    config.decode.findings_bias = 2.0 if is_real_cmas else 0.0
+    config.decode.findings_bias = 1.0 if is_real_cmas else 0.0
     return config

@@ -76,8 +76,12 @@ class DecodeConfig:
     report_end_penalty: float = setting(0.0, "off the log-odds of ending the Findings: more sentences")
     sentence_end_penalty: float = setting(0.0, "off the log-odds of ending a sentence of the Findings: longer ones")
     drop_faults: bool = setting(False, "remove a sentence that is garbled, or that says again what others have said")
+    findings_beam: int = setting(1, "if above 1, the Findings use a beam of this size in place of greedy words", low=1)
 
     def of_section(self, section: str) -> "DecodeConfig":
-        if section == "findings":
-            return replace(self, abnormal_bias=self.abnormal_bias + self.findings_bias, findings_bias=0.0)
-        return replace(self, findings_bias=0.0, report_end_penalty=0.0, sentence_end_penalty=0.0)
+        shared = replace(self, findings_bias=0.0, findings_beam=1)
+        if section != "findings":
+            return replace(shared, report_end_penalty=0.0, sentence_end_penalty=0.0)
+        if self.method == "greedy" and self.findings_beam > 1:
+            shared = replace(shared, method="beam", beam_size=self.findings_beam)
+        return replace(shared, abnormal_bias=self.abnormal_bias + self.findings_bias)

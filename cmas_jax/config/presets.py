@@ -39,7 +39,12 @@ PRESETS: dict[str, dict[str, Any]] = {
         "decode.sentence_end_penalty": 1.0,
     },
     # The planner lets CMAS write a longer report without asserting more in it.
-    "two_writers": {"decode.findings_bias": -1.5, "decode.report_end_penalty": 5.0, "decode.sentence_end_penalty": 0.0},
+    "two_writers": {
+        "decode.findings_beam": 3,
+        "decode.findings_bias": -0.5,
+        "decode.report_end_penalty": 5.0,
+        "decode.sentence_end_penalty": 0.0,
+    },
     "phantoms": {
         "data.phantoms": 2400,
         "data.stored_size": 64,
@@ -65,6 +70,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "reinforce.imitation_epochs": 8,
         "reinforce.imitation_learning_rate": 4e-3,
         "decode.ban_unknown": False,  # they have no rare word, and counting faults would compile each decoder twice
+        "decode.findings_beam": 1,
         "decode.findings_bias": 0.0,
         "decode.report_end_penalty": 0.0,
         "decode.sentence_end_penalty": 0.0,

@@ -38,7 +38,7 @@ _BATCH_SIZE, _MOST_PADDED_ROWS = 8, 32
 def _decoded_rows(run: Run) -> int:
     """As many as the run decoded at once, if its model skips padding: that decoder is compiled already."""
     config = run.config
-    skips_padding = run.model("findings").skips_padding(config.decode)
+    skips_padding = run.model("findings").skips_padding(config.decode.of_section("findings"))
     fits = _BATCH_SIZE <= config.eval.batch_size <= _MOST_PADDED_ROWS
     return config.eval.batch_size if skips_padding and fits else _BATCH_SIZE
 

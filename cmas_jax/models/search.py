@@ -104,7 +104,7 @@ def search_with_state(
         if width == 1:
             token, log_prob = choose(logits, uniforms[:, position], options)
         else:
-            parent, token, log_prob = _extend_beams(logits, found, done, position, width)
+            parent, token, log_prob = extend_beams(logits, found, done, position, width)
             state, found, done = jax.tree.map(lambda leaf: leaf[parent], (state, found, done))
         token = jnp.where(done, PAD, token)
         found = Found(
@@ -122,13 +122,17 @@ def search_with_state(
     empty = Found(jnp.full((rows * width, length), PAD, jnp.int32), jnp.zeros((rows * width, length)))
     start = (jnp.int32(0), state, jnp.full(rows * width, BOS, jnp.int32), empty, done)
     _, state, _, found, _ = jax.lax.while_loop(lambda carry: (carry[0] < length) & ~carry[-1].all(), one_pass, start)
-    # By the mean and not the sum, which would always favour the shortest text.
-    mean = found.log_probs.sum(-1) / jnp.maximum((found.tokens != PAD).sum(-1), 1)
-    best = jnp.arange(rows) * width + mean.reshape(rows, width).argmax(-1)
+    best = best_beams(found, width)
     return jax.tree.map(lambda leaf: leaf[best], (found, state))
 
 
-def _extend_beams(logits: Array, found: Found, done: Array, position: Array, width: int) -> tuple[Array, Array, Array]:
+def best_beams(found: Found, width: int) -> Int[Array, " rows"]:
+    """By the mean log-probability and not the sum, which would always favour the shortest text."""
+    mean = found.log_probs.sum(-1) / jnp.maximum((found.tokens != PAD).sum(-1), 1)
+    return jnp.arange(0, len(mean), width) + mean.reshape(-1, width).argmax(-1)
+
+
+def extend_beams(logits: Array, found: Found, done: Array, position: Array, width: int) -> tuple[Array, Array, Array]:
     """The parent, token and log-probability of each row's `width` likeliest continuations."""
     size = logits.shape[-1]
     carried_over = jnp.where(jnp.arange(size) == PAD, 0, IMPOSSIBLE)

@@ -27,7 +27,7 @@ _CLAIMS = {  # a section, a system, and the one that it should beat
 }
 HEADLINE_SYSTEMS = ("il", "rl")
 COMPARED_SYSTEMS = tuple(key for _, *pair in _CLAIMS.values() for key in pair)
-_BIASES = (-4.5, -3.0, -1.5, 0.0)
+_BIASES = (-3.5, -2.0, -0.5, 1.0)
 
 
 def headline(book: Scorebook, study: str) -> Iterator[Table]:

@@ -62,6 +62,21 @@ def test_fast_sampler_writes_what_the_plain_one_does(settings, some_kernels_are_
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), ours, theirs)
 
 
+@pytest.mark.parametrize(("settings", "size"), [({}, 3), (GUIDED, 9)])
+def test_fast_beam_search_writes_what_the_plain_one_does(settings, size, some_kernels_are_large):
+    fast, plain = both_paths(**settings)
+    batch = tiny_batch(fast.spec, AWKWARD)
+    variables = initialise(fast, batch)
+    for writer in ("writers_0", "writers_1"):  # so that words depend on those before, and sentences end unevenly
+        for layer in (variables["params"][writer]["output"], *variables["params"][writer]["lstm"].values()):
+            layer["kernel"] = 4 * layer["kernel"]
+    options = {"beam_size": size, "report_end_penalty": 5.0, "sentence_end_penalty": 0.3, "ban_unknown": True}
+    ours, theirs = (generate(model, variables, batch.inputs, method="beam", **options) for model in (fast, plain))
+    greedy = generate(fast, variables, batch.inputs, **options)
+    assert (ours.reports.tokens != greedy.reports.tokens).any() and (ours.reports.tokens[..., -1] == EOS).any()
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), ours, theirs)
+
+
 def test_a_shard_of_pure_padding_has_no_loss_and_no_gradient():
     model = build_model(tiny_spec())
     batch = tiny_batch(model.spec)

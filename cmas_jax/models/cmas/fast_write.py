@@ -1,4 +1,4 @@
-"""`plain.write`, greedy or sampled, stepping only the rows that are still writing."""
+"""`plain.write`, stepping only the rows that are still writing."""
 
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Float, Int
 from cmas_jax.config.model import DecodeConfig
 from cmas_jax.models import layout
 from cmas_jax.models.cmas import steps
+from cmas_jax.models.cmas.fast_beam import search_sentences
 from cmas_jax.models.cmas.network import Agents, Scene, Written
 from cmas_jax.models.cmas.writer import writable
 from cmas_jax.models.scheduled.lstm import hidden_of, word_step
@@ -100,8 +101,15 @@ def _write_sentences(
             _put(page.log_probs, (written, place), log_prob),
         )
 
-    primed = while_pending(starting, width, prime, page.local)[1]
-    return while_pending(writing, width, next_word, page._replace(local=primed), stragglers)
+    page = page._replace(local=while_pending(starting, width, prime, page.local)[1])
+    if options.method != "beam":
+        return while_pending(writing, width, next_word, page, stragglers)
+    found, local = search_sentences(dense, table, page.local, page.cursor[:, 2], writing, width, options, spec)
+    places = page.cursor[:, 2:] + jnp.arange(found.tokens.shape[1])
+    slots = jnp.arange(len(writing))[:, None], jnp.where(found.tokens != PAD, places, NOWHERE)
+    cursor = page.cursor.at[:, 2].add((found.tokens != PAD).sum(-1))
+    tokens, log_probs = _put(page.tokens, slots, found.tokens), _put(page.log_probs, slots, found.log_probs)
+    return jnp.zeros_like(writing), _Page(local, cursor, tokens, log_probs)
 
 
 def write(

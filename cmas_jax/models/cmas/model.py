@@ -41,7 +41,8 @@ class Cmas(ReportModel):
         return name.startswith("writers_0/")
 
     def skips_padding(self, options: DecodeConfig) -> bool:
-        return self.spec.config.fast and options.method != "beam"  # the fast path does
+        """The fast path does. On an accelerator, it has no beam search."""
+        return self.spec.config.fast and not (options.method == "beam" and on_accelerator())
 
     def init(self, key: Key[Array, ""], inputs: Inputs, corpus: Corpus) -> Variables:
         return dict(self.network(self.spec, len(self.writers)).init(key, inputs))
@@ -94,7 +95,7 @@ class Cmas(ReportModel):
         agents, spec = self.writing(variables, inputs, options.abnormal_bias), self.spec
         scene, live = agents.begin(inputs), jnp.repeat(inputs.views.any(-1), options.samples)
         uniforms = draw_uniforms(keys, options.samples, (spec.max_tokens + spec.max_sentences,))
-        if spec.config.fast and options.method != "beam":
+        if self.skips_padding(options):
             write = lockstep.write if on_accelerator() else fast_write.write
             written = write(agents, scene, uniforms, live, options, self.for_decoding(variables)["prepared"])
         else:
