@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from lab import LAMBDAS, SYSTEMS, Lab
-from redecoding import voted
+from redecoding import redecoded, voted
 from scoreboard import Reports, written
 from scorebook import Scorebook, Scores, beside_shuffled, difference
 
@@ -123,7 +123,13 @@ def metransformer_row(book: Scorebook, study: str) -> Iterator[Table]:
         "distinct_reports",
         "commonest_report_share",
     )
-    scores = beside_fixed(book, ["metransformer"], "findings", protocol)
+
+    def sampled(lab: Lab) -> Scores:
+        board = book.board(run := lab.run("metransformer"), "findings", protocol)
+        return beside_shuffled(board, [redecoded(run, method="sample", temperature=0.5, samples=8, vote="bleu4")])
+
+    *own, fixed = beside_fixed(book, ["metransformer"], "findings", protocol).items()
+    scores = dict([*own, ("With 8 samples from each expert", book.entry("sampled", sampled)), fixed])
     yield f"METransformer, Findings. Protocol {protocol}.", rows(book, study, keys, scores)
 
 

@@ -54,6 +54,12 @@ def test_blanks_can_be_learned_as_unknown_words(learned):
     assert (text.tokens == UNK).sum() == (not learned)
 
 
+def test_the_findings_beam_replaces_only_greedy_findings():
+    assert DecodeConfig(findings_beam=4).of_section("findings") == DecodeConfig("beam", beam_size=4)
+    assert DecodeConfig(findings_beam=4).of_section("impression") == DecodeConfig()
+    assert DecodeConfig("sample", findings_beam=4).of_section("findings") == DecodeConfig("sample")
+
+
 def test_the_findings_penalties_leave_the_impression_alone():
     options = DecodeConfig(abnormal_bias=1, findings_bias=2, report_end_penalty=3, sentence_end_penalty=4)
     assert options.of_section("impression") == DecodeConfig(abnormal_bias=1)
