@@ -168,7 +168,7 @@ def lambda_study(book: Scorebook, study: str) -> Iterator[Table]:
 
 def voting_study(book: Scorebook, study: str) -> Iterator[Table]:
     def votes(lab: Lab) -> dict[str, Any]:
-        return voted(lab.run("metransformer"), (*VOTING_METRICS, "off"), method="greedy", samples=1)
+        return voted(lab.run("metransformer"), (*VOTING_METRICS, "off"))
 
     def systems(lab: Lab) -> dict[str, list[Reports]]:
         return {"the first expert" if vote == "off" else vote: [own] for vote, own in votes(lab)["winners"].items()}
