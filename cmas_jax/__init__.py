@@ -6,20 +6,26 @@ from typing import TYPE_CHECKING, Any
 from cmas_jax.errors import InputError
 
 if TYPE_CHECKING:
-    from cmas_jax.api.labels import label
-    from cmas_jax.api.runs import load, train
-    from cmas_jax.api.scores import compare, score
+    from cmas_jax.api import load, train
+    from cmas_jax.scoring.labels import label
+    from cmas_jax.scoring.scores import compare, score
 
 __all__ = ["InputError", "compare", "label", "load", "score", "train"]
 
 # Each is imported when it is first used, so that importing the package costs nothing.
-_HOMES = {"train": "runs", "load": "runs", "score": "scores", "compare": "scores", "label": "labels"}
+_HOMES = {
+    "train": "api",
+    "load": "api",
+    "score": "scoring.scores",
+    "compare": "scoring.scores",
+    "label": "scoring.labels",
+}
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"cmas_jax.api.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"cmas_jax.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

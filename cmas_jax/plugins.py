@@ -41,7 +41,7 @@ class Registry(Generic[T]):
 
     section: str
     schema: type  # that section's dataclass, whose field `options` holds them
-    package: str = ""  # every module under it is imported, so that our own members register
+    packages: tuple[str, ...] = ()  # every module under them is imported, so that our own members register
 
     def register(self, name: str, options: type | None = None) -> Callable[[V], V]:
         """A decorator. `options` is a dataclass whose fields default to a number, text, True or False."""
@@ -62,8 +62,8 @@ class Registry(Generic[T]):
         return add
 
     def names(self) -> list[str]:
-        if self.package:
-            _import_package(self.package)
+        for package in self.packages:
+            _import_package(package)
         load_plugins()
         return sorted(key.partition(".")[2] for key in _ENTRIES if key.startswith(f"{self.section}."))
 

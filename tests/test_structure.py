@@ -62,12 +62,12 @@ def test_only_the_binding_of_gloo_uses_a_private_name():
 
 def test_no_code_outside_a_models_folder_asks_which_model_it_is():
     homes = {name: model_class(name).__module__.rpartition(".")[0] for name in model_names()}
-    homes = {name: folder for name, folder in homes.items() if folder.startswith("cmas_jax.models.")}
+    homes = {name: folder for name, folder in homes.items() if folder.startswith(("cmas_jax.models.", "cmas_jax.best"))}
     assert {"cmas", "cmas_guided", "metransformer", "hrgr"} <= homes.keys()
     for module, tree in MODULES.items():
         others = {name: folder for name, folder in homes.items() if not module.startswith(f"{folder}.")}
-        # One model may build on another.
-        folders = set(homes.values()) if others == homes else ()
+        # One model may build on another, and a run of any model may have best's reader.
+        folders = set(homes.values()) - {"cmas_jax.best"} if others == homes else ()
         assert not choices_by_model(tree, others, folders), module
 
 

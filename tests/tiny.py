@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 
-from cmas_jax.models.guided.classifier import classifier_input
+from cmas_jax.best.classifier import classifier_input
 from cmas_jax.testing.tiny import REPORTS, A, N, encode, random_variables, row_keys, tiny_batch, tiny_spec
 
 __all__ = ["REPORTS", "A", "N", "encode", "initialise", "row_keys", "tiny_batch", "tiny_spec", "total"]

@@ -22,8 +22,8 @@ def run(args: argparse.Namespace) -> int:
     if args.min_patients < 0:
         raise InputError("--min-patients must be at least 0.")
     # Imported late, so that a mistyped flag is answered at once.
-    from cmas_jax.runs.export import CARD, export_run
     from cmas_jax.runs.run import Run
+    from cmas_jax.sharing.export import CARD, export_run
 
     export_run(Run.open(args.run_folder), Path(args.out), args.min_patients, args.blank)
     print(

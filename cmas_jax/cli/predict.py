@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from cmas_jax.api.runs import load
+from cmas_jax.api import load
 from cmas_jax.cli.config_flags import add_decoding_flags, decoding_values
 from cmas_jax.cli.console import printable
 from cmas_jax.config.training import RuntimeConfig

@@ -3,10 +3,10 @@
 import argparse
 from typing import Any
 
-from cmas_jax.api.scores import score
 from cmas_jax.cli.console import print_json
 from cmas_jax.cli.scoring import add_scoring_arguments, labeller_note, scoring_options
 from cmas_jax.cli.table_formats import format_table, printable
+from cmas_jax.scoring.scores import score
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

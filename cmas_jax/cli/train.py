@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Sequence
 
-from cmas_jax.api import runs
+from cmas_jax import api
 from cmas_jax.config.loading import packaged_configs
 from cmas_jax.config.values import FIELDS
 from cmas_jax.errors import InputError
@@ -41,8 +41,8 @@ def parse_overrides(words: Sequence[str]) -> dict[str, str]:
 
 def run(args: argparse.Namespace) -> int:
     overrides = parse_overrides(args.other_words)
-    with exit_on_sigterm(), runs.planned(args.config, args.workdir, overrides) as (config, workdir):
-        if evaluation := runs.run_job(config, workdir):
+    with exit_on_sigterm(), api.planned(args.config, args.workdir, overrides) as (config, workdir):
+        if evaluation := api.run_job(config, workdir):
             from cmas_jax.cli.ending import ending  # late, as it needs JAX
 
             print(f"\n{ending(evaluation, config, workdir)}")

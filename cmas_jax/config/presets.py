@@ -1,12 +1,11 @@
 """The defaults that config files start from."""
 
 import contextlib
-import functools
 from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
-from cmas_jax.config.values import FIELDS
+from cmas_jax.config.values import FIELDS, nested
 from cmas_jax.errors import InputError
 from cmas_jax.plugins import load_plugins
 
@@ -99,11 +98,7 @@ def default_config(preset: str = "", own: Sequence[str] = ()) -> "ConfigDict":
     from ml_collections import ConfigDict
 
     load_plugins()
-    nested: dict[str, Any] = {}
-    for name, field in FIELDS.items():
-        *sections, last = name.split(".")
-        functools.reduce(lambda within, section: within.setdefault(section, {}), sections, nested)[last] = field.default
-    config = ConfigDict(nested).lock()
+    config = ConfigDict(nested({name: field.default for name, field in FIELDS.items()})).lock()
     for name in filter(None, preset.split(",")):
         if name not in (*PRESETS, *own):
             raise InputError(f"This config has no preset {name!r}. It has {', '.join(sorted({*PRESETS, *own}))}.")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import functools
 import math
 import re
 from collections import ChainMap
@@ -50,11 +51,21 @@ def members(config: Config) -> list[str]:
     return [f"model.{config.model.name}", f"backbone.{config.backbone.name}", *(f"reinforce.{r}" for r in rewards)]
 
 
-def flatten(nested: Mapping[str, Any]) -> Values:
+def flatten(tree: Mapping[str, Any], joint: str = ".") -> Values:
     values: Values = {}
-    for name, value in nested.items():
-        values |= {f"{name}.{k}": v for k, v in flatten(value).items()} if isinstance(value, Mapping) else {name: value}
+    for name, value in tree.items():
+        within = flatten(value, joint).items() if isinstance(value, Mapping) else None
+        values |= {name: value} if within is None else {name + joint + key: leaf for key, leaf in within}
     return values
+
+
+def nested(values: Mapping[str, Any], joint: str = ".") -> dict[str, Any]:
+    """Undoes `flatten`."""
+    tree: dict[str, Any] = {}
+    for name, value in values.items():
+        *sections, last = name.split(joint)
+        functools.reduce(lambda within, section: within.setdefault(section, {}), sections, tree)[last] = value
+    return tree
 
 
 def _field(name: str) -> dataclasses.Field[Any]:

@@ -7,17 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from cmas_jax.best.reader.targets import mentioned
 from cmas_jax.data.study import Study
 from cmas_jax.evaluation import controls
 from cmas_jax.evaluation.training_controls import TrainingControls
 from cmas_jax.evaluation.verdict import warnings_of
-from cmas_jax.features.reader.targets import mentioned
 from cmas_jax.inference.context import Context, Reports
 from cmas_jax.metrics.calibration import calibration_scores
 from cmas_jax.metrics.faults import fault_rates
 from cmas_jax.metrics.registry import loaded_metrics
 from cmas_jax.metrics.seen_text import SeenText
 from cmas_jax.metrics.tag_scorer import TagScorer, tags_to_score
+from cmas_jax.models.backbones.backbone import backbone_of
+from cmas_jax.models.registry import model_of
 from cmas_jax.text.contradictions import Contradictions
 
 Systems = dict[str, list[str]]  # each system's text for every study
@@ -94,7 +96,7 @@ def _observations(context: Context, indices: np.ndarray) -> dict[str, dict[str, 
 
 
 def _oracle(context: Context, studies: np.ndarray, section: str, written: Reports) -> dict[str, Reports]:
-    if section == context.run.sections[0] or not context.run.model(section).spec.sees_findings:
+    if section == context.run.sections[0] or not model_of(context.run, section).spec.sees_findings:
         return {}
     pairs = zip(context.references(studies, "findings"), written["findings"], strict=True)
     given = [own or generated for own, generated in pairs]
@@ -119,5 +121,5 @@ def _faults(context: Context, stages: dict[str, Reports], section: str) -> dict[
 def _describe(context: Context, studies: np.ndarray) -> np.ndarray:
     """One vector for each study's images. The controls do without the run's head."""
     features, views = context.frozen.read(studies)[:2]
-    vectors = context.run.backbone.describe(np.asarray(features).reshape(-1, *features.shape[2:]))
+    vectors = backbone_of(context.run).describe(np.asarray(features).reshape(-1, *features.shape[2:]))
     return vectors.reshape(*views.shape, -1).sum(1) / np.asarray(views).sum(1, keepdims=True)

@@ -8,10 +8,10 @@ import numpy as np
 from cmas_jax.data.study import Study
 from cmas_jax.evaluation import controls
 from cmas_jax.evaluation.controls import stock_sentences
+from cmas_jax.features.probe import Probe
 from cmas_jax.inference.context import Reports
 from cmas_jax.metrics.fixed_report import best_fixed_report
 from cmas_jax.metrics.tags import tag_name
-from cmas_jax.models.probe import Probe
 from cmas_jax.runs.run import Run
 from cmas_jax.text.tokens import join_sentences, sentence_words, write_sentence
 

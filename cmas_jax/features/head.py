@@ -13,23 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from cmas_jax.config.backbone import BackboneConfig
 from cmas_jax.features.cache import FeatureCache
-from cmas_jax.features.reader.reader import WRITER_SHAPE
 from cmas_jax.io.files import fingerprint, key_of
 from cmas_jax.models.interface import Inputs
 
 _CACHE_VERSION = 1
-_PLACE_CHANNELS = 3  # down, across, and whether the view is the study's first
+PLACE_CHANNELS = 3  # down, across, and whether the view is the study's first
 _STUDIES_AT_ONCE = 32
-
-
-def model_feature_shape(config: BackboneConfig, frozen: tuple[int, int]) -> tuple[int, int]:
-    """What a model reads, given the frozen backbone's positions and channels."""
-    if config.reader:
-        return WRITER_SHAPE
-    channels = config.head_components + config.head_classes + _PLACE_CHANNELS
-    return frozen[0], channels if config.head_components else frozen[1]
 
 
 def _places(positions: int) -> Float[np.ndarray, "2 positions"]:
@@ -69,7 +59,7 @@ class Head(NamedTuple):
         digest = key_of(b"".join(np.ascontiguousarray(part).tobytes() for part in self)).hex()
         folder = frozen.folder.with_name(fingerprint(_CACHE_VERSION, frozen.folder.name, digest))
         keys = [[key_of(b"".join([bytes([view]), *own])) for view in range(len(own))] for own in frozen.keys]
-        channels = self.components.shape[1] + len(self.offsets) + _PLACE_CHANNELS
+        channels = self.components.shape[1] + len(self.offsets) + PLACE_CHANNELS
         return FeatureCache(folder, keys, (frozen.shape[0], channels)).filled(compute)
 
 

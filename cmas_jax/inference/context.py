@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from cmas_jax.best.reader.reader import Reader, Seen
 from cmas_jax.data.prepared import PreparedData
 from cmas_jax.features.cache import FeatureCache
 from cmas_jax.features.head import Head, in_chunks
-from cmas_jax.features.reader.reader import Reader, Seen
 from cmas_jax.inference.decoder import GivenFindings, SectionDecoder, take_rows, texts_of, with_indications
 from cmas_jax.inference.observations import reader_of
 from cmas_jax.io.progress import progress

@@ -10,6 +10,7 @@ from cmas_jax.config.model import DecodeConfig
 from cmas_jax.inference.cleaning import Cleaner
 from cmas_jax.metrics.voting import Voter
 from cmas_jax.models.interface import Generation, Inputs, ReportModel, Reports, Variables
+from cmas_jax.models.registry import model_of
 from cmas_jax.parallel.mesh import DataMesh, as_keys, in_true_float32, row_seeds
 from cmas_jax.runs.run import Run
 from cmas_jax.text.encoding import SectionCodec
@@ -55,7 +56,9 @@ class SectionDecoder:
         voter = Voter(config.decode.vote, frequencies, run.vocabulary.words)
         cleaner = Cleaner(config.decode, run.codec, section)
         batch_size = batch_size or config.eval.batch_size
-        return cls(run.model(section), config.decode.of_section(section), voter, mesh, batch_size, config.seed, cleaner)
+        return cls(
+            model_of(run, section), config.decode.of_section(section), voter, mesh, batch_size, config.seed, cleaner
+        )
 
     def candidates(
         self, variables: Variables, load: LoadInputs, rows: np.ndarray, salts: Sequence[int] | None = None

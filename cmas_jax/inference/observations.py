@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cmas_jax.features.reader.reader import Reader, Seen
+from cmas_jax.best.reader.reader import Reader, Seen
 from cmas_jax.inference.reports import Report
 from cmas_jax.runs.run import Run
 from cmas_jax.text.places import PLACES

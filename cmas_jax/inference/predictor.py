@@ -23,7 +23,9 @@ from cmas_jax.inference.reports import Report, add_section, add_typed_findings, 
 from cmas_jax.inference.studies import StudyFiles
 from cmas_jax.io.limits import MAX_REPORT_CHARACTERS
 from cmas_jax.io.progress import progress
+from cmas_jax.models.backbones.backbone import backbone_of
 from cmas_jax.models.interface import Inputs
+from cmas_jax.models.registry import model_of
 from cmas_jax.parallel.mesh import DataMesh
 from cmas_jax.runs.run import Run
 from cmas_jax.text.vocabulary import PAD, UNK
@@ -38,7 +40,7 @@ _BATCH_SIZE, _MOST_PADDED_ROWS = 8, 32
 def _decoded_rows(run: Run) -> int:
     """As many as the run decoded at once, if its model skips padding: that decoder is compiled already."""
     config = run.config
-    skips_padding = run.model("findings").skips_padding(config.decode.of_section("findings"))
+    skips_padding = model_of(run, "findings").skips_padding(config.decode.of_section("findings"))
     fits = _BATCH_SIZE <= config.eval.batch_size <= _MOST_PADDED_ROWS
     return config.eval.batch_size if skips_padding and fits else _BATCH_SIZE
 
@@ -49,7 +51,7 @@ class Predictor:
     def __init__(self, run: Run, /, **decode: object) -> None:
         self.run = run = run.with_decoding(**decode)
         mesh = DataMesh(jax.local_devices()[:1])
-        self._encoder = FrozenEncoder(run.backbone, run.read("backbone"), mesh)
+        self._encoder = FrozenEncoder(backbone_of(run), run.read("backbone"), mesh)
         self._head = Head(**run.read("head")) if run.config.backbone.head_components else lambda inputs: inputs
         self._reader = reader_of(run)
         self._weights = {section: mesh.replicate(run.read(section)) for section in run.sections}
@@ -114,7 +116,7 @@ class Predictor:
 
     def _check_typed(self, findings: str, studies: int) -> list[str]:
         """Warnings of what the model cannot read in them."""
-        if "impression" not in self.run.sections or not self.run.model("impression").spec.sees_findings:
+        if "impression" not in self.run.sections or not model_of(self.run, "impression").spec.sees_findings:
             raise InputError(f"{self.run.folder} does not write an Impression from Findings.")
         if studies != 1:
             raise InputError(f"Typed Findings describe one study, but there are {studies}. Pass --one-study for views.")

@@ -6,8 +6,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from cmas_jax.features.head import model_feature_shape
 from cmas_jax.inference.decoder import Candidates
+from cmas_jax.inference.seeing import model_feature_shape
+from cmas_jax.models.backbones.backbone import backbone_of
 from cmas_jax.models.interface import FIRST_TEMPLATE
 from cmas_jax.runs.run import Run
 from cmas_jax.text.encoding import ABNORMAL, NORMAL
@@ -50,7 +51,7 @@ def _candidate(run: Run, section: str, written: Candidates, row: int, index: int
     lengths = np.diff(np.flatnonzero(tokens == EOS), prepend=-1)
     maps = []
     if views and attention is not None:
-        side = math.isqrt(model_feature_shape(run.config.backbone, run.backbone.feature_shape)[0])
+        side = math.isqrt(model_feature_shape(run.config.backbone, backbone_of(run).feature_shape)[0])
         maps = attention.reshape(len(attention), -1, side, side)[:, :views].astype(float).round(5).tolist()
     by_sentence = len(maps) == len(actions)
     sentences = [

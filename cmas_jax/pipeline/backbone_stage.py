@@ -18,6 +18,7 @@ from cmas_jax.data.study import Study
 from cmas_jax.errors import InputError
 from cmas_jax.features.cache import FeatureCache
 from cmas_jax.io.files import PathLike, fingerprint, link_or_copy, read_json, write_json
+from cmas_jax.models.backbones.backbone import backbone_of
 from cmas_jax.models.interface import Variables
 from cmas_jax.parallel import hosts
 from cmas_jax.parallel.mesh import DataMesh
@@ -40,13 +41,13 @@ _SEED = 0  # not the run's, so that runs with other seeds share the tuned backbo
 def freeze_backbone(run: Run, data: PreparedData, parent: Run | None, mesh: DataMesh, cache: Path) -> None:
     if hosts.on_lead(lambda: _holds_backbone(run)):
         return
-    variables = parent.read("backbone") if parent else run.backbone.initial_variables()
+    variables = parent.read("backbone") if parent else backbone_of(run).initial_variables()
     if run.config.tuning.labels == "none":
         hosts.on_lead(lambda: _link_untuned(run, variables, parent, cache))
         return
     source, studies, labels = _tuning_set(run, data, cache)
     settings = dataclasses.replace(run.config.tuning, table="", images="")
-    key = (source.pixels_fingerprint, studies.tolist(), labels, settings, run.backbone, checksum(variables))
+    key = (source.pixels_fingerprint, studies.tolist(), labels, settings, backbone_of(run), checksum(variables))
     shared = cache / "backbones" / f"{fingerprint(_TUNING_VERSION, key, run.config.train.order)}.safetensors"
     if hosts.on_lead(lambda: _is_sound(shared)):
         _logger.info("Using the backbone that an earlier run tuned on the same images and labels.")
@@ -164,7 +165,7 @@ def _tune(
     held = np.isin(patients, distinct[: len(distinct) // 10])
     learning = LabelledImages(data.views, studies[~held], table[~held])
     judging = LabelledImages(data.views, studies[held], table[held]) if held.any() else learning
-    objective = BackboneTuning(run.backbone, learning, config)
+    objective = BackboneTuning(backbone_of(run), learning, config)
     measure = mean_loss(lambda variables, batch: objective.loss(variables, batch, None), mesh)
 
     def validate(variables: Variables) -> dict[str, float]:

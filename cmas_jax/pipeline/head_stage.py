@@ -12,8 +12,8 @@ from cmas_jax.data.study import SECTIONS, Study
 from cmas_jax.errors import InputError
 from cmas_jax.features.cache import FeatureCache
 from cmas_jax.features.head import Head, in_chunks, principal_components, summary
+from cmas_jax.features.probe import Probe
 from cmas_jax.io.files import fingerprint
-from cmas_jax.models.probe import Probe
 from cmas_jax.runs.run import Run
 from cmas_jax.runs.tensors import read_tree, write_tree
 from cmas_jax.text.labeller import Labeller

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
+from cmas_jax.best.reader.fitting import COMPONENTS, FOLDS, fit_projection, fit_reader
+from cmas_jax.best.reader.reader import Reader
+from cmas_jax.best.reader.targets import classes_of, mentioned
 from cmas_jax.data.prepared import PreparedData
 from cmas_jax.data.study import Study
 from cmas_jax.errors import InputError
 from cmas_jax.features.cache import FeatureCache
-from cmas_jax.features.reader.fitting import COMPONENTS, FOLDS, fit_projection, fit_reader
-from cmas_jax.features.reader.reader import Reader
-from cmas_jax.features.reader.targets import classes_of, mentioned
 from cmas_jax.io.files import fingerprint
 from cmas_jax.runs.run import Run
 from cmas_jax.runs.tensors import checksum, read_tree, write_tree
@@ -43,7 +43,14 @@ def give_reader(run: Run, data: PreparedData, frozen: FeatureCache, parent: Run 
     else:
         projection = fit_projection(frozen.read, training[: _REGIONS_FOR_COMPONENTS // frozen.shape[0] + 1])
     images, terms = [b"".join(frozen.keys[index]).hex() for index in chosen], run.lexicon.terms
-    key = fingerprint(_VERSION, frozen.folder.name, images, terms, classes, checksum((folds, said, projection)))
+    key = fingerprint(
+        _VERSION,
+        frozen.folder.name,
+        images,
+        terms,
+        classes,
+        checksum({"folds": folds, **said._asdict(), **projection._asdict()}),
+    )
     shared = cache / "heads" / f"{key}.safetensors"
     try:
         arrays = read_tree(shared)

@@ -14,6 +14,7 @@ from cmas_jax.inference.decoder import GivenFindings
 from cmas_jax.io.files import read_json, write_json
 from cmas_jax.metrics.cider import DocumentFrequencies
 from cmas_jax.models.interface import Corpus, TrainingData, Variables
+from cmas_jax.models.registry import model_of
 from cmas_jax.parallel import hosts
 from cmas_jax.runs.run import Run
 from cmas_jax.training.examples import Examples, SectionText
@@ -38,7 +39,7 @@ def train_section(context: Context, section: str, parent: Run | None) -> None:
     _describe(training.text, section)
     frequencies = DocumentFrequencies.build(training.text.tokens)
     hosts.on_lead(lambda: run.write(f"{section}-ngrams", frequencies.to_arrays()))
-    reward, model = Reward(config.reinforce, frequencies, run.codec, section), run.model(section)
+    reward, model = Reward(config.reinforce, frequencies, run.codec, section), model_of(run, section)
     scorer = context.scorer(held_out.text.studies, section)
     validation = Validation(run, section, held_out, context.decoder(section), scorer, reward, mesh)
     inherits = parent is not None and section in parent.sections
@@ -98,7 +99,7 @@ def _examples(context: Context, section: str, split: str) -> Examples:
         return Examples(text, context.inputs)
     uses_references = split == "train" and run.config.train.findings == "reference"
     findings = context.references(text.studies, "findings") if uses_references else [""] * len(text.studies)
-    if run.model(section).spec.sees_findings:
+    if model_of(run, section).spec.sees_findings:
         lacking = np.flatnonzero([not own for own in findings])
         for row, generated in zip(lacking, context.write(text.studies[lacking], "findings"), strict=True):
             findings[row] = generated
@@ -106,7 +107,7 @@ def _examples(context: Context, section: str, split: str) -> Examples:
 
 
 def _initial_variables(run: Run, section: str, training: Examples, parent: Run | None) -> Variables:
-    model, inputs = run.model(section), training.inputs(np.zeros(1, int))
+    model, inputs = model_of(run, section), training.inputs(np.zeros(1, int))
     backbone = run.read("backbone") if model.starts_from_backbone else None
 
     def init(seed: int, inputs: object, backbone: object) -> Variables:

@@ -25,7 +25,7 @@ from cmas_jax.io.files import PathLike, cache_root
 from cmas_jax.metrics.meteor import check_meteor
 from cmas_jax.metrics.registry import loaded_metrics
 from cmas_jax.metrics.voting import voting_weights
-from cmas_jax.models.backbones.backbone import build_backbone
+from cmas_jax.models.backbones.backbone import backbone_of, build_backbone
 from cmas_jax.models.interface import ModelSpec
 from cmas_jax.models.registry import build_model
 from cmas_jax.pages.report import write_report
@@ -38,8 +38,8 @@ from cmas_jax.pipeline.head_stage import fit_head
 from cmas_jax.pipeline.reader_stage import give_reader
 from cmas_jax.pipeline.section_stage import train_section
 from cmas_jax.rewards.registry import weighted_rewards
-from cmas_jax.runs.rare_words import record_patient_counts
 from cmas_jax.runs.run import NO_DIAL, Run
+from cmas_jax.sharing.rare_words import record_patient_counts
 
 _logger = logging.getLogger(__name__)
 
@@ -64,7 +64,7 @@ def train_and_evaluate(config: Config, path: PathLike) -> Evaluation:
         hosts.on_lead(lambda: _learn_what_is_familiar(run, data))
         frozen = _frozen_features(run, data, cache)
         note_use(frozen.folder, f"{config.backbone.name} on {source_name(config.data)}")
-        if run.backbone.stored:
+        if backbone_of(run).stored:
             confirm_stored_features(run, frozen)
         hosts.on_lead(lambda: fit_head(run, data, frozen, parent, cache))
         hosts.on_lead(lambda: give_reader(run, data, frozen, parent, cache))
@@ -134,7 +134,7 @@ def context_of(run: Run, data: PreparedData, mesh: DataMesh, cache: Path) -> Con
 
 
 def _frozen_features(run: Run, data: PreparedData, cache: Path) -> FeatureCache:
-    encoder = FrozenEncoder(run.backbone, run.read("backbone"), DataMesh(jax.local_devices()))
+    encoder = FrozenEncoder(backbone_of(run), run.read("backbone"), DataMesh(jax.local_devices()))
     return FeatureCache.build(data, encoder, cache)
 
 

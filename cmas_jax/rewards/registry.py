@@ -42,7 +42,7 @@ class Episodes:
 
 RewardFunction = Callable[[Episodes], np.ndarray]
 
-_REWARDS = Registry[RewardFunction]("reinforce", ReinforceConfig, "cmas_jax.rewards")
+_REWARDS = Registry[RewardFunction]("reinforce", ReinforceConfig, ("cmas_jax.rewards",))
 
 register = _REWARDS.register
 

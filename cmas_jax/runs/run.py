@@ -5,20 +5,16 @@ import tomllib
 from dataclasses import dataclass, replace
 from typing import Any
 
-import jax
 import numpy as np
 import tomli_w
 from etils import epath
 
 from cmas_jax.config.schema import Config
-from cmas_jax.config.values import OWN_FIELDS, Values, checked, members, stored_config, to_values
+from cmas_jax.config.values import OWN_FIELDS, Values, checked, flatten, members, stored_config, to_values
 from cmas_jax.data.study import SECTIONS
 from cmas_jax.errors import InputError
 from cmas_jax.io.files import PathLike, fingerprint, read_json, write_json, write_text
 from cmas_jax.metrics.cider import DocumentFrequencies
-from cmas_jax.models.backbones.backbone import Backbone, build_backbone
-from cmas_jax.models.interface import ModelSpec, ReportModel, Variables
-from cmas_jax.models.registry import build_model
 from cmas_jax.plugins import modules_of, note_modules
 from cmas_jax.runs.tensors import read_tree, write_tree
 from cmas_jax.text.encoding import SectionCodec
@@ -124,20 +120,13 @@ class Run:
     def codec(self) -> SectionCodec:
         return SectionCodec(self.vocabulary, self.labeller, self.config.text)
 
-    @property
-    def backbone(self) -> Backbone:
-        return build_backbone(self.config.backbone, self.config.runtime.dtype)
-
-    def model(self, section: str) -> ReportModel:
-        return build_model(ModelSpec.of(self.config, section, len(self.vocabulary), len(self.lexicon.terms)))
-
     def file(self, name: str) -> epath.Path:
         return self.folder / "model" / f"{name}.safetensors"
 
     def has(self, name: str) -> bool:
         return self.file(name).exists()
 
-    def read(self, name: str) -> Variables:
+    def read(self, name: str) -> dict[str, Any]:
         """The arrays of "backbone", a section, its "SECTION-ngrams", "word-patients" or "familiarity"."""
         if not self.has(name):
             raise InputError(f"{self.file(name)} is missing. If training stopped early, run its command again.")
@@ -145,7 +134,7 @@ class Run:
         if _WORDS in arrays:
             fits = np.array_equal(arrays.pop(_WORDS), self._words)
         else:  # stored without the fingerprint, but the vocabulary is a whole axis of some array
-            fits = name not in _BY_WORD or any(len(self.vocabulary) in leaf.shape for leaf in jax.tree.leaves(arrays))
+            fits = name not in _BY_WORD or any(len(self.vocabulary) in leaf.shape for leaf in flatten(arrays).values())
         if not fits:
             raise InputError(
                 f"{self.folder / VOCABULARY} is not the vocabulary that {self.file(name)} was trained with. "

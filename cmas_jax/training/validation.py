@@ -5,6 +5,7 @@ import numpy as np
 from cmas_jax.inference.decoder import SectionDecoder, texts_of
 from cmas_jax.metrics.scorer import Scorer
 from cmas_jax.models.interface import Reports, Variables
+from cmas_jax.models.registry import model_of
 from cmas_jax.parallel.mesh import DataMesh
 from cmas_jax.runs.run import Run
 from cmas_jax.training.examples import Examples
@@ -25,7 +26,7 @@ class Validation:
     ) -> None:
         self._run, self._examples, self._decoder = run, examples, decoder
         self._scorer, self._reward, self._mesh = scorer, reward, mesh
-        model = run.model(section)
+        model = model_of(run, section)
         self._loss = mean_loss(lambda variables, batch: model.loss(variables, batch, None), mesh)
 
     def __call__(self, variables: Variables) -> dict[str, float]:

@@ -25,6 +25,7 @@ from cmas_jax.errors import InputError
 from cmas_jax.io.tables import read_table
 from cmas_jax.metrics.measure import Measure, intervals_of, scores_of
 from cmas_jax.metrics.tags import tag_name
+from cmas_jax.models.backbones.backbone import backbone_of
 from cmas_jax.parallel import runtime
 
 _logger = logging.getLogger("cmas_jax.experiments")
@@ -84,7 +85,7 @@ def stated_findings(path: Path, boxes: Boxes) -> Iterator[tuple[str, str, tuple[
                 for tag in sorted(set(map(tag_name, run.labeller.label(sentence).terms)) - seen):
                     seen.add(tag)
                     if (study.id, tag) in boxes:
-                        first_view = maps[min(n, len(maps) - 1), : run.backbone.feature_shape[0]]
+                        first_view = maps[min(n, len(maps) - 1), : backbone_of(run).feature_shape[0]]
                         yield study.patient, tag, hits(first_view, boxes[study.id, tag])
 
 

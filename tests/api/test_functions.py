@@ -9,7 +9,6 @@ import pytest
 from etils import epath
 
 import cmas_jax
-from cmas_jax.api import runs
 from cmas_jax.cli import main
 from cmas_jax.config import default_config
 from cmas_jax.config.values import flatten, to_config

@@ -41,7 +41,7 @@ def rows(config, options, dtype):
 SCRIPT = """
 import sys
 from cmas_jax import cli
-from cmas_jax.api import runs
+from cmas_jax import api
 
 def describe(config, workdir):
     from cmas_jax.models.backbones.backbone import build_backbone

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 import cmas_jax
-from cmas_jax.api.runs import train
+from cmas_jax.api import train
 from tests.jobs import TINY
 
 TUTORIAL = (Path(__file__).parents[2] / "docs/tutorial.md").read_text(encoding="utf-8")

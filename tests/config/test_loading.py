@@ -3,11 +3,11 @@ from pathlib import Path
 
 import pytest
 
-from cmas_jax.api.run_folder import default_workdir
 from cmas_jax.cli.train import parse_overrides
 from cmas_jax.config.loading import load_config, packaged_configs, resumed_config
 from cmas_jax.config.values import FIELDS, to_config, to_values
 from cmas_jax.errors import InputError
+from cmas_jax.pipeline.run_folder import default_workdir
 
 PARENT = to_config({"model.hidden_size": 24, "data.path": "/a/old.csv", "data.views": "PA", "tuning.labels": "terms"})
 

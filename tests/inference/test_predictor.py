@@ -19,6 +19,7 @@ from cmas_jax.errors import InputError
 from cmas_jax.inference import readable
 from cmas_jax.inference.decoder import Candidates
 from cmas_jax.inference.reports import add_section, blank_report
+from cmas_jax.models.backbones.backbone import backbone_of
 from cmas_jax.models.interface import NO_WRITER, Generation, Reports
 from cmas_jax.text.vocabulary import EOS
 
@@ -137,7 +138,7 @@ def test_a_bad_decode_setting_is_named(trained_run, settings, cause):
 def test_each_expert_has_its_report_vote_and_map(predictor):
     run, slots = predictor.run, predictor.run.config.text.max_sentences
     tokens = np.array([[[*run.vocabulary.encode([word]), EOS] for word in ("heart", "lungs")]])
-    attention = np.eye(run.backbone.feature_shape[0])[None, :2, None]
+    attention = np.eye(backbone_of(run).feature_shape[0])[None, :2, None]
     log_probs = np.full((1, 2, slots + 1), 2 * np.log(0.5))
     generation = Generation(Reports(tokens, np.full((1, 2, slots), NO_WRITER)), log_probs, attention)
     report = blank_report("a", details=True)

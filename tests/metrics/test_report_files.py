@@ -9,9 +9,9 @@ import pytest
 
 from cmas_jax.cli import main
 from cmas_jax.errors import InputError
-from cmas_jax.evaluation.systems.report_files import read_reports
-from cmas_jax.evaluation.systems.report_pairs import pair_reports
 from cmas_jax.io import files
+from cmas_jax.scoring.report_files import read_reports
+from cmas_jax.scoring.report_pairs import pair_reports
 
 IDS = ["k7", "m2", "q9"]
 TRUE = ["The heart is large.", "Both lungs are clear.", "There is a small effusion."]

@@ -9,7 +9,6 @@ import pytest
 from safetensors.numpy import save_file
 
 import cmas_jax
-from cmas_jax.api import runs
 from cmas_jax.cli import main
 from cmas_jax.errors import InputError
 from cmas_jax.models.backbones import conversion

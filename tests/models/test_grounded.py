@@ -7,14 +7,14 @@ import jax
 import numpy as np
 import pytest
 
+from cmas_jax.best.stock import choose_stock, with_stock
+from cmas_jax.best.wording import Wording
 from cmas_jax.config.model import DecodeConfig
 from cmas_jax.config.text import TextConfig
 from cmas_jax.data.study import Study
 from cmas_jax.errors import InputError
 from cmas_jax.inference.decoder import texts_of
 from cmas_jax.metrics.faults import fault_rates
-from cmas_jax.models.grounded.stock import choose_stock, with_stock
-from cmas_jax.models.grounded.wording import Wording
 from cmas_jax.models.interface import Reports, TrainingData
 from cmas_jax.models.registry import build_model
 from cmas_jax.testing.tiny import random_variables, row_keys, tiny_batch, tiny_spec

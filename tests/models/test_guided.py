@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from cmas_jax.models.guided.agenda import one_term_each
+from cmas_jax.best.agenda import one_term_each
 from cmas_jax.models.interface import Inputs, TrainingData
 from cmas_jax.models.registry import build_model
 from cmas_jax.text.encoding import ABNORMAL

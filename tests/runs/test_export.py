@@ -10,9 +10,9 @@ import cmas_jax
 from cmas_jax.cli import main
 from cmas_jax.data.study import Study
 from cmas_jax.models.registry import model_class
-from cmas_jax.runs import export
-from cmas_jax.runs.rare_words import blanked, record_patient_counts
 from cmas_jax.runs.run import Run
+from cmas_jax.sharing import export
+from cmas_jax.sharing.rare_words import blanked, record_patient_counts
 from cmas_jax.text.lexicon import Lexicon
 from cmas_jax.text.vocabulary import Vocabulary
 

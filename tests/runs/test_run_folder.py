@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 from etils import epath
 
-from cmas_jax.api import runs
 from cmas_jax.errors import InputError
 from cmas_jax.main import main
 from cmas_jax.runs.run import Run

@@ -2,11 +2,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from cmas_jax.best.phrasebook import Phrasebook
 from cmas_jax.config.text import TextConfig
 from cmas_jax.text.encoding import SectionCodec
 from cmas_jax.text.labeller import Labeller
 from cmas_jax.text.lexicon import Lexicon
-from cmas_jax.text.phrasebook import Phrasebook
 from cmas_jax.text.places import Mention
 from cmas_jax.text.tokens import sentence_words, write_sentence
 

@@ -17,6 +17,7 @@ from cmas_jax.models.backbones.preprocessing import to_images
 from cmas_jax.models.backbones.vit import FrozenVit
 from cmas_jax.models.interface import Variables
 from cmas_jax.plugins import Registry, options_of
+from cmas_jax.runs.run import Run
 
 STAGES = 5  # of a convolutional network, the stem included
 
@@ -96,7 +97,7 @@ class Backbone:
 
 Builder = Callable[[BackboneConfig, Any, Any], Backbone]  # from the config, its own options, and the compute type
 
-_BACKBONES = Registry[Builder]("backbone", BackboneConfig, "cmas_jax.models.backbones")
+_BACKBONES = Registry[Builder]("backbone", BackboneConfig, ("cmas_jax.models.backbones",))
 register_backbone = _BACKBONES.register
 
 
@@ -136,3 +137,7 @@ def _random_like(template: Variables, seed: int) -> Variables:
         return random.standard_normal(leaf.shape, np.float32) * np.float32(deviation)
 
     return jax.tree.map_with_path(draw, template)
+
+
+def backbone_of(run: Run) -> Backbone:
+    return build_backbone(run.config.backbone, run.config.runtime.dtype)

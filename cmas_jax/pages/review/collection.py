@@ -9,11 +9,11 @@ from typing import NamedTuple
 from cmas_jax.data.archive import read_archive
 from cmas_jax.data.study import SECTIONS, Study
 from cmas_jax.errors import InputError
-from cmas_jax.evaluation.systems.report_columns import PREDICTION, REFERENCE
-from cmas_jax.evaluation.systems.report_files import RUN_PREDICTIONS, Report, ReportFile, read_reports
-from cmas_jax.evaluation.systems.report_pairs import pair_reports
 from cmas_jax.io.files import cache_root
 from cmas_jax.runs.run import DESCRIPTION, Run
+from cmas_jax.scoring.report_columns import PREDICTION, REFERENCE
+from cmas_jax.scoring.report_files import RUN_PREDICTIONS, Report, ReportFile, read_reports
+from cmas_jax.scoring.report_pairs import pair_reports
 from cmas_jax.text.sections import tidy
 
 _logger = logging.getLogger(__name__)

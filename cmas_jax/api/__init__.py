@@ -1,1 +1,0 @@
-"""What `cmas_jax.train`, `load`, `score`, `compare` and `label` do. The commands are shells over these."""

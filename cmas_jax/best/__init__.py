@@ -1,0 +1,1 @@
+"""Our own recipe, beyond the papers: the reader, the agenda, the phrasebook and the model that writes from them."""

@@ -1,1 +1,0 @@
-"""Other systems' files of reports and labels. Reading them needs no JAX."""

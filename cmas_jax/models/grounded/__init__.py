@@ -1,1 +1,0 @@
-"""Guided CMAS whose agenda is the reader's, and whose writers keep to vetted sentences. It is beyond the paper."""

@@ -1,0 +1,89 @@
+"""A run to share: what prediction needs, and a card that says what remains of the training data."""
+
+import dataclasses
+import shutil
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+
+import jax
+import numpy as np
+from etils import epath
+
+from cmas_jax.config.schema import Config
+from cmas_jax.config.values import to_config, to_values, under
+from cmas_jax.errors import InputError
+from cmas_jax.inference.seeing import model_feature_shape
+from cmas_jax.io.files import write_text
+from cmas_jax.metrics.voting import voting_weights
+from cmas_jax.models.backbones.backbone import backbone_of
+from cmas_jax.models.interface import Inputs, Variables
+from cmas_jax.models.registry import model_of
+from cmas_jax.runs.run import Run
+from cmas_jax.sharing.model_card import model_card
+from cmas_jax.sharing.rare_words import blanked
+
+CARD = "MODEL_CARD.md"
+
+# What is not named here is not exported, so a field that is added later cannot leak a path.
+_KEPT = (
+    *("seed", "model", "decode", "runtime.dtype", "eval.protocol", "eval.batch_size"),
+    *("backbone.name", "backbone.image_size", "backbone.frozen_layers"),
+    *("backbone.head_components", "backbone.head_classes", "backbone.reader"),
+    *("data.stored_size", "data.views", "data.max_views", "data.any_dicom", "data.pseudonymise"),
+    *("text.uncertain", "text.min_count", "text.max_words", "text.max_sentences", "text.max_tokens"),
+)
+
+
+def export_run(run: Run, out: Path, min_patients: int, named: Sequence[str]) -> None:
+    """`out` appears whole or not at all. Words of fewer than `min_patients`, and those in `named`, are blanked."""
+    out = out.expanduser().resolve()
+    if out.exists() and not (out.is_dir() and not any(out.iterdir())):
+        raise InputError(f"{out} exists and is not an empty folder. Name a new one: an export overwrites nothing.")
+    head = ["head"] * bool(run.config.backbone.head_components) + ["reader"] * run.config.backbone.reader
+    arrays = {name: run.read(name) for name in ("backbone", *head, "familiarity", *run.sections)}
+    config = _shared_config(run.config)
+    if "cider" in voting_weights(config.decode.vote):
+        if any(_candidates(run, section, arrays[section]) > 1 for section in run.sections):
+            arrays |= {f"{section}-ngrams": run.read(f"{section}-ngrams") for section in run.sections}
+        else:  # there is no vote, and should a user ask for samples, BLEU-4 needs no training n-grams
+            config = dataclasses.replace(config, decode=dataclasses.replace(config.decode, vote="bleu4"))
+    partial = out.with_name(f".{out.name}.{uuid.uuid4().hex}.partial")
+    vocabulary = blanked(run, min_patients, named)
+    shared = dataclasses.replace(
+        run, folder=epath.Path(partial), config=config, vocabulary=vocabulary, data_fingerprint=""
+    )
+    try:
+        for name, tree in arrays.items():
+            shared.write(name, tree)
+        shared.save(exported=True)
+        write_text(partial / CARD, model_card(shared, run, min_patients))
+        partial.rename(out)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def _shared_config(config: Config) -> Config:
+    weights = config.backbone.weights if config.backbone.weights == "random" else "imagenet"  # or it may be a path
+    return to_config(
+        under(to_values(config), *_KEPT, f"backbone.{config.backbone.name}") | {"backbone.weights": weights}
+    )
+
+
+def _candidates(run: Run, section: str, variables: Variables) -> int:
+    """How many reports the model writes for a study. Only shapes are computed."""
+    model = model_of(run, section)
+    shape = model_feature_shape(run.config.backbone, backbone_of(run).feature_shape)
+    inputs = Inputs(np.zeros((1, 1, *shape), np.float16), np.ones((1, 1), bool))  # type: ignore[arg-type]
+    blank = run.codec.encode("", "findings")
+    inputs = inputs._replace(observed=blank.terms[:1].astype(int))  # type: ignore[arg-type]
+    if run.config.model.indication:
+        inputs = inputs._replace(indication=blank.tokens[None])  # type: ignore[arg-type]
+    if section == "impression":
+        inputs = inputs._replace(findings=blank.tokens[None], stated=blank.terms[:1])  # type: ignore[arg-type]
+
+    def generate(variables: Variables, inputs: Inputs) -> jax.Array:
+        keys = jax.random.split(jax.random.key(0), 1)
+        return model.generate(model.for_decoding(variables), inputs, keys, run.config.decode).reports.tokens
+
+    return jax.eval_shape(generate, variables, inputs).shape[1]

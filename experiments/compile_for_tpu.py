@@ -1,1 +1,0 @@
-benchmarks/compile_for_tpu.py

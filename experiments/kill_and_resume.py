@@ -1,1 +1,0 @@
-benchmarks/kill_and_resume.py

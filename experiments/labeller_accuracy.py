@@ -1,1 +1,0 @@
-studies/labeller_accuracy.py

@@ -1,1 +1,0 @@
-studies/reproduce.py
