@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
 from cmas_jax.best.agenda import AgendaEncoder, Cues, keep_to_agenda
-from cmas_jax.config.model import DecodeConfig
+from cmas_jax.config.schema import DecodeConfig
 from cmas_jax.models.cmas.network import Agents, Follow, Network
 from cmas_jax.models.interface import Inputs
 from cmas_jax.models.search import choose

@@ -13,7 +13,7 @@ from cmas_jax.best.agents import GuidedAgents
 from cmas_jax.best.guided import Guided
 from cmas_jax.best.stock import with_stock
 from cmas_jax.best.wording import Wording, fit_wording
-from cmas_jax.config.model import DecodeConfig
+from cmas_jax.config.schema import DecodeConfig
 from cmas_jax.errors import InputError
 from cmas_jax.models.interface import Corpus, Generation, Inputs, Reports, TrainingData, Variables
 from cmas_jax.models.registry import register

@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float, Int
 from cmas_jax.best.agenda import keep_to_agenda
 from cmas_jax.best.agents import GuidedAgents
 from cmas_jax.best.wording import Wording
-from cmas_jax.config.model import DecodeConfig
+from cmas_jax.config.schema import DecodeConfig
 from cmas_jax.models import layout
 from cmas_jax.models.cmas.network import Scene, Written
 from cmas_jax.models.cmas.plain import each_row

@@ -18,8 +18,7 @@ from cmas_jax.cli.config_flags import (
     section_values,
 )
 from cmas_jax.cli.console import print_json
-from cmas_jax.config.data import DataConfig
-from cmas_jax.config.training import RuntimeConfig
+from cmas_jax.config.schema import DataConfig, RuntimeConfig
 from cmas_jax.config.values import checked
 from cmas_jax.data.study import SPLITS
 from cmas_jax.errors import InputError

@@ -13,7 +13,7 @@ from typing import Any
 from cmas_jax.api import load
 from cmas_jax.cli.config_flags import add_decoding_flags, decoding_values
 from cmas_jax.cli.console import printable
-from cmas_jax.config.training import RuntimeConfig
+from cmas_jax.config.schema import RuntimeConfig
 from cmas_jax.data.study import SECTIONS
 from cmas_jax.errors import InputError
 from cmas_jax.io.files import cache_root, write_text

@@ -7,7 +7,7 @@ import socket
 from collections.abc import Callable
 from pathlib import Path
 
-from cmas_jax.config.training import RuntimeConfig
+from cmas_jax.config.schema import RuntimeConfig
 from cmas_jax.errors import InputError
 
 _logger = logging.getLogger(__name__)

@@ -1,12 +1,20 @@
-"""How a config field states its default, its meaning and its check.
-
-ml_collections checks only a value's type. The tests of config mistakes also ask for its range and its choices.
-"""
+"""How a config field states its default, its meaning, its check and whether it may change."""
 
 import dataclasses
+import enum
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+
+class Role(enum.Enum):
+    """What another value of a field means for a run."""
+
+    DEFINING = enum.auto()  # it is another run, so a run that has begun refuses it
+    RATE = enum.auto()  # it is another run, but one that has begun takes it for the steps to come, and records that
+    EXTENT = enum.auto()  # it is the same run, trained longer or decoded otherwise; the change is recorded
+    INCIDENTAL = enum.auto()  # no weight depends on it, but for rounding, so each command sets it anew
+    LOCAL = enum.auto()  # it says where things lie, and may differ between hosts. Files are compared by content
 
 
 def setting(
@@ -17,13 +25,16 @@ def setting(
     low: float | None = None,
     high: float | None = None,
     may_change: bool = False,
+    role: Role = Role.DEFINING,
+    path: bool = False,
 ) -> T:
-    """A dataclass field. `low` and `high` are inclusive.
+    """A dataclass field. `low` and `high` are inclusive, and a `path` is made absolute.
 
     A run with `init_from` must keep its parent's model and backbone fields, but for those that `may_change`.
     """
     checks = {"choices": choices, "low": low, "high": high}
-    return dataclasses.field(default=default, metadata={"meaning": meaning, **checks, "may_change": may_change})
+    uses = {"may_change": may_change, "role": role, "path": path}
+    return dataclasses.field(default=default, metadata={"meaning": meaning, **checks, **uses})
 
 
 def complaint(field: dataclasses.Field[Any], value: Any) -> str | None:

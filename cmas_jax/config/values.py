@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from cmas_jax.config.schema import Config
-from cmas_jax.config.setting import complaint, setting
+from cmas_jax.config.setting import Role, complaint, setting
 from cmas_jax.errors import InputError
 from cmas_jax.plugins import OPTION_FIELDS
 
@@ -73,7 +73,7 @@ def _field(name: str) -> dataclasses.Field[Any]:
         same_ending = [known for known in FIELDS if known.split(".")[-1] == name.split(".")[-1]]
         guesses = " or ".join(f"config.{g}" for g in same_ending or difflib.get_close_matches(name, FIELDS, 1))
         advice = f"Did you mean {guesses}? " if guesses else ""
-        raise InputError(f"config.{name} is not a field. {advice}--help lists them all.")
+        raise InputError(f"config.{name} is not a field. {advice}--help-all lists them all.")
     return FIELDS[name]
 
 
@@ -117,11 +117,6 @@ def to_config(values: Mapping[str, Any]) -> Config:
     return config
 
 
-def stored_config(values: Mapping[str, Any]) -> Config:
-    """The config of a run's record. A field that it lacks is set to what was done before the field came."""
-    return to_config({"train.order": "numpy", **values})
-
-
 def _is_of_unloaded_plugin(name: str) -> bool:
     return name.count(".") == 2 and not under(FIELDS, name.rpartition(".")[0])
 
@@ -142,9 +137,27 @@ def without(values: Mapping[str, Any], *prefixes: str) -> Values:
     return {name: value for name, value in values.items() if name not in named}
 
 
+def with_role(values: Mapping[str, Any], *roles: Role) -> Values:
+    """A plug-in's option is defining unless it says otherwise, but a metric's changes no run."""
+
+    def role_of(name: str) -> Role:
+        return FIELDS[name].metadata.get("role", Role.DEFINING) if not name.startswith("eval.") else Role.INCIDENTAL
+
+    return {name: value for name, value in values.items() if role_of(name) in roles}
+
+
+def paths(values: Mapping[str, Any]) -> Values:
+    """The fields that name a file or a folder."""
+    return {name: value for name, value in values.items() if value and FIELDS[name].metadata.get("path")}
+
+
 def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
     return [
         f"config.{name} was {value!r} and is now {new.get(name)!r}"
         for name, value in old.items()
         if new.get(name) != value
     ]
+
+
+def stored_config(values: Mapping[str, Any]) -> Config:
+    return to_config({"train.order": "numpy", **values})

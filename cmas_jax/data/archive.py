@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from cmas_jax.config.data import DataConfig
+from cmas_jax.config.schema import DataConfig
 from cmas_jax.data.buckets import on_disk, read_from_bucket
 from cmas_jax.data.doubts import other_languages, respelt_patients
 from cmas_jax.data.image_files import ImageFinder

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import filelock
 
-from cmas_jax.config.data import DataConfig
+from cmas_jax.config.schema import DataConfig
 from cmas_jax.errors import InputError
 from cmas_jax.io import files
 

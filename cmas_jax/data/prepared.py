@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cmas_jax.config.data import DataConfig
+from cmas_jax.config.schema import DataConfig
 from cmas_jax.data.archive import read_archive
 from cmas_jax.data.pixel_store import PixelDigest, PixelStore, read_note, write_note
 from cmas_jax.data.pseudonyms import HIDDEN_DETAIL

@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 
-from cmas_jax.config.model import DecodeConfig
+from cmas_jax.config.schema import DecodeConfig
 from cmas_jax.models.interface import Generation
 from cmas_jax.text.contradictions import Contradictions
 from cmas_jax.text.encoding import SectionCodec

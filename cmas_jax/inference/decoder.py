@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from cmas_jax.config.model import DecodeConfig
+from cmas_jax.config.schema import DecodeConfig
 from cmas_jax.inference.cleaning import Cleaner
 from cmas_jax.metrics.voting import Voter
 from cmas_jax.models.interface import Generation, Inputs, ReportModel, Reports, Variables

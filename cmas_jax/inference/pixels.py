@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from cmas_jax.config.data import DataConfig
+from cmas_jax.config.schema import DataConfig
 from cmas_jax.errors import InputError
 from cmas_jax.features.encoder import FilePixels
 from cmas_jax.images.decoding import read_image

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cmas_jax.config.data import DataConfig
+from cmas_jax.config.schema import DataConfig
 from cmas_jax.errors import InputError
 from cmas_jax.inference.pixels import read_pixels
 from cmas_jax.inference.studies import StudyFiles, find_studies

@@ -1,7 +1,7 @@
 """From frozen features to what a model reads: through the reader, through the head, or as they are."""
 
 from cmas_jax.best.reader.reader import WRITER_SHAPE
-from cmas_jax.config.backbone import BackboneConfig
+from cmas_jax.config.schema import BackboneConfig
 from cmas_jax.features.head import PLACE_CHANNELS
 
 

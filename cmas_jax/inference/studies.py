@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from cmas_jax.config.data import DataConfig
+from cmas_jax.config.schema import DataConfig
 from cmas_jax.data.image_files import IMAGE_SUFFIXES, walk_files
 from cmas_jax.data.radiographs import reasons_to_leave_out
 from cmas_jax.data.study import Study

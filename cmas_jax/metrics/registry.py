@@ -9,7 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
-from cmas_jax.config.training import EvalConfig
+from cmas_jax.config.schema import EvalConfig
 from cmas_jax.errors import InputError
 from cmas_jax.metrics.measure import Measure
 from cmas_jax.plugins import Options, Registry

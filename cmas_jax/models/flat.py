@@ -5,7 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from cmas_jax.config.model import DecodeConfig
+from cmas_jax.config.schema import DecodeConfig
 from cmas_jax.models import layout
 from cmas_jax.models.interface import NO_WRITER, ModelSpec, Reports
 from cmas_jax.models.search import IMPOSSIBLE, Step, search

@@ -14,9 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Key
 
-from cmas_jax.config.backbone import BackboneConfig
-from cmas_jax.config.model import DecodeConfig, ModelConfig
-from cmas_jax.config.schema import Config
+from cmas_jax.config.schema import BackboneConfig, Config, DecodeConfig, ModelConfig
 from cmas_jax.data.study import Study
 from cmas_jax.plugins import options_of
 from cmas_jax.text.encoding import SectionCodec

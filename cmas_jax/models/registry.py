@@ -1,6 +1,6 @@
 """Finds a model by name. A plug-in, or a module anywhere under `models/` or `best/`, registers its own."""
 
-from cmas_jax.config.model import ModelConfig
+from cmas_jax.config.schema import ModelConfig
 from cmas_jax.errors import InputError
 from cmas_jax.models.interface import ModelSpec, ReportModel
 from cmas_jax.plugins import Registry

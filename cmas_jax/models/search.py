@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Key
 
-from cmas_jax.config.model import DecodeConfig
+from cmas_jax.config.schema import DecodeConfig
 from cmas_jax.models.backend import WORDS_IN_A_PASS, on_accelerator
 from cmas_jax.text.vocabulary import BOS, EOS, PAD, UNK
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import jax
 
-from cmas_jax.config.training import RuntimeConfig
+from cmas_jax.config.schema import RuntimeConfig
 from cmas_jax.errors import InputError, RunStoppedError
 from cmas_jax.parallel import hosts
 from cmas_jax.parallel.runtime import keep_compiled_steps_only_if_shared

@@ -11,7 +11,7 @@ import jax
 from etils import epath
 from jax.experimental.compilation_cache import compilation_cache
 
-from cmas_jax.config.training import RuntimeConfig
+from cmas_jax.config.schema import RuntimeConfig
 from cmas_jax.io.files import cache_root
 from cmas_jax.parallel import hosts
 from cmas_jax.parallel.memory import reuse_freed_memory

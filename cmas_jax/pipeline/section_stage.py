@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from flax import traverse_util
 
-from cmas_jax.config.training import TrainConfig
+from cmas_jax.config.schema import TrainConfig
 from cmas_jax.data.batches import steps_per_epoch
 from cmas_jax.inference.context import Context
 from cmas_jax.inference.decoder import GivenFindings

@@ -8,8 +8,7 @@ import jax
 import numpy as np
 from etils import epath
 
-from cmas_jax.config.data import DataConfig
-from cmas_jax.config.schema import Config
+from cmas_jax.config.schema import Config, DataConfig
 from cmas_jax.data.cache_contents import in_use, note_use, source_name
 from cmas_jax.data.prepared import DIFFERENT_DATA, PreparedData, prepare
 from cmas_jax.data.study import SECTIONS

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cmas_jax.config.training import ReinforceConfig
+from cmas_jax.config.schema import ReinforceConfig
 from cmas_jax.metrics.cider import DocumentFrequencies
 from cmas_jax.metrics.mixes import mix_weights
 from cmas_jax.plugins import Registry

@@ -9,7 +9,7 @@ import numpy as np
 import optax
 from etils import epath
 
-from cmas_jax.config.model import DecodeConfig
+from cmas_jax.config.schema import DecodeConfig
 from cmas_jax.models.interface import Batch, Inputs, ModelSpec, ReportModel, Variables
 from cmas_jax.models.registry import build_model
 from cmas_jax.parallel.mesh import DataMesh, row_seeds

@@ -6,8 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from cmas_jax.config.backbone import BackboneConfig
-from cmas_jax.config.model import MetransformerConfig, ModelConfig
+from cmas_jax.config.schema import BackboneConfig, MetransformerConfig, ModelConfig
 from cmas_jax.models.interface import Batch, Corpus, Inputs, ModelSpec, ReportModel, Reports, Variables
 from cmas_jax.text.encoding import ABNORMAL, NORMAL
 from cmas_jax.text.vocabulary import EOS

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from cmas_jax.config.text import TextConfig
+from cmas_jax.config.schema import TextConfig
 from cmas_jax.text.labeller import Labeller
 from cmas_jax.text.tokens import sentence_words, write_sentence
 from cmas_jax.text.vocabulary import BOS, END, EOS, PAD, Vocabulary

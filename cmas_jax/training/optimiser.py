@@ -6,8 +6,7 @@ from typing import Any
 import jax
 import optax
 
-from cmas_jax.config.schema import Config
-from cmas_jax.config.training import TrainConfig
+from cmas_jax.config.schema import Config, TrainConfig
 from cmas_jax.models.interface import ReportModel
 from cmas_jax.training.step import adam
 

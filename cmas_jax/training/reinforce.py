@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from cmas_jax.config.model import DecodeConfig
+from cmas_jax.config.schema import DecodeConfig
 from cmas_jax.models.interface import Batch, Inputs, ReportModel, Reports, Term, Variables
 from cmas_jax.parallel.mesh import DataMesh, as_keys
 from cmas_jax.rewards.returns import discounted_returns, leave_one_out

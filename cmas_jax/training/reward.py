@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cmas_jax.config.training import ReinforceConfig
+from cmas_jax.config.schema import ReinforceConfig
 from cmas_jax.errors import InputError
 from cmas_jax.inference.cleaning import remove_sentences
 from cmas_jax.metrics.cider import DocumentFrequencies

@@ -8,7 +8,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, UInt8
 
-from cmas_jax.config.backbone import TuningConfig
+from cmas_jax.config.schema import TuningConfig
 from cmas_jax.data.prepared import Views
 from cmas_jax.data.shares import Read
 from cmas_jax.inference.decoder import take_rows

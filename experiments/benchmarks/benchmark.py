@@ -27,8 +27,7 @@ from workload import Workload
 
 from cmas_jax.cli.console import run_command
 from cmas_jax.config.loading import load_config
-from cmas_jax.config.model import DecodeConfig
-from cmas_jax.config.training import RuntimeConfig
+from cmas_jax.config.schema import DecodeConfig, RuntimeConfig
 from cmas_jax.config.values import to_config
 from cmas_jax.errors import InputError
 from cmas_jax.parallel import runtime

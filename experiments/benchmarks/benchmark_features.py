@@ -63,7 +63,7 @@ def serve_pytorch(name: str, images: int) -> None:
 def compare(options: argparse.Namespace) -> dict[str, Any]:
     import jax
 
-    from cmas_jax.config.backbone import BackboneConfig
+    from cmas_jax.config.schema import BackboneConfig
     from cmas_jax.features.encoder import IMAGES_PER_SHARD, FrozenEncoder
     from cmas_jax.models.backbones.backbone import build_backbone
     from cmas_jax.parallel.memory import reuse_freed_memory

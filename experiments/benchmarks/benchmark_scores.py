@@ -21,7 +21,7 @@ from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
 from cmas_jax.cli.console import run_command
-from cmas_jax.config.text import TextConfig
+from cmas_jax.config.schema import TextConfig
 from cmas_jax.data.readers.open_i import read_open_i_tar
 from cmas_jax.metrics.cider import DocumentFrequencies
 from cmas_jax.metrics.measure import scores_of

@@ -10,9 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from cmas_jax.config.model import DecodeConfig
-from cmas_jax.config.schema import Config
-from cmas_jax.config.training import ReinforceConfig
+from cmas_jax.config.schema import Config, DecodeConfig, ReinforceConfig
 from cmas_jax.data.readers.open_i import read_open_i_tar
 from cmas_jax.features.cache import FeatureCache
 from cmas_jax.inference.decoder import SectionDecoder

@@ -20,7 +20,7 @@ from redecoding import candidates, evaluator
 
 from cmas_jax.cli.console import run_command
 from cmas_jax.cli.table_formats import format_table
-from cmas_jax.config.training import RuntimeConfig
+from cmas_jax.config.schema import RuntimeConfig
 from cmas_jax.errors import InputError
 from cmas_jax.io.tables import read_table
 from cmas_jax.metrics.measure import Measure, intervals_of, scores_of

@@ -18,8 +18,7 @@ from reproduce import read_settings, tables_of, train_for
 from scorebook import Scorebook
 
 from cmas_jax.cli.console import run_command
-from cmas_jax.config.data import DataConfig
-from cmas_jax.config.training import RuntimeConfig
+from cmas_jax.config.schema import DataConfig, RuntimeConfig
 from cmas_jax.data.archive import read_archive
 from cmas_jax.errors import InputError
 from cmas_jax.io.files import cache_root, write_csv, write_text

@@ -21,7 +21,7 @@ from scorebook import Scorebook
 from cmas_jax.cli.console import run_command
 from cmas_jax.cli.table_formats import escaped, format_table
 from cmas_jax.cli.train import parse_overrides
-from cmas_jax.config.training import RuntimeConfig
+from cmas_jax.config.schema import RuntimeConfig
 from cmas_jax.errors import InputError
 from cmas_jax.parallel import runtime
 

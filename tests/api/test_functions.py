@@ -9,6 +9,7 @@ import pytest
 from etils import epath
 
 import cmas_jax
+from cmas_jax import api
 from cmas_jax.cli import main
 from cmas_jax.config import default_config
 from cmas_jax.config.values import flatten, to_config
@@ -88,7 +89,7 @@ def jobs(tmp_path, monkeypatch):
     """The config and folder of each job."""
     started = []
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(runs, "run_job", lambda *job: started.append(job))
+    monkeypatch.setattr(api, "run_job", lambda *job: started.append(job))
     monkeypatch.setattr(runs, "load", epath.Path)
     return started
 

@@ -47,7 +47,7 @@ def describe(config, workdir):
     from cmas_jax.models.backbones.backbone import build_backbone
     print(build_backbone(config.backbone).initial_variables()["params"]["Dense_0"]["kernel"].shape)
 
-runs.run_job = describe
+api.run_job = describe
 assert cli.main(sys.argv[1:]) == 0
 cli.main(["train", "--help"])
 """

@@ -5,7 +5,7 @@ import pytest
 from cmas_jax import plugins
 from cmas_jax.config import default_config
 from cmas_jax.config.loading import load_config, resumed_config
-from cmas_jax.config.model import ModelConfig
+from cmas_jax.config.schema import ModelConfig
 from cmas_jax.config.setting import setting
 from cmas_jax.config.values import to_config, to_values
 from cmas_jax.errors import InputError

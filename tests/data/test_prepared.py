@@ -11,7 +11,7 @@ import pytest
 import tensorflow_datasets as tfds
 from PIL import Image
 
-from cmas_jax.config.data import DataConfig
+from cmas_jax.config.schema import DataConfig
 from cmas_jax.data import pixel_store
 from cmas_jax.data.prepared import prepare, prepare_studies
 from cmas_jax.data.study import Study
@@ -225,7 +225,7 @@ def test_pixels_are_not_held_in_memory_while_preparing(folder, monkeypatch):
 
 JOB = """
 import os, pathlib, signal, sys
-from cmas_jax.config.data import DataConfig
+from cmas_jax.config.schema import DataConfig
 from cmas_jax.images import decoding
 from cmas_jax.data.prepared import prepare
 

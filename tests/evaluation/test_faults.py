@@ -6,8 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cmas_jax.config.model import DecodeConfig
-from cmas_jax.config.text import TextConfig
+from cmas_jax.config.schema import DecodeConfig, TextConfig
 from cmas_jax.data.readers.layouts import read_layout
 from cmas_jax.inference.cleaning import Cleaner
 from cmas_jax.metrics.faults import fault_rates

@@ -6,7 +6,7 @@ import sys
 import jax
 
 from cmas_jax.cli.console import run_command
-from cmas_jax.config.training import RuntimeConfig
+from cmas_jax.config.schema import RuntimeConfig
 from cmas_jax.parallel import peers, runtime
 
 

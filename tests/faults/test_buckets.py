@@ -12,7 +12,7 @@ from etils import epath
 from etils.epath import backend, gpath
 from fsspec.implementations.memory import MemoryFileSystem
 
-from cmas_jax.config.data import DataConfig
+from cmas_jax.config.schema import DataConfig
 from cmas_jax.config.values import to_config
 from cmas_jax.data.archive import read_archive
 from cmas_jax.data.phantoms import write_phantoms

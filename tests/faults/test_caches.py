@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from cmas_jax.config.data import DataConfig
+from cmas_jax.config.schema import DataConfig
 from cmas_jax.data.phantoms import write_phantoms
 from cmas_jax.data.prepared import prepare
 from cmas_jax.features import cache as feature_cache

@@ -9,8 +9,7 @@ import jax
 import numpy as np
 import pytest
 
-from cmas_jax.config.schema import Config
-from cmas_jax.config.training import RuntimeConfig
+from cmas_jax.config.schema import Config, RuntimeConfig
 from cmas_jax.config.values import to_values
 from cmas_jax.errors import InputError
 from cmas_jax.parallel import hosts, peers

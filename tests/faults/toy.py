@@ -10,7 +10,7 @@ import numpy as np
 from etils import epath
 
 from cmas_jax.cli.console import run_command
-from cmas_jax.config.training import RuntimeConfig
+from cmas_jax.config.schema import RuntimeConfig
 from cmas_jax.errors import InputError
 from cmas_jax.models.interface import Term
 from cmas_jax.parallel import peers

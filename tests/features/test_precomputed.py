@@ -10,8 +10,7 @@ import pytest
 
 import cmas_jax
 from cmas_jax import cli
-from cmas_jax.config.backbone import BackboneConfig
-from cmas_jax.config.data import DataConfig
+from cmas_jax.config.schema import BackboneConfig, DataConfig
 from cmas_jax.data.images import read_image
 from cmas_jax.data.phantoms import write_phantoms
 from cmas_jax.data.prepared import prepare

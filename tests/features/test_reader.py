@@ -7,7 +7,7 @@ from cmas_jax.best.reader.finder import Mentioned
 from cmas_jax.best.reader.fitting import FOLDS, fit_projection, fit_reader
 from cmas_jax.best.reader.reader import Reader
 from cmas_jax.best.reader.targets import classes_of, mentioned
-from cmas_jax.config.model import DecodeConfig
+from cmas_jax.config.schema import DecodeConfig
 from cmas_jax.data.study import Study
 from cmas_jax.inference.observations import peak_of
 from cmas_jax.metrics.calibration import auroc

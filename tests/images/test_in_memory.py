@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from cmas_jax.config.data import DataConfig
+from cmas_jax.config.schema import DataConfig
 from cmas_jax.errors import InputError
 from cmas_jax.images.decoding import read_image
 from cmas_jax.inference.pixels import StudyPixels

@@ -5,7 +5,7 @@ import numpy as np
 import pydicom
 import pytest
 
-from cmas_jax.config.data import DataConfig
+from cmas_jax.config.schema import DataConfig
 from cmas_jax.errors import InputError
 from cmas_jax.inference import pixels
 from cmas_jax.inference.pixels import StudyPixels

@@ -8,8 +8,7 @@ import jax.extend
 import numpy as np
 import pytest
 
-from cmas_jax.config.backbone import BackboneConfig
-from cmas_jax.config.model import DecodeConfig
+from cmas_jax.config.schema import BackboneConfig, DecodeConfig
 from cmas_jax.models.backbones.backbone import build_backbone
 from cmas_jax.models.registry import build_model
 from cmas_jax.text.encoding import STOP

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from cmas_jax.config.backbone import BackboneConfig
+from cmas_jax.config.schema import BackboneConfig
 from cmas_jax.errors import InputError
 from cmas_jax.models.backbones import weights
 from cmas_jax.models.backbones.backbone import Backbone, build_backbone

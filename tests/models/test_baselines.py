@@ -10,8 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from cmas_jax.config.backbone import BackboneConfig
-from cmas_jax.config.model import BaselinesConfig, DecodeConfig, ModelConfig
+from cmas_jax.config.schema import BackboneConfig, BaselinesConfig, DecodeConfig, ModelConfig
 from cmas_jax.errors import InputError
 from cmas_jax.models import registry
 from cmas_jax.models.baselines.teacher import follow

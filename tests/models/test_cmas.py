@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from cmas_jax.config.model import DecodeConfig
+from cmas_jax.config.schema import DecodeConfig
 from cmas_jax.models import products
 from cmas_jax.models.registry import build_model
 from cmas_jax.text.encoding import ABNORMAL, STOP

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from cmas_jax.config.loading import load_config, packaged_configs
-from cmas_jax.config.model import DecodeConfig
+from cmas_jax.config.schema import DecodeConfig
 from cmas_jax.models.backbones.backbone import build_backbone
 from cmas_jax.models.interface import Batch, Corpus, Inputs, ModelSpec, Reports
 from cmas_jax.models.registry import build_model, model_names

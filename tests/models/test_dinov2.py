@@ -9,6 +9,7 @@ import pytest
 from safetensors.numpy import save_file
 
 import cmas_jax
+from cmas_jax import api
 from cmas_jax.cli import main
 from cmas_jax.errors import InputError
 from cmas_jax.models.backbones import conversion
@@ -43,7 +44,7 @@ def write_model(folder, sizes=(), colours=COLOURS):
 
 def backbone_of(folder, name="dinov2", size=64):
     settings = {"backbone.name": name, "backbone.weights": str(folder), "backbone.image_size": size}
-    with runs.planned("il", folder / "run", settings | {"backbone.frozen_layers": 12}) as (config, _):
+    with api.planned("il", folder / "run", settings | {"backbone.frozen_layers": 12}) as (config, _):
         return build_backbone(config.backbone)
 
 
@@ -57,7 +58,7 @@ def test_a_run_records_the_hubs_model_and_needs_it_no_more(phantom_manifest, tmp
 
     shutil.rmtree(snapshot)
     for config, folder, own in (("il", "run", settings), ("rl", "child", {"init_from": str(tmp_path / "run")})):
-        with runs.planned(config, tmp_path / folder, own) as (again, _):
+        with api.planned(config, tmp_path / folder, own) as (again, _):
             assert again.backbone == model.run.config.backbone
     assert main(["export", str(tmp_path / "run"), str(tmp_path / "export"), "--min-patients=1"]) == 0
     image = next((phantom_manifest.parent / "images").iterdir())

@@ -9,8 +9,7 @@ import pytest
 
 from cmas_jax.best.stock import choose_stock, with_stock
 from cmas_jax.best.wording import Wording
-from cmas_jax.config.model import DecodeConfig
-from cmas_jax.config.text import TextConfig
+from cmas_jax.config.schema import DecodeConfig, TextConfig
 from cmas_jax.data.study import Study
 from cmas_jax.errors import InputError
 from cmas_jax.inference.decoder import texts_of

@@ -6,8 +6,7 @@ import numpy as np
 import optax
 import pytest
 
-from cmas_jax.config.backbone import BackboneConfig
-from cmas_jax.config.model import DecodeConfig, MetransformerConfig, ModelConfig
+from cmas_jax.config.schema import BackboneConfig, DecodeConfig, MetransformerConfig, ModelConfig
 from cmas_jax.errors import InputError
 from cmas_jax.models import flat, layout
 from cmas_jax.models.backbones.backbone import Backbone

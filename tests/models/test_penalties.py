@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from cmas_jax.config.model import DecodeConfig, MetransformerConfig
+from cmas_jax.config.schema import DecodeConfig, MetransformerConfig
 from cmas_jax.models.backbones.vit import VitSize
 from cmas_jax.models.metransformer.experts import ExpertTransformer
 from cmas_jax.models.registry import build_model

@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from cmas_jax.config.model import DecodeConfig
+from cmas_jax.config.schema import DecodeConfig
 from cmas_jax.models.products import product
 from cmas_jax.models.search import IMPOSSIBLE, choose, search
 from cmas_jax.text.vocabulary import BOS, EOS, PAD

@@ -6,8 +6,7 @@ import jax
 import numpy as np
 import pytest
 
-from cmas_jax.config.model import DecodeConfig
-from cmas_jax.config.text import TextConfig
+from cmas_jax.config.schema import DecodeConfig, TextConfig
 from cmas_jax.data.study import Study
 from cmas_jax.inference.cleaning import Cleaner
 from cmas_jax.models.interface import Generation, Reports

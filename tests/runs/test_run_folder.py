@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from etils import epath
 
+from cmas_jax import api
 from cmas_jax.errors import InputError
 from cmas_jax.main import main
 from cmas_jax.runs.run import Run
@@ -34,7 +35,7 @@ def start(tmp_path, monkeypatch):
             work(config, workdir)
 
         given = []
-        monkeypatch.setattr(runs, "run_job", instead)
+        monkeypatch.setattr(api, "run_job", instead)
         assert main(["--config=il", *flags(settings or {}), *words]) == 0
         return given
 

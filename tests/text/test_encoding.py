@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from cmas_jax.config.text import TextConfig
+from cmas_jax.config.schema import TextConfig
 from cmas_jax.errors import InputError
 from cmas_jax.text.encoding import ABNORMAL, NORMAL, STOP, SectionCodec
 from cmas_jax.text.vocabulary import BOS, END, EOS, PAD, SPECIAL_TOKENS, UNK, Vocabulary

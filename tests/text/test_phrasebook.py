@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from cmas_jax.best.phrasebook import Phrasebook
-from cmas_jax.config.text import TextConfig
+from cmas_jax.config.schema import TextConfig
 from cmas_jax.text.encoding import SectionCodec
 from cmas_jax.text.labeller import Labeller
 from cmas_jax.text.lexicon import Lexicon

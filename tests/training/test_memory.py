@@ -6,7 +6,7 @@ import pytest
 
 SCRIPT = """
 import resource, jax, numpy
-from cmas_jax.config.training import RuntimeConfig
+from cmas_jax.config.schema import RuntimeConfig
 from cmas_jax.parallel import runtime
 import cmas_jax.pipeline.stages
 runtime.start(RuntimeConfig())

@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 from flax import traverse_util
 
-from cmas_jax.config.backbone import BackboneConfig
-from cmas_jax.config.training import TrainConfig
+from cmas_jax.config.schema import BackboneConfig, TrainConfig
 from cmas_jax.config.values import to_config
 from cmas_jax.models.registry import build_model
 from cmas_jax.training.optimiser import learning_rate, optimiser_of

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from cmas_jax.config.training import ReinforceConfig
+from cmas_jax.config.schema import ReinforceConfig
 from cmas_jax.models.interface import NO_WRITER, Reports
 from cmas_jax.models.registry import build_model
 from cmas_jax.parallel.mesh import DataMesh, row_seeds

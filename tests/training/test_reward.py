@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 from pycocoevalcap.bleu.bleu import Bleu
 
-from cmas_jax.config.text import TextConfig
-from cmas_jax.config.training import ReinforceConfig
+from cmas_jax.config.schema import ReinforceConfig, TextConfig
 from cmas_jax.errors import InputError
 from cmas_jax.metrics.cider import DocumentFrequencies
 from cmas_jax.models.interface import Reports

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from cmas_jax.best.reader.finder import Weights, find
-from cmas_jax.config.model import DecodeConfig
+from cmas_jax.config.schema import DecodeConfig
 from cmas_jax.errors import InputError
 from cmas_jax.metrics.calibration import PRECISIONS
 from cmas_jax.models.interface import Inputs

@@ -5,8 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from cmas_jax.config.data import DataConfig
-from cmas_jax.config.text import TextConfig
+from cmas_jax.config.schema import DataConfig, TextConfig
 from cmas_jax.data.archive import read_archive
 from cmas_jax.data.audit.images import ImageAudit, audit_images
 from cmas_jax.data.audit.text import audit_text

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from cmas_jax.config.text import TextConfig
+from cmas_jax.config.schema import TextConfig
 from cmas_jax.data.study import SECTIONS, SPLITS, Study
 from cmas_jax.text.encoding import SectionCodec
 from cmas_jax.text.labeller import Labeller

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Key, UInt8
 
-from cmas_jax.config.backbone import BackboneConfig
+from cmas_jax.config.schema import BackboneConfig
 from cmas_jax.errors import InputError
 from cmas_jax.models.backbones.preprocessing import to_images
 from cmas_jax.models.backbones.vit import FrozenVit

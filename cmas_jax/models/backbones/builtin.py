@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cmas_jax.config.backbone import BackboneConfig, HubOptions, TransformerOptions
+from cmas_jax.config.schema import BackboneConfig, HubOptions, TransformerOptions
 from cmas_jax.errors import InputError
 from cmas_jax.models.backbones import conversion
 from cmas_jax.models.backbones.backbone import Backbone, register_backbone

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from flax.traverse_util import unflatten_dict
 
-from cmas_jax.config.backbone import TransformerOptions
+from cmas_jax.config.schema import TransformerOptions
 from cmas_jax.models.backbones.resnet import DEPTHS
 
 Tensors = dict[str, np.ndarray]

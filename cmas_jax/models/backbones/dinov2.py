@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from cmas_jax.config.backbone import TransformerOptions
+from cmas_jax.config.schema import TransformerOptions
 from cmas_jax.models.backbones.convolution import patches
 from cmas_jax.models.backbones.vit import PatchEmbedding
 from cmas_jax.models.backend import on_accelerator

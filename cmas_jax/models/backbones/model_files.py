@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from cmas_jax.config.backbone import TransformerOptions
+from cmas_jax.config.schema import TransformerOptions
 from cmas_jax.errors import InputError
 from cmas_jax.io.files import read_json
 from cmas_jax.models.backbones.weights import locate, revision_of

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from cmas_jax.config.backbone import BackboneConfig, PrecomputedOptions
+from cmas_jax.config.schema import BackboneConfig, PrecomputedOptions
 from cmas_jax.errors import InputError
 from cmas_jax.io.files import absolute
 from cmas_jax.models.backbones.backbone import Backbone, register_backbone

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from cmas_jax.config.model import DecodeConfig
+from cmas_jax.config.schema import DecodeConfig
 from cmas_jax.models import layout
 from cmas_jax.models.baselines.baseline import Baseline, merge_candidates, repeat_rows, split_candidates
 from cmas_jax.models.baselines.word_decoder import WordDecoder, word_log_probs, write_sentence

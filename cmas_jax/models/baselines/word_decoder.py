@@ -7,7 +7,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from cmas_jax.config.model import DecodeConfig
+from cmas_jax.config.schema import DecodeConfig
 from cmas_jax.models import layout
 from cmas_jax.models.baselines.baseline import embedding
 from cmas_jax.models.baselines.teacher import follow

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from cmas_jax.config.model import DecodeConfig
+from cmas_jax.config.schema import DecodeConfig
 from cmas_jax.models import layout
 from cmas_jax.models.backend import WORDS_IN_A_PASS
 from cmas_jax.models.cmas.fast_write import gate_tables

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Key
 
-from cmas_jax.config.model import DecodeConfig
+from cmas_jax.config.schema import DecodeConfig
 from cmas_jax.models import layout
 from cmas_jax.models.backend import on_accelerator
 from cmas_jax.models.cmas import fast_follow, fast_write, lockstep, plain

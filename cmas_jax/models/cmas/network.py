@@ -8,7 +8,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from cmas_jax.config.model import DecodeConfig
+from cmas_jax.config.schema import DecodeConfig
 from cmas_jax.models.cmas.gse import GlobalStateEncoder
 from cmas_jax.models.cmas.planner import Planner
 from cmas_jax.models.cmas.writer import Writer

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from cmas_jax.config.backbone import BackboneConfig
+from cmas_jax.config.schema import BackboneConfig
 from cmas_jax.models import layout
 from cmas_jax.models.backbones.vit import VIT_BASE, PatchEmbedding, VitSize
 from cmas_jax.models.interface import Inputs, ModelSpec, Variables

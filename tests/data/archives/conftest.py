@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cmas_jax.config.data import DataConfig
+from cmas_jax.config.schema import DataConfig
 from cmas_jax.data.archive import read_archive
 
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from cmas_jax.config.data import DataConfig
+from cmas_jax.config.schema import DataConfig
 from cmas_jax.data.archive import read_archive
 from cmas_jax.data.image_files import ImageFinder
 from cmas_jax.errors import InputError

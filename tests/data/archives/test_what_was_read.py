@@ -3,7 +3,7 @@ import logging
 import pytest
 
 from cmas_jax.cli import main
-from cmas_jax.config.data import DataConfig
+from cmas_jax.config.schema import DataConfig
 from cmas_jax.data.archive import read_archive
 from cmas_jax.data.prepared import prepare
 from cmas_jax.errors import InputError
