@@ -48,9 +48,9 @@ def run(args: argparse.Namespace) -> int:
         import waitress
 
         from cmas_jax.inference.predictor import NOTICE
-        from cmas_jax.pages.review.app import create_app, open_ratings
+        from cmas_jax.pages.review.app import Tokens, create_app, open_ratings
         from cmas_jax.pages.review.collection import Matching, open_collection
-        from cmas_jax.pages.review.guards import MAX_UPLOAD_BYTES, Tokens
+        from cmas_jax.pages.review.trial import MAX_UPLOAD_BYTES
         from cmas_jax.parallel import runtime
 
         _logger.info(NOTICE)

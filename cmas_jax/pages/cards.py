@@ -1,4 +1,4 @@
-"""One study as the gallery shows it: its images, and the generated report beside the reference."""
+"""One study as the pages show it: its images, its reports, and what became of each finding."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -7,10 +7,33 @@ import numpy as np
 
 from cmas_jax.data.study import SECTIONS, Study
 from cmas_jax.inference.reports import Report
-from cmas_jax.metrics.sides import sides_of
-from cmas_jax.pages.outcomes import MISSED, Mark, marks_of, marks_on
+from cmas_jax.metrics.sides import Sides, sides_conflict, sides_of
 from cmas_jax.pages.pictures import Overlay, finding_overlay, overlay, picture
 from cmas_jax.text.labeller import Labeller
+
+OUTCOMES = FOUND, MISSED, INVENTED, WRONG_SIDE = "found", "missed", "invented", "wrong side"
+
+
+class Mark(NamedTuple):
+    outcome: str
+    term: str
+    true_side: str | None = None  # the reference's, where the report names another
+
+
+def marks_of(said: Sides, wanted: Sides) -> list[Mark]:
+    """One for each finding that either report asserts. A finding with no side agrees with any."""
+
+    def mark(term: str) -> Mark:
+        if term not in said or term not in wanted:
+            return Mark(INVENTED if term in said else MISSED, term)
+        return Mark(WRONG_SIDE, term, wanted[term]) if sides_conflict(said[term], wanted[term]) else Mark(FOUND, term)
+
+    return list(map(mark, sorted(said.keys() | wanted.keys())))
+
+
+def marks_on(terms: frozenset[str], marks: list[Mark]) -> list[Mark]:
+    return [mark for mark in marks if mark.term in terms]
+
 
 _THUMBNAIL_SIDE = 128
 _RUNNERS_UP = 3

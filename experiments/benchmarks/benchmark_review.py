@@ -13,9 +13,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from cmas_jax.pages.review.app import create_app, open_ratings
+from cmas_jax.pages.review.app import Tokens, create_app, open_ratings
 from cmas_jax.pages.review.collection import Collection, open_collection
-from cmas_jax.pages.review.guards import Tokens
 
 PAGES = (
     "/studies",

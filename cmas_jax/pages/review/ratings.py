@@ -6,8 +6,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from cmas_jax.data.study import SECTIONS
 from cmas_jax.errors import InputError
-from cmas_jax.pages.review.sample import Case, Sample, Text
+from cmas_jax.io.files import fingerprint
+from cmas_jax.pages.review.collection import REFERENCE_NAME
 
 FORMAT_VERSION = 1
 SEVERITIES = ("significant", "insignificant")
@@ -25,6 +27,30 @@ _TABLES = (
         finished INTEGER NOT NULL, rank INTEGER, {" ".join(f"{name} INTEGER NOT NULL," for name in COUNTS)}
         PRIMARY KEY (rater, number, system))""",
 )
+
+
+class Text(NamedTuple):
+    findings: str = ""
+    impression: str = ""
+
+
+class Case(NamedTuple):
+    study: str
+    patient: str
+    reports: dict[str, Text]  # by system, as the raters see them
+
+    def sections(self) -> list[str]:
+        return [section for section in SECTIONS if getattr(self.reports[REFERENCE_NAME], section)]
+
+
+class Sample(NamedTuple):
+    seed: int
+    cases: list[Case]
+
+    def shown(self, number: int, rater: str) -> list[Text]:
+        """Case `number`, counted from 1. Systems that wrote the same text share one rating."""
+        case = self.cases[number - 1]
+        return sorted(set(case.reports.values()), key=lambda text: fingerprint(self.seed, rater, case.study, text))
 
 
 class Rating(NamedTuple):

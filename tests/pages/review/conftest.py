@@ -12,9 +12,8 @@ from etils import epath
 from PIL import Image
 
 from cmas_jax.io.files import write_csv
-from cmas_jax.pages.review.app import create_app, open_ratings
+from cmas_jax.pages.review.app import Tokens, create_app, open_ratings
 from cmas_jax.pages.review.collection import open_collection
-from cmas_jax.pages.review.guards import Tokens
 from cmas_jax.runs.run import Run
 from cmas_jax.text.lexicon import Lexicon
 from cmas_jax.text.vocabulary import SPECIAL_TOKENS, Vocabulary

@@ -17,10 +17,10 @@ from PIL import Image
 
 from cmas_jax import cli
 from cmas_jax.errors import InputError
+from cmas_jax.pages.review.blind import draw_sample
 from cmas_jax.pages.review.collection import open_collection
-from cmas_jax.pages.review.guards import MAX_UPLOAD_BYTES
 from cmas_jax.pages.review.ratings import COUNTS, RatingsFile
-from cmas_jax.pages.review.sample import draw_sample
+from cmas_jax.pages.review.trial import MAX_UPLOAD_BYTES
 
 
 @pytest.fixture

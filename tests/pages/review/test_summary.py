@@ -1,9 +1,8 @@
 import pytest
 
 from cmas_jax.metrics.measure import scores_of
-from cmas_jax.pages.review.ratings import Rating
-from cmas_jax.pages.review.sample import Case, Sample, Text
-from cmas_jax.pages.review.summary import alpha_measure, summarise
+from cmas_jax.pages.review.ratings import Case, Rating, Sample, Text
+from cmas_jax.pages.review.results import alpha_measure, summarise
 
 
 def rating(rater, number, system, rank, significant=0, finished=True):

@@ -1,5 +1,6 @@
-"""The pages that a rater sees. Nothing that they send names a system or a study."""
+"""The blind rating: how its sample is drawn, and the pages that a rater sees, which name no system and no study."""
 
+import logging
 import unicodedata
 from collections import defaultdict
 from typing import Any
@@ -7,11 +8,58 @@ from typing import Any
 import flask
 from werkzeug import Response
 
+from cmas_jax.data.study import SECTIONS
 from cmas_jax.io.files import fingerprint
-from cmas_jax.pages.review.collection import Collection
-from cmas_jax.pages.review.ratings import COUNTS, KINDS, SEVERITIES, Rating, RatingsFile
+from cmas_jax.metrics.fixed_report import best_fixed_report
+from cmas_jax.pages.review.collection import FIXED_NAME, REFERENCE_NAME, Collection
+from cmas_jax.pages.review.ratings import COUNTS, KINDS, SEVERITIES, Case, Rating, RatingsFile, Sample, Text
 from cmas_jax.pages.review.responses import image_response, page
-from cmas_jax.pages.review.sample import Case
+from cmas_jax.text.sentences import split_sentences
+from cmas_jax.text.tokens import default_protocol, join_sentences, sentence_words, write_sentence
+
+_logger = logging.getLogger(__name__)
+
+
+def draw_sample(collection: Collection, size: int, seed: int) -> Sample:
+    """A report that lacked a section would stand out, so only the sections that all systems write are rated."""
+    systems, language = collection.systems, collection.run.language
+    sections = [section for section in SECTIONS if all(section in system.sections for system in systems)]
+    whole = [
+        study
+        for study in collection.studies
+        if sections and all(map(study.text, sections)) and all(study.id in system.reports for system in systems)
+    ]
+    if not whole:
+        return Sample(seed, [])
+    fixed, cases = _fixed_report(collection, sections), []
+    # Sorted by hash, the sample is the same under every NumPy, and a larger one begins with the smaller.
+    for study in sorted(whole, key=lambda study: fingerprint(seed, study.id))[:size]:
+        reports = {system.name: system.reports[study.id] for system in systems}
+        reports |= {REFERENCE_NAME: {section: study.text(section) for section in sections}} | fixed
+        texts = {name: Text(**{s: _plain(own[s], language) for s in sections}) for name, own in reports.items()}
+        cases.append(Case(study.id, study.patient, texts))
+    return Sample(seed, cases)
+
+
+def _fixed_report(collection: Collection, sections: list[str]) -> dict[str, dict[str, str]]:
+    """Chosen as the run's own control is, on the first section."""
+    run, first, studies = collection.run, sections[0], collection.archive.values()
+    training = [study for study in studies if study.split == "train" and all(map(study.text, sections))]
+    if not training:
+        _logger.warning("The archive has no training reports, so the blind rating has no fixed report.")
+        return {}
+    candidates = [study.text(first) for study in training]
+    judges = [study.text(first) for study in studies if study.split == "validation" and study.text(first)]
+    protocol = default_protocol(run.language) if run.config.eval.protocol == "auto" else run.config.eval.protocol
+    chosen = training[candidates.index(best_fixed_report(candidates, judges or candidates, protocol))]
+    return {FIXED_NAME: {section: chosen.text(section) for section in sections}}
+
+
+def _plain(text: str, language: str) -> str:
+    """Written as a model writes, since capitals, list numbers and spacing would give the radiologist away."""
+    sentences = split_sentences(text, language)
+    return join_sentences((write_sentence(sentence_words(one, language), language) for one in sentences), language)
+
 
 _LONGEST_NAME = 60
 _MOST_ERRORS = 9  # of one kind in one report, so that a count is one key
