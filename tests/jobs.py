@@ -26,4 +26,11 @@ def flags(settings):
 
 
 def train(workdir, settings=None, config="il", base=TINY):
-    return main([f"--config={config}", f"--workdir={workdir}", *flags(base | (settings or {}))])
+    return main([f"--config={config}", f"--workdir={workdir}", *flags(with_own(base, settings or {}))])
+
+
+def with_own(base, settings):
+    """A count of phantoms is refused beside an archive."""
+    return {
+        name: value for name, value in base.items() if name != "data.phantoms" or "data.path" not in settings
+    } | settings

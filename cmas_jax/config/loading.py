@@ -1,5 +1,6 @@
 """From `--config=FILE:PRESET` and its flags to one checked config."""
 
+import functools
 import inspect
 import logging
 import re
@@ -7,32 +8,40 @@ import runpy
 import traceback
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 from cmas_jax.config.presets import PRESETS, over_presets
 from cmas_jax.config.schema import Config
+from cmas_jax.config.setting import Role
 from cmas_jax.config.values import (
     FIELDS,
     OWN_FIELDS,
     Values,
+    changed,
     checked,
     differences,
     flatten,
-    stored_config,
+    paths,
     to_config,
     to_values,
     under,
+    with_role,
     without,
 )
 from cmas_jax.errors import InputError
 from cmas_jax.io.files import absolute
 
+if TYPE_CHECKING:
+    from ml_collections import ConfigDict
+
 _logger = logging.getLogger(__name__)
 
-_PATHS = ("init_from", "data.path", "data.images", "data.split_file", "text.lexicon", "tuning.table", "tuning.images")
-# What a release may retune in its presets and packaged configs, and what among that still tells one job from another.
-_RECIPE = ("data.stored_size", "data.phantoms", "text", "backbone", "tuning", "model", "train", "reinforce", "decode")
-_JOB = ("model.name", "train.objective")
-_MOVED = {"best": "guided"}  # a packaged config whose job an earlier release did, and the one that does it now
+Given: TypeAlias = "str | ConfigDict | Config"  # what --config takes, or an object
+
+
+class _Read(Protocol):
+    def __call__(self, preset: str, start: Values | None = None) -> Values:
+        """A config's values. `start` replaces those of presets, and yields to what the config itself assigns."""
 
 
 def packaged_configs() -> dict[str, Path]:
@@ -55,8 +64,26 @@ def _find(name: str) -> Path:
     raise InputError(f"{name}: no such config file. The packaged configs are {', '.join(packaged)}.")
 
 
-def _read(path: Path, preset: str, start: Values | None = None) -> Values:
-    """`start` replaces the values of presets, and yields to what the file itself assigns."""
+def _is_packaged(given: Given) -> bool:
+    if not isinstance(given, str):
+        return False
+    path = _find(split_preset(given)[0])
+    return path.stem in packaged_configs() and path.read_bytes() == packaged_configs()[path.stem].read_bytes()
+
+
+def _reader(given: Given) -> tuple[_Read, str]:
+    """With the presets that were named."""
+    if isinstance(given, str):
+        name, preset = split_preset(given)
+        return functools.partial(_read_file, _find(name)), preset
+    if not (isinstance(given, Config) or hasattr(given, "to_dict")):
+        raise InputError(f"The config is a {type(given).__name__}. Give a name, a file, or what default_config gives.")
+    values = to_values(given) if isinstance(given, Config) else flatten(given.to_dict())
+    # An object cannot tell which fields were assigned, so those that have their defaults count as untouched.
+    return (lambda preset, start=None: values | (start or {}) | changed(values)), ""
+
+
+def _read_file(path: Path, preset: str, start: Values | None = None) -> Values:
     try:
         get_config = runpy.run_path(str(path))["get_config"]
         takes_preset = inspect.signature(get_config).parameters or preset not in ("", "phantoms")
@@ -75,77 +102,88 @@ def _names_data(values: Values) -> bool:
     return bool(values.get("data.path") or values.get("data.download"))
 
 
-def _inherit(path: Path, preset: str, values: Values, flags: Values, parent: Values) -> Values:
+def _with_phantoms(preset: str, values: Values) -> str:
+    """With neither data nor a parent run named, the preset "phantoms" is added."""
+    return preset if values["init_from"] or _names_data(values) else ",".join(filter(None, (preset, "phantoms")))
+
+
+def load_config(
+    given: Given, overrides: Mapping[str, object], config_of_run: Callable[[str], Config], stored: Config | None = None
+) -> Config:
+    """`stored` is the config of the run that is to go on, if one has begun."""
+    read, preset = _reader(given)
+    assigned = read(preset)  # first, as it may import the plug-ins whose options the flags set
+    flags = {field: checked(field, value) for field, value in overrides.items()}
+    recipe = f"{Path(split_preset(given)[0]).stem}:{preset}".rstrip(":") if isinstance(given, str) else ""
+    values = to_values(to_config(assigned | flags))
+    if stored and recipe and _began_with(stored, recipe, values):
+        values = _resume(read, preset, flags, to_values(stored), _is_packaged(given))
+    elif values["init_from"]:
+        values = _inherit(read, preset, values, flags, to_values(config_of_run(values["init_from"])))
+    elif not _names_data(values):
+        values |= read(_with_phantoms(preset, values)) | flags
+    located = {name: absolute(path) for name, path in paths(values).items()}
+    return consistent(to_config(values | located | {"recipe": recipe}))
+
+
+def _began_with(stored: Config, recipe: str, values: Values) -> bool:
+    """A run that names no recipe is known by its model and its objective."""
+    if stored.recipe:
+        return stored.recipe == recipe
+    same_model = stored.init_from or stored.model.name == values["model.name"]
+    return bool(same_model) and stored.train.objective == values["train.objective"]
+
+
+def _resume(read: _Read, preset: str, flags: Values, stored: Values, packaged: bool) -> Values:
+    """The stored config, under the flags. A config file of the user's own counts as flags do."""
+    kept = with_role(stored, Role.DEFINING, Role.RATE, Role.EXTENT) | paths(stored)
+    preset = _with_phantoms(preset, stored)
+    asked = read(preset) | flags
+    values = (asked | kept if packaged else read(preset, kept)) | flags
+    inherited = ("model", "backbone", "text", "decode", "data") if stored["init_from"] else ("backbone.weights",)
+    if own := [
+        f"{k}={values[k]!r}" for k, v in without(asked, *inherited).items() if k in OWN_FIELDS and values[k] != v
+    ]:
+        _logger.warning("The run goes on with its stored %s. For other settings, name a new --workdir.", ", ".join(own))
+    return values
+
+
+def _inherit(read: _Read, preset: str, values: Values, flags: Values, parent: Values) -> Values:
     """The parent's model, text settings and data fill every field that neither the file nor a flag assigns."""
     data = ("data.stored_size", "data.pseudonymise") if _names_data(values) else ("data",)
     inherited = under(parent, "model", "backbone", "text", "decode", *data)
     del inherited["text.lexicon"]  # the parent holds its own copy
-    merged = to_values(to_config(_read(path, preset, inherited) | flags))
+    merged = to_values(to_config(read(preset, inherited) | flags))
     shaping = under(parent, "backbone", "model").items()
     fixed = {name: value for name, value in shaping if not FIELDS[name].metadata["may_change"]}
-    if changed := differences(fixed, merged):
-        raise InputError.listing(f"The weights of {values['init_from']} do not fit this config:", changed)
+    if changes := differences(fixed, merged):
+        raise InputError.listing(f"The weights of {values['init_from']} do not fit this config:", changes)
     return merged
 
 
-def load_config(named: str, overrides: Mapping[str, object], config_of_run: Callable[[str], Config]) -> Config:
-    """With neither data nor `init_from` named, the config file is read with the preset "phantoms" added."""
-    name, preset = split_preset(named)
-    path = _find(name)
-    if path != Path(name).expanduser():
-        _logger.info("Using the packaged config %s.", path.stem)
-    assigned = _read(path, preset)  # first, as it may import the plug-ins whose options the flags set
-    flags = {field: checked(field, value) for field, value in overrides.items()}
-    values = to_values(to_config(assigned | flags))
-    if values["init_from"]:
-        values = _inherit(path, preset, values, flags, to_values(config_of_run(values["init_from"])))
-    elif not _names_data(values):
-        values |= _read(path, ",".join(filter(None, (preset, "phantoms")))) | flags
-    return _consistent(to_config(values | {name: absolute(values[name]) for name in _PATHS if values[name]}))
+def chosen_values(given: Given, overrides: Mapping[str, object], config: Config) -> Values:
+    """What the user has set, by a flag or in a config of their own, as against what a preset brought."""
+    read, preset = _reader(given)
+    assigned = {} if _is_packaged(given) else read(_with_phantoms(preset, to_values(config)))
+    own = {name: v for name, v in assigned.items() if all(values.get(name) != v for values in PRESETS.values())}
+    return changed(own | {name: checked(name, value) for name, value in overrides.items()})
 
 
-def resumed_config(config: Config, named: str, overrides: Mapping[str, object], stored: Values | None) -> Config:
-    """`config`, unless `stored` lacks fields, and so is the record of a run that an earlier release began.
-
-    That release's presets and packaged configs gave other values, so only what the user chose counts as a change.
-    """
-    if stored is None or stored.keys() >= OWN_FIELDS.keys():
-        return config
-    values, then = to_values(config), to_values(stored_config(stored))
-    chosen = without(values, *_RECIPE) | under(values, *_JOB, *_PATHS, *overrides)
-    name, preset = split_preset(named)
-    if (path := _find(name)).stem not in packaged_configs():  # a file of the user's own
-        phantoms = "" if config.init_from or _names_data(values) else "phantoms"
-        then |= under(_read(path, ",".join(filter(None, (preset, phantoms))), then), *_RECIPE)
-    elif path.stem in _MOVED:
-        earlier_job = under(_read(packaged_configs()[_MOVED[path.stem]], preset, {}), *_JOB)
-        if earlier_job == under(then, *_JOB):
-            chosen |= without(earlier_job, *overrides)
-    return _consistent(to_config(then | chosen))
-
-
-def _consistent(config: Config) -> Config:
-    if faults := _contradictions(config):
+def consistent(config: Config) -> Config:
+    reinforce, runtime = config.reinforce, config.runtime
+    rules = {
+        "reinforce.baseline 'leave_one_out' needs reinforce.rollouts of at least 2": (
+            config.train.objective == "reinforce" and reinforce.baseline == "leave_one_out" and reinforce.rollouts < 2
+        ),
+        "decode.samples above 1 needs decode.method 'sample', or all would be the same": (
+            config.decode.samples > 1 and config.decode.method != "sample"
+        ),
+        "tuning.labels 'chestxray14' and tuning.table need each other": (
+            bool(config.tuning.table) != (config.tuning.labels == "chestxray14")
+        ),
+        "runtime.process_id must be below runtime.processes": runtime.process_id >= runtime.processes,
+        "runtime.processes above 1 needs runtime.coordinator": runtime.processes > 1 and not runtime.coordinator,
+    }
+    if faults := [rule for rule, broken in rules.items() if broken]:
         raise InputError.listing("The config contradicts itself:", faults)
     return config
-
-
-def _contradictions(config: Config) -> list[str]:
-    reinforces = config.train.objective == "reinforce"
-    rules = {
-        "reinforce.baseline 'leave_one_out' needs reinforce.rollouts of at least 2": reinforces
-        and config.reinforce.baseline == "leave_one_out"
-        and config.reinforce.rollouts < 2,
-        "reinforce.entropy needs a reinforce.fault_penalty, or nonsense would earn the most": bool(
-            config.reinforce.entropy
-        )
-        and not config.reinforce.fault_penalty,
-        "decode.samples above 1 needs decode.method 'sample', or all would be the same": config.decode.samples > 1
-        and config.decode.method != "sample",
-        "tuning.labels 'chestxray14' and tuning.table need each other": bool(config.tuning.table)
-        != (config.tuning.labels == "chestxray14"),
-        "runtime.process_id must be below runtime.processes": config.runtime.process_id >= config.runtime.processes,
-        "runtime.processes above 1 needs runtime.coordinator": config.runtime.processes > 1
-        and not config.runtime.coordinator,
-    }
-    return [rule for rule, broken in rules.items() if broken]

@@ -4,10 +4,13 @@ import dataclasses
 import difflib
 import functools
 import math
+import os
 import re
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from typing import Any
+
+import numpy as np
 
 from cmas_jax.config.schema import Config
 from cmas_jax.config.setting import Role, complaint, setting
@@ -81,7 +84,9 @@ def checked(name: str, value: Any) -> Any:
     """The value in its field's type. Text is parsed, as a flag's value is."""
     field = _field(name)
     kind: type = type(field.default)
-    parsed = value
+    # A sweep's values are often NumPy's, and a path is seldom a string.
+    value = value.item() if isinstance(value, np.generic) else value
+    parsed = value = os.fspath(value) if isinstance(value, os.PathLike) else value
     try:
         if isinstance(value, str):
             parsed = _TRUTH[value.lower()] if kind is bool else kind(value)
@@ -146,6 +151,11 @@ def with_role(values: Mapping[str, Any], *roles: Role) -> Values:
     return {name: value for name, value in values.items() if role_of(name) in roles}
 
 
+def changed(values: Mapping[str, Any]) -> Values:
+    """The fields that do not have their defaults."""
+    return {name: value for name, value in values.items() if value != FIELDS[name].default}
+
+
 def paths(values: Mapping[str, Any]) -> Values:
     """The fields that name a file or a folder."""
     return {name: value for name, value in values.items() if value and FIELDS[name].metadata.get("path")}
@@ -157,7 +167,3 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
         for name, value in old.items()
         if new.get(name) != value
     ]
-
-
-def stored_config(values: Mapping[str, Any]) -> Config:
-    return to_config({"train.order": "numpy", **values})

@@ -8,39 +8,34 @@ from typing import Any
 from etils import epath
 
 from cmas_jax.config.schema import Config
-from cmas_jax.config.values import Values, differences, to_values, under, without
+from cmas_jax.config.setting import Role
+from cmas_jax.config.values import Values, differences, to_values, under, with_role
 from cmas_jax.data.prepared import PreparedData
 from cmas_jax.data.pseudonyms import secret_file
 from cmas_jax.data.study import SECTIONS
 from cmas_jax.errors import InputError
 from cmas_jax.io.files import fingerprint, read_json, write_json
 from cmas_jax.runs.checkpoints import markers, saved_progress
-from cmas_jax.runs.run import DESCRIPTION, VOCABULARY, Run
+from cmas_jax.runs.run import VOCABULARY, Run
 
 _logger = logging.getLogger(__name__)
 
 _LENGTH = ("train.epochs", "train.patience")
 _RATES = ("train.learning_rate", "train.clip_norm")
-# These shape the weights from the last checkpoint on, so the values that they had until then are kept.
-_RECORDED = (*_LENGTH, *_RATES, "decode", "eval.protocol", "runtime.dtype", "tuning.table", "tuning.images")
-# Data and lexicon are compared by content, so they may move.
-_MAY_CHANGE = (
-    *_RECORDED,
-    *("init_from", "data", "text.lexicon"),
-    *("model.fast", "train.accumulate", "train.checkpoint_seconds", "eval", "runtime"),
-)
-_BEFORE_SECTIONS = ("data", "text", "backbone", "tuning", "train.order", "runtime.dtype")
+_BEFORE_SECTIONS = ("data", "text", "backbone", "tuning", "runtime.dtype")  # all that the earlier stages read
 _ADVICE = "Undo that, or name a new --workdir (with --config.init_from to keep the weights)."
 _DATA_PARTS = "data.json"
 _DATA_PARTS_VERSION = 1
 
 
+def has_begun(run: Run) -> bool:
+    """Whether it has saved a step. A run that has not takes any change."""
+    return _has_trained(run) or _has_checkpoint(run, "tuning")
+
+
 def begun_run(folder: epath.Path) -> Run | None:
-    """The folder's run, if it has saved a step. One that has not takes any change."""
-    if not (folder / DESCRIPTION).exists():
-        return None
-    run = Run.open(folder)
-    return run if _has_trained(run) or _has_checkpoint(run, "tuning") else None
+    run = Run.find(folder)
+    return run if run and has_begun(run) else None
 
 
 def _has_checkpoint(run: Run, stage: str) -> bool:
@@ -56,7 +51,7 @@ def refuse_changed_config(config: Config, folder: epath.Path) -> None:
     if not (old := begun_run(folder)):
         return
     stored, values = to_values(old.config), to_values(config)
-    fixed = without(stored if _has_trained(old) else under(stored, *_BEFORE_SECTIONS), *_MAY_CHANGE)
+    fixed = with_role(stored if _has_trained(old) else under(stored, *_BEFORE_SECTIONS), Role.DEFINING)
     _refuse(folder, differences(fixed, values))
     changes = differences(under(stored, *_LENGTH, *_RATES), values)
     if changes and _is_finished(old) and not _goes_on(old, config):
@@ -96,8 +91,8 @@ def _refuse(folder: epath.Path, changes: list[str]) -> None:
 
 def take_over(old: Run, run: Run, data: PreparedData) -> Run:
     """`run`, as the record that replaces `old`, the one in its folder."""
-    run, changes = dataclasses.replace(run, unrecorded=old.unrecorded), _changed_inputs(old, run, data)
-    if begun_run(run.folder):
+    changes = _changed_inputs(old, run, data)
+    if has_begun(old):
         _refuse(run.folder, changes)
     elif changes or differences(under(to_values(old.config), *_BEFORE_SECTIONS), to_values(run.config)):
         (run.folder / "model").rmtree(missing_ok=True)  # a tuned backbone is in the cache too
@@ -107,7 +102,8 @@ def take_over(old: Run, run: Run, data: PreparedData) -> Run:
 
 def _earlier_settings(old: Run, config: Config) -> tuple[Values, ...]:
     steps = {stage: progress["step"] for stage, progress in saved_progress(old.folder).items()}
-    earlier, used, values = list(old.earlier_settings), under(to_values(old.config), *_RECORDED), to_values(config)
+    earlier, values = list(old.earlier_settings), to_values(config)
+    used = with_role(to_values(old.config), Role.RATE, Role.EXTENT)
     schedule = ["train.epochs"] * config.train.decay  # over which the rate falls
     if rates := differences(under(used, *_RATES, *schedule), values):
         _logger.warning("%s. Only the steps still to come get the new rate, as run.json records.", "; ".join(rates))
@@ -119,10 +115,11 @@ def _earlier_settings(old: Run, config: Config) -> tuple[Values, ...]:
 
 def _changed_inputs(old: Run, run: Run, data: PreparedData) -> list[str]:
     changes = []
+    now = _data_parts(data)
+    then = now | (read_json(run.folder / _DATA_PARTS) if (run.folder / _DATA_PARTS).exists() else {})
     if old.data_fingerprint != run.data_fingerprint:
-        settings = differences(under(to_values(old.config), "data"), to_values(run.config))
-        changes.append(f"the data set differs: {'; '.join([*_changed_parts(run, data), *settings])}")
-    elif old.config.model.indication and "its indications have changed" in _changed_parts(run, data):
+        changes.append(f"the data set differs: {'; '.join(_changed_parts(then, now, run.config.data.pseudonymise))}")
+    elif old.config.model.indication and then["indications"] != now["indications"]:
         changes.append("the data set differs: its indications have changed")
     if old.vocabulary != run.vocabulary:
         words = sorted(set(old.vocabulary.words) ^ set(run.vocabulary.words))
@@ -131,10 +128,10 @@ def _changed_inputs(old: Run, run: Run, data: PreparedData) -> list[str]:
         changes.append(f"the vocabulary differs: {counts}, and {cause} (see {run.folder / VOCABULARY})")
     if old.lexicon.digest != run.lexicon.digest:
         changes.append("the lexicon differs")
-    then, now = old.config.init_from, run.config.init_from
-    parent_moved = then and now and not (epath.Path(then) / DESCRIPTION).exists()
-    if then != now and not parent_moved:
-        changes.append(f"config.init_from was {then!r} and is now {now!r}")
+    parent, named = old.config.init_from, run.config.init_from
+    parent_moved = parent and named and not Run.find(parent)
+    if parent != named and not parent_moved:
+        changes.append(f"config.init_from was {parent!r} and is now {named!r}")
     return changes
 
 
@@ -155,13 +152,10 @@ def _data_parts(data: PreparedData) -> dict[str, Any]:
     return {"studies": len(data.studies), **parts, "images": data.pixels_fingerprint}
 
 
-def _changed_parts(run: Run, data: PreparedData) -> list[str]:
-    if not (run.folder / _DATA_PARTS).exists():
-        return ["its reports, images or splits have changed"]
-    old, new = read_json(run.folder / _DATA_PARTS), _data_parts(data)
-    if old["studies"] != new["studies"]:
-        return [f"{old['studies']} studies then, {new['studies']} now"]
-    changes = [f"its {name} have changed" for name in new if old.get(name, new[name]) != new[name]]
-    if run.config.data.pseudonymise and old["ids"] != new["ids"]:
+def _changed_parts(then: dict[str, Any], now: dict[str, Any], pseudonymised: bool) -> list[str]:
+    if then["studies"] != now["studies"]:
+        return [f"{then['studies']} studies then, {now['studies']} now"]
+    changes = [f"its {name} have changed" for name in now if then[name] != now[name]]
+    if pseudonymised and then["ids"] != now["ids"]:
         changes.append(f"the pseudonyms need the key that the run began with, in {secret_file()}")
-    return changes
+    return changes or ["its reports, images or splits have changed"]

@@ -11,7 +11,8 @@ import filelock
 from etils import epath
 
 from cmas_jax.config.schema import Config
-from cmas_jax.config.values import to_values
+from cmas_jax.config.setting import Role
+from cmas_jax.config.values import to_values, with_role, without
 from cmas_jax.data.prepared import PreparedData
 from cmas_jax.data.study import SECTIONS, SPLITS
 from cmas_jax.errors import InputError
@@ -21,7 +22,7 @@ from cmas_jax.io.progress import tracked
 from cmas_jax.metrics.abnormality import frequent_terms
 from cmas_jax.parallel import hosts
 from cmas_jax.pipeline import resuming
-from cmas_jax.runs.run import DESCRIPTION, Run
+from cmas_jax.runs.run import SPLITS_FILE, Run
 from cmas_jax.text.labeller import Labeller
 from cmas_jax.text.lexicon import Lexicon
 from cmas_jax.text.sentences import split_sentences
@@ -29,10 +30,6 @@ from cmas_jax.text.tokens import sentence_words
 from cmas_jax.text.vocabulary import Vocabulary
 
 _logger = logging.getLogger(__name__)
-
-# What may differ between the hosts of one job: where things lie.
-_MAY_DIFFER: tuple[str, ...] = ("data.path", "data.images", "data.split_file", "text.lexicon")
-_MAY_DIFFER += ("runtime.cache", "runtime.process_id", "runtime.devices")
 
 
 @contextlib.contextmanager
@@ -66,8 +63,8 @@ def claimed(folder: epath.Path) -> Iterator[None]:
 
 def refuse_unlike_hosts(config: Config) -> None:
     """Hosts with different settings would wait for each other in different places."""
-    values = {name: value for name, value in to_values(config).items() if name not in _MAY_DIFFER}
-    first, *others = hosts.gather_json(values)
+    values = to_values(config)
+    first, *others = hosts.gather_json(without(values, *with_role(values, Role.LOCAL)))
     if faults := [
         f"config.{name} is {value!r} in process 0 and {other.get(name)!r} in process {process}"
         for process, other in enumerate(others, 1)
@@ -130,7 +127,7 @@ def _indications(data: PreparedData) -> list[str]:
 
 
 def _lexicon(config: Config, language: str, parent: Run | None, folder: epath.Path) -> Lexicon:
-    """A run keeps the built-in lexicon that it began with, as a later release may bring another."""
+    """A run keeps the built-in lexicon that it began with, as its weights know the terms by number."""
     if not config.text.lexicon:
         if (old := resuming.begun_run(folder)) and not old.config.text.lexicon and old.language == language:
             return old.lexicon
@@ -141,10 +138,10 @@ def _lexicon(config: Config, language: str, parent: Run | None, folder: epath.Pa
 
 def open_run(run: Run, data: PreparedData) -> None:
     """Writes the run's description, unless the folder holds a different run."""
-    if (run.folder / DESCRIPTION).exists():
-        run = resuming.take_over(Run.open(run.folder), run, data)
+    if old := Run.find(run.folder):
+        run = resuming.take_over(old, run, data)
     resuming.record_data_parts(run, data)
-    write_csv(run.folder / "splits.csv", ("id", "patient", "split"), ((s.id, s.patient, s.split) for s in data.studies))
+    write_csv(run.folder / SPLITS_FILE, ("id", "patient", "split"), ((s.id, s.patient, s.split) for s in data.studies))
     write_csv(
         run.folder / "skipped.csv", ("id", "reason", "detail"), (dataclasses.astuple(s)[:3] for s in data.skipped)
     )

@@ -1,6 +1,8 @@
-"""A run folder: all that prediction needs, with no path to anything outside it."""
+"""A run folder: all that prediction needs, with no path to anything outside it. Only this module reads its files."""
 
+import csv
 import functools
+import io
 import tomllib
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,25 +11,31 @@ import numpy as np
 import tomli_w
 from etils import epath
 
+from cmas_jax.config.loading import consistent
 from cmas_jax.config.schema import Config
-from cmas_jax.config.values import OWN_FIELDS, Values, checked, flatten, members, stored_config, to_values
+from cmas_jax.config.setting import Role
+from cmas_jax.config.values import Values, changed, checked, members, to_config, to_values, with_role, without
 from cmas_jax.data.study import SECTIONS
 from cmas_jax.errors import InputError
-from cmas_jax.io.files import PathLike, fingerprint, read_json, write_json, write_text
+from cmas_jax.io.files import PathLike, fingerprint, read_json, unguard_cell, write_json, write_text
 from cmas_jax.metrics.cider import DocumentFrequencies
 from cmas_jax.plugins import modules_of, note_modules
+from cmas_jax.runs import migrations
 from cmas_jax.runs.tensors import read_tree, write_tree
 from cmas_jax.text.encoding import SectionCodec
 from cmas_jax.text.labeller import Labeller
 from cmas_jax.text.lexicon import Lexicon
 from cmas_jax.text.vocabulary import Vocabulary
 
-FORMAT_VERSION = 1
 DESCRIPTION = "run.json"
 VOCABULARY = "vocabulary.json"
+SCORES = "metrics.json"
+PREDICTIONS = "predictions.csv"
+SPLITS_FILE = "splits.csv"
 NO_DIAL = "config.decode.precision needs a run with a reader, such as best.py's. Try config.decode.abnormal_bias."
 _BY_WORD = (*SECTIONS, "word-patients")  # these arrays know words by number
 _WORDS = "vocabulary"  # so one more among them is the fingerprint of the words
+_MOST_ANCESTORS = 16  # folders can be renamed so that two runs name each other as parent
 
 
 @dataclass(frozen=True)
@@ -41,30 +49,33 @@ class Run:
     synthetic: bool
     # Each has the `config` values that were later changed, and the `until_step` of each stage up to which they held.
     earlier_settings: tuple[Values, ...] = ()
-    unrecorded: frozenset[str] = frozenset()  # the fields that the release which began the run did not have
 
     @classmethod
     def open(cls, path: PathLike) -> "Run":
+        if run := cls.find(path):
+            return run
+        raise InputError(f"{path} is not a run folder, as it has no {DESCRIPTION}. Name the --workdir of a run.")
+
+    @classmethod
+    def find(cls, path: PathLike) -> "Run | None":
+        """The run or the export in this folder, if there is one."""
         folder = epath.Path(path)
-        if not folder.is_dir() or not (folder / DESCRIPTION).exists():
-            raise InputError(f"{path} is not a run folder, as it has no {DESCRIPTION}. Name the --workdir of a run.")
-        stored = read_json(folder / DESCRIPTION)
+        if not path or not folder.is_dir() or not (folder / DESCRIPTION).exists():
+            return None
         try:
-            if stored["version"] != FORMAT_VERSION:
-                raise InputError(
-                    f"{path} has format version {stored['version']}, not {FORMAT_VERSION}. Upgrade cmas-jax."
-                )
+            stored = migrations.run_description(read_json(folder / DESCRIPTION))
+            if (version := stored["version"]) != migrations.RUN_FORMAT:
+                raise InputError(f"{path} has format version {version}, not {migrations.RUN_FORMAT}. Upgrade cmas-jax.")
             note_modules(stored.get("plugins", {}))
             return cls(
                 folder,
-                stored_config(stored["config"]),
+                to_config(stored["config"]),
                 _read_vocabulary(folder / VOCABULARY),
                 _read_lexicon(folder),
                 stored["scored_terms"],
                 stored["data_fingerprint"],
                 stored["synthetic"],
                 tuple(stored.get("earlier_settings", ())),
-                frozenset(OWN_FIELDS.keys() - stored["config"].keys()),
             )
         except (KeyError, TypeError, AttributeError, UnicodeError, FileNotFoundError) as error:
             raise InputError(f"{path} is damaged ({error}). Copy the run folder again, whole.") from error
@@ -76,11 +87,11 @@ class Run:
         else:
             write_text(self.folder / "lexicon.toml", self.lexicon.source)
         description = {
-            "version": FORMAT_VERSION,
+            "version": migrations.RUN_FORMAT,
             "scored_terms": self.scored_terms,
             "data_fingerprint": self.data_fingerprint,
             "synthetic": self.synthetic,
-            "config": self.recorded_values,
+            "config": to_values(self.config),
         }
         if plugins := modules_of(members(self.config)):
             description["plugins"] = plugins
@@ -88,21 +99,38 @@ class Run:
             description["earlier_settings"] = self.earlier_settings
         write_json(self.folder / DESCRIPTION, description)  # last, as it makes the folder a run
 
-    @property
-    def recorded_values(self) -> Values:
-        values, implied = to_values(self.config).items(), to_values(stored_config({}))
-        return {name: value for name, value in values if name not in self.unrecorded or value != implied[name]}
-
     def with_decoding(self, **settings: object) -> "Run":
         """The same weights, with these `decode` fields in place of the run's own."""
         decode = replace(self.config.decode, **{k: checked(f"decode.{k}", value) for k, value in settings.items()})
-        if decode.samples > 1 and decode.method != "sample":
-            raise InputError(
-                "config.decode.samples above 1 needs config.decode.method 'sample', or all would be the same."
-            )
         if decode.precision and not self.config.backbone.reader:
             raise InputError(NO_DIAL)
-        return replace(self, config=replace(self.config, decode=decode))
+        return replace(self, config=consistent(replace(self.config, decode=decode)))
+
+    def identity(self, ancestors: int = _MOST_ANCESTORS) -> Values:
+        """All that decides its reports, but for the seed. Runs of one identity are seeds of one system."""
+        values = without(with_role(to_values(self.config), Role.DEFINING, Role.RATE, Role.EXTENT), "seed")
+        parent = Run.find(self.config.init_from) if ancestors else None
+        return changed(values) | {
+            "init_from": parent.identity(ancestors - 1) if parent else self.config.init_from,
+            "data": self.data_fingerprint,
+            "lexicon": self.lexicon.digest,
+            "earlier settings": self.earlier_settings,
+        }
+
+    def scores(self) -> dict[str, dict[str, dict[str, Any]]]:
+        """By section and system. An export has none, and nor has a run that has not ended."""
+        return read_json(self.folder / SCORES) if (self.folder / SCORES).exists() else {}
+
+    @property
+    def predictions_file(self) -> epath.Path:
+        return self.folder / PREDICTIONS
+
+    def splits(self) -> list[dict[str, str]]:
+        """Each study's `id`, `patient` and `split`. An export lists none."""
+        if not (file := self.folder / SPLITS_FILE).exists():
+            return []
+        rows = csv.DictReader(io.StringIO(file.read_bytes().decode("utf-8-sig", "replace"), newline=""), restval="")
+        return [{name: unguard_cell(cell) for name, cell in row.items() if name} for row in rows]
 
     @property
     def sections(self) -> tuple[str, ...]:
@@ -133,8 +161,8 @@ class Run:
         arrays = read_tree(self.file(name))
         if _WORDS in arrays:
             fits = np.array_equal(arrays.pop(_WORDS), self._words)
-        else:  # stored without the fingerprint, but the vocabulary is a whole axis of some array
-            fits = name not in _BY_WORD or any(len(self.vocabulary) in leaf.shape for leaf in flatten(arrays).values())
+        else:
+            fits = name not in _BY_WORD or migrations.fits_unmarked(arrays, len(self.vocabulary))
         if not fits:
             raise InputError(
                 f"{self.folder / VOCABULARY} is not the vocabulary that {self.file(name)} was trained with. "
@@ -151,12 +179,6 @@ class Run:
 
     def frequencies(self, section: str) -> DocumentFrequencies:
         return DocumentFrequencies.from_arrays(self.read(f"{section}-ngrams"))
-
-
-def stored_values(path: PathLike) -> Values | None:
-    """The config fields that a folder's run records, if it holds a run."""
-    folder = epath.Path(path)
-    return Run.open(folder).recorded_values if folder.is_dir() and (folder / DESCRIPTION).exists() else None
 
 
 def _read_vocabulary(path: epath.Path) -> Vocabulary:

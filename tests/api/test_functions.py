@@ -14,6 +14,7 @@ from cmas_jax.cli import main
 from cmas_jax.config import default_config
 from cmas_jax.config.values import flatten, to_config
 from cmas_jax.errors import InputError
+from cmas_jax.pipeline import job
 
 REFERENCES = ["The heart is enlarged.", "Small left effusion. No pneumothorax.", "The lungs are clear.", ""]
 PREDICTIONS = ["FINDINGS: The heart is enlarged. IMPRESSION: Big.", "", "The lungs are clear today.", "Clear."]
@@ -89,8 +90,8 @@ def jobs(tmp_path, monkeypatch):
     """The config and folder of each job."""
     started = []
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(api, "run_job", lambda *job: started.append(job))
-    monkeypatch.setattr(runs, "load", epath.Path)
+    monkeypatch.setattr(job, "run_job", lambda *given: started.append(given))
+    monkeypatch.setattr(api, "load", epath.Path)
     return started
 
 
@@ -102,12 +103,13 @@ def test_every_way_to_name_a_config_starts_the_same_job(jobs):
     assert main(["train", "--config=il", "--config.tuning.labels", "none", "--workdir=run"]) == 0
     cmas_jax.train("il", "run", {"tuning.labels": "none", "seed": np.int64(0)})
     cmas_jax.train(config, epath.Path("run"))
-    assert jobs == [(to_config(flatten(config.to_dict())), "run")] * 3
+    wanted = [to_config(flatten(config.to_dict()) | {"recipe": recipe}) for recipe in ("il", "il", "")]
+    assert jobs == [(own, "run") for own in wanted]
 
 
 def test_a_parent_fills_what_a_config_object_leaves_at_its_default(jobs, monkeypatch):
     parent = to_config({"model.hidden_size": 24, "model.dropout": 0.3, "data.phantoms": 77})
-    monkeypatch.setattr(runs, "_config_of_run", lambda _: parent)
+    monkeypatch.setattr(job, "_config_of_run", lambda _: parent)
     config = default_config()
     config.init_from, config.model.dropout = "parent", 0.5
     cmas_jax.train(config)

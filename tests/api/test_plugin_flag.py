@@ -41,13 +41,13 @@ def rows(config, options, dtype):
 SCRIPT = """
 import sys
 from cmas_jax import cli
-from cmas_jax import api
+from cmas_jax.pipeline import job
 
 def describe(config, workdir):
     from cmas_jax.models.backbones.backbone import build_backbone
     print(build_backbone(config.backbone).initial_variables()["params"]["Dense_0"]["kernel"].shape)
 
-api.run_job = describe
+job.run_job = describe
 assert cli.main(sys.argv[1:]) == 0
 cli.main(["train", "--help"])
 """

@@ -4,10 +4,10 @@ from pathlib import Path
 import pytest
 
 from cmas_jax.cli.train import parse_overrides
-from cmas_jax.config.loading import load_config, packaged_configs, resumed_config
+from cmas_jax.config.loading import load_config, packaged_configs
 from cmas_jax.config.values import FIELDS, to_config, to_values
 from cmas_jax.errors import InputError
-from cmas_jax.pipeline.run_folder import default_workdir
+from cmas_jax.pipeline.job import default_workdir
 
 PARENT = to_config({"model.hidden_size": 24, "data.path": "/a/old.csv", "data.views": "PA", "tuning.labels": "terms"})
 
@@ -98,9 +98,10 @@ def test_a_parent_beats_presets_and_yields_to_the_file_and_flags_even_at_a_defau
     assert load(own_file(tmp_path, signature, "c.model.hidden_size = 512")).model.hidden_size == 512
 
 
-def test_what_a_users_own_file_assigns_is_a_change_to_a_run_of_an_earlier_release(tmp_path):
+def test_what_a_users_own_file_assigns_is_a_change_to_a_stored_run(tmp_path):
     file = own_file(tmp_path, "preset", "c.train.learning_rate = 0.5")
-    config = resumed_config(load(file), file, {}, {"train.learning_rate": 0.1, "model.hidden_size": 24})
+    stored = to_config({"recipe": "mine", "train.learning_rate": 0.1, "model.hidden_size": 24})
+    config = load_config(file, {}, None, stored)
     assert (config.train.learning_rate, config.model.hidden_size, config.backbone.head_components) == (0.5, 24, 0)
 
 

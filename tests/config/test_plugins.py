@@ -4,7 +4,7 @@ import pytest
 
 from cmas_jax import plugins
 from cmas_jax.config import default_config
-from cmas_jax.config.loading import load_config, resumed_config
+from cmas_jax.config.loading import load_config
 from cmas_jax.config.schema import ModelConfig
 from cmas_jax.config.setting import setting
 from cmas_jax.config.values import to_config, to_values
@@ -46,8 +46,6 @@ def test_a_plug_in_that_a_run_does_not_use_leaves_it_as_it_was():
     before = load({})
     MODELS.register("mine", Options)(Mine)
     assert load({}) == before
-    changed = load({"train.epochs": 3})
-    assert resumed_config(changed, "il", {}, to_values(before)) == changed
 
 
 def test_a_child_run_inherits_options_and_may_change_only_those_that_say_so():

@@ -52,7 +52,7 @@ def open_run(tmp_path):
         ({"model.hidden_size": 8}, "config.model.hidden_size was 512 and is now 8"),
         ({"backbone.weights": "random"}, "config.backbone.weights was 'imagenet'"),
         ({"text.min_count": 2}, "config.text.min_count was 1"),
-        ({"data.split_seed": 1}, "its splits have changed; config.data.split_seed was 0"),
+        ({"data.split_seed": 1}, "config.data.split_seed was 0"),
         ({"init_from": "another"}, "config.init_from was '' and is now 'another'"),
     ],
 )

@@ -7,10 +7,10 @@ import jax
 import numpy as np
 import pytest
 
-from cmas_jax.api import planned
 from cmas_jax.config.schema import BackboneConfig
 from cmas_jax.data.phantoms.drawing import draw_chest
 from cmas_jax.models.backbones.backbone import build_backbone
+from cmas_jax.pipeline.job import planned
 
 PYTHON = os.environ.get("CMAS_JAX_TEST_REFERENCE_PYTHON")
 pytestmark = pytest.mark.skipif(not PYTHON, reason="CMAS_JAX_TEST_REFERENCE_PYTHON is not set")

@@ -9,11 +9,11 @@ import pytest
 from safetensors.numpy import save_file
 
 import cmas_jax
-from cmas_jax import api
 from cmas_jax.cli import main
 from cmas_jax.errors import InputError
 from cmas_jax.models.backbones import conversion
 from cmas_jax.models.backbones.backbone import build_backbone
+from cmas_jax.pipeline import job
 from tests.jobs import TINY
 
 WIDTH, PATCH = 12, 8  # with the phantoms' 64 pixels and the head, the model's shapes are those of the other jobs
@@ -44,7 +44,7 @@ def write_model(folder, sizes=(), colours=COLOURS):
 
 def backbone_of(folder, name="dinov2", size=64):
     settings = {"backbone.name": name, "backbone.weights": str(folder), "backbone.image_size": size}
-    with api.planned("il", folder / "run", settings | {"backbone.frozen_layers": 12}) as (config, _):
+    with job.planned("il", folder / "run", settings | {"backbone.frozen_layers": 12}) as (config, _):
         return build_backbone(config.backbone)
 
 
@@ -58,7 +58,7 @@ def test_a_run_records_the_hubs_model_and_needs_it_no_more(phantom_manifest, tmp
 
     shutil.rmtree(snapshot)
     for config, folder, own in (("il", "run", settings), ("rl", "child", {"init_from": str(tmp_path / "run")})):
-        with api.planned(config, tmp_path / folder, own) as (again, _):
+        with job.planned(config, tmp_path / folder, own) as (again, _):
             assert again.backbone == model.run.config.backbone
     assert main(["export", str(tmp_path / "run"), str(tmp_path / "export"), "--min-patients=1"]) == 0
     image = next((phantom_manifest.parent / "images").iterdir())

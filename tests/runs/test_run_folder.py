@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from etils import epath
 
-from cmas_jax import api
 from cmas_jax.errors import InputError
 from cmas_jax.main import main
+from cmas_jax.pipeline import job
 from cmas_jax.runs.run import Run
 from cmas_jax.runs.tensors import write_tree
 from cmas_jax.text.lexicon import Lexicon
@@ -29,26 +29,26 @@ def start(tmp_path, monkeypatch):
     """Gives the folder and the config of a job, which does `work` in place of training."""
     monkeypatch.chdir(tmp_path)
 
-    def job(settings=None, *words, work=record):
+    def begin(settings=None, *words, work=record):
         def instead(config, workdir):
             given.extend((workdir, config))
             work(config, workdir)
 
         given = []
-        monkeypatch.setattr(api, "run_job", instead)
+        monkeypatch.setattr(job, "run_job", instead)
         assert main(["--config=il", *flags(settings or {}), *words]) == 0
         return given
 
-    return job
+    return begin
 
 
 def test_runs_share_a_default_folder_only_if_they_train_alike(start):
     others = [{"train.learning_rate": 0.1}, {"model.dropout": 0.77}, {"tuning.epochs": 1}, {"data.split_seed": 1}]
     jobs = [{}, *others, {"runtime.dtype": "bfloat16"}]
-    folders = [start(job)[0] for job in jobs]
+    folders = [start(own)[0] for own in jobs]
     assert folders[0] == "runs/il-phantoms" and len(set(folders)) == len(jobs)
-    alike = {"train.epochs": 99, "train.accumulate": 2, "decode.vote": "off", "eval.split": "validation"}
-    assert [start(job | alike)[0] for job in jobs] == folders
+    alike = {"train.epochs": 99, "train.accumulate": 2, "decode.abnormal_bias": 1, "eval.split": "validation"}
+    assert [start(own | alike)[0] for own in jobs] == folders
     shutil.rmtree(folders[0])
     assert start(jobs[1])[0] == folders[1]
 
@@ -60,18 +60,31 @@ def test_jobs_that_start_together_get_their_own_folders(start):
     assert not list(Path(first).iterdir())
 
 
-def test_a_run_of_an_earlier_release_keeps_its_settings_but_for_flags(start, capsys):
-    folder, _ = start({"model.hidden_size": 24, "train.learning_rate": 0.5, "eval.split": "validation"})
-    description = json.loads(Path(folder, "run.json").read_text())
-    del description["config"]["model.dropout"]
-    Path(folder, "run.json").write_text(json.dumps(description))
-    for words in ((), (f"--workdir={folder}",)):
-        resumed, config = start({"train.epochs": 99}, *words, work=lambda *_: Run.open(folder).save())
-        assert (resumed, config.model.hidden_size, config.model.dropout) == (folder, 24, 0)
-        assert (config.train.learning_rate, config.train.epochs, config.eval.split) == (0.5, 99, "test")
-        assert "model.hidden_size=24" in capsys.readouterr().err
-    other, config = start({"train.learning_rate": 0.1})
-    assert other != folder and config.model.hidden_size != 24
+def trained(config, workdir):
+    record(config, workdir)
+    Run.open(workdir).write("findings", {})
+
+
+def test_a_run_goes_on_from_its_stored_settings_and_the_flags(start, capsys):
+    first = {"model.hidden_size": 24, "train.learning_rate": 0.5, "eval.split": "validation", "runtime.cache": "a"}
+    folder, _ = start(first, work=trained)
+    _, config = start({"train.epochs": 99}, f"--workdir={folder}", work=lambda *_: None)
+    assert (config.model.hidden_size, config.train.learning_rate, config.train.epochs) == (24, 0.5, 99)
+    assert (config.eval.split, config.runtime.cache) == ("test", ""), "each command sets these anew"
+    assert "model.hidden_size=24" in capsys.readouterr().err
+    other, config = start({"train.epochs": 99})
+    assert other != folder and config.model.hidden_size != 24, "a sweep's run is never taken for the plain one"
+
+
+def test_another_recipe_does_not_take_over_the_stored_settings(start):
+    folder, _ = start(work=trained)
+    _, config = start({}, "--config=cmas_text", f"--workdir={folder}", work=lambda *_: None)
+    assert config.model.impression_inputs == "text"
+
+
+def test_a_run_that_saved_no_step_forgets_its_flags(start):
+    folder, _ = start({"model.hidden_size": 24})
+    assert start({}, f"--workdir={folder}")[1].model.hidden_size == 64
 
 
 @pytest.mark.parametrize("words", [("right", "left", "lung"), ("left",), ("left", "right", "heart"), ("left", "left")])

@@ -1,0 +1,131 @@
+"""From a training command to its config and its run folder, and then to the stages.
+
+JAX is imported late, so that a mistyped setting is answered at once.
+"""
+
+import contextlib
+import glob
+import logging
+import os
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path, PurePath
+from typing import TYPE_CHECKING
+
+from cmas_jax.config.loading import Given, chosen_values, load_config, split_preset
+from cmas_jax.config.schema import Config
+from cmas_jax.config.setting import Role
+from cmas_jax.config.values import Values, changed, paths, to_config, to_values, under, with_role
+from cmas_jax.io.files import PathLike, fingerprint
+from cmas_jax.plugins import load_plugins
+from cmas_jax.runs.run import Run
+
+if TYPE_CHECKING:
+    from cmas_jax.evaluation.evaluator import Evaluation
+
+_logger = logging.getLogger(__name__)
+
+_KEY_LENGTH = 8
+
+
+@contextlib.contextmanager
+def planned(given: Given, workdir: PathLike | None, overrides: Mapping[str, object]) -> Iterator[tuple[Config, str]]:
+    """A job's checked config, and its folder, which no other job takes as its default meanwhile."""
+    load_plugins()
+    with contextlib.ExitStack() as stack:
+        if not workdir:
+            asked = load_config(given, overrides, _config_of_run)
+            name = default_workdir(given if isinstance(given, str) else "python", asked)
+            workdir = stack.enter_context(_default_folder(name, asked))
+        stored = _begun_config(workdir)
+        config = load_config(given, overrides, _config_of_run, stored)
+        from cmas_jax.models.unused import refuse_unused
+
+        refuse_unused(config, chosen_values(given, overrides, config))
+        yield _pinned(config, stored), os.fspath(workdir)
+
+
+def run_job(config: Config, workdir: str) -> "Evaluation | None":
+    """Of several hosts, the lead alone gets the evaluation."""
+    start = time.monotonic()
+    from cmas_jax.parallel import hosts, peers, runtime
+    from cmas_jax.pipeline.stages import train_and_evaluate
+
+    runtime.start(config.runtime)
+    with peers.joined(config.runtime), runtime.compile_clock() as compiling:
+        if not hosts.is_lead():
+            logging.getLogger("cmas_jax").setLevel(logging.ERROR)
+        if not (config.data.path or config.data.download):
+            _logger.info("No data is named, so this trains on the built-in phantoms: synthetic images and reports.")
+        _logger.info("Run folder: %s", workdir)
+        runtime.log_devices()
+        evaluation = train_and_evaluate(config, workdir)
+        _logger.info("That took %.0f s, with %.0f s of tracing and compiling.", time.monotonic() - start, compiling())
+        return evaluation if hosts.is_lead() else None
+
+
+def _config_of_run(path: str) -> Config:
+    return Run.open(path).config
+
+
+def _begun_config(workdir: PathLike) -> Config | None:
+    if not (run := Run.find(workdir)):
+        return None
+    from cmas_jax.pipeline.resuming import has_begun
+
+    return run.config if has_begun(run) else None
+
+
+def default_workdir(named: str, config: Config) -> str:
+    file, preset = split_preset(named)
+    data, parts = PurePath(config.data.path), [PurePath(file).stem, *filter(None, preset.split(","))]
+    parts += [data.parent.name, data.stem] if config.data.path else [config.data.download or "phantoms"]
+    if config.data.language != "auto":
+        parts.append(config.data.language)
+    if config.seed:
+        parts.append(f"seed{config.seed}")
+    if config.data.path or config.init_from:
+        parts.append(fingerprint(config.data.path, config.init_from)[:6])
+    return "runs/" + "-".join(dict.fromkeys(filter(None, parts)))
+
+
+@contextlib.contextmanager
+def _default_folder(plain: str, config: Config) -> Iterator[str]:
+    """The first settings to come get the `plain` name, and others get it with their key added."""
+    key = fingerprint(_training_settings(config))[:_KEY_LENGTH]
+    folders = [plain, *sorted(glob.glob(f"{glob.escape(plain)}-{'[0-9a-f]' * _KEY_LENGTH}"))]  # noqa: PTH207
+    for run in filter(None, map(Run.find, folders)):
+        if _training_settings(run.config) == _training_settings(_pinned(config, run.config)):
+            yield os.fspath(run.folder)
+            return
+    if Run.find(plain):
+        yield f"{plain}-{key}"
+        return
+    # The jobs of a sweep start together, long before the first of them records its settings.
+    mark = Path(plain, f".starting-{key}")
+    mark.parent.mkdir(parents=True, exist_ok=True)
+    mark.touch()
+    try:
+        yield f"{plain}-{key}" if set(mark.parent.glob(".starting-*")) - {mark} else plain
+    finally:
+        mark.unlink(missing_ok=True)
+
+
+def _training_settings(config: Config) -> Values:
+    """Settings that make a run a different run, and so choose its folder."""
+    values = to_values(config)
+    return changed(with_role(values, Role.DEFINING, Role.RATE)) | paths(values)
+
+
+def _pinned(config: Config, stored: Config | None) -> Config:
+    """With what the backbone's own files say, such as its sizes and revision. A run that goes on reads them no more."""
+    from cmas_jax.models.backbones.backbone import build_backbone
+
+    backbone, prefix = build_backbone(config.backbone), f"backbone.{config.backbone.name}"
+    if config.init_from or config.backbone.weights == "random":
+        return config
+    values, recorded = to_values(config) | {"backbone.weights": backbone.config.weights}, to_values(stored or Config())
+    source = under(values, "backbone.name", "backbone.weights") | changed(under(values, f"{prefix}.revision"))
+    if stored and source.items() <= recorded.items() and not backbone.stored:  # features files are read in any case
+        return to_config(values | under(recorded, prefix))
+    return to_config(values | {f"{prefix}.{name}": value for name, value in backbone.pin().items()})
