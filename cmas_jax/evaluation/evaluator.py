@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from cmas_jax.best.reader.targets import mentioned
+from cmas_jax.best.reader_fitting import mentioned
 from cmas_jax.data.study import Study
 from cmas_jax.evaluation import controls
 from cmas_jax.evaluation.training_controls import TrainingControls

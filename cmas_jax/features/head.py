@@ -4,8 +4,11 @@ Raw features are mostly what all images have in common, and say nothing of where
 region its standardised principal components, its place and its view, and the whole study's score for each finding.
 """
 
+import logging
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import jax
@@ -13,11 +16,22 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from cmas_jax.data.prepared import PreparedData
+from cmas_jax.data.study import SECTIONS, Study
 from cmas_jax.features.cache import FeatureCache
+from cmas_jax.features.probe import Probe, label_table, standard_scale
 from cmas_jax.io.files import fingerprint, key_of
 from cmas_jax.models.interface import Inputs
+from cmas_jax.runs.run import Run
+from cmas_jax.runs.tensors import cached_tree
+from cmas_jax.text.labeller import Labeller
+
+_logger = logging.getLogger(__name__)
 
 _CACHE_VERSION = 1
+_MOST_STUDIES = 8_000  # of each split: the probe's memory grows with the square
+_STUDIES_FOR_COMPONENTS = 256
+_COMPONENT_SPREAD = 0.5  # beside the scores' 1, or their many values would drown the few scores
 PLACE_CHANNELS = 3  # down, across, and whether the view is the study's first
 _STUDIES_AT_ONCE = 32
 
@@ -77,8 +91,7 @@ def principal_components(
     mean = regions.mean(0)
     regions -= mean
     covariance = regions.T @ regions / len(regions)
-    spread = np.sqrt(np.diag(covariance))
-    scale = spread + spread.mean() + 1e-6  # a channel that is nearly always 0 must not be blown up
+    scale = standard_scale(np.sqrt(np.diag(covariance)))
     variances, directions = (
         part[..., ::-1][..., :count] for part in np.linalg.eigh(covariance / np.outer(scale, scale))
     )
@@ -96,3 +109,62 @@ def _features(head: Head, inputs: Inputs) -> Array:
     )
     joined = jnp.concatenate([jnp.broadcast_to(p, (batch, views, positions, p.shape[-1])) for p in parts], -1)
     return jnp.where(inputs.views[..., None, None], joined, 0).astype(jnp.float16)
+
+
+def fit_head(run: Run, data: PreparedData, frozen: FeatureCache, parent: Run | None, cache: Path) -> None:
+    """Gives a run its head: inherited, or fitted on the training split. Every seed gets the same."""
+    config = run.config.backbone
+    if not config.head_components or run.has("head"):
+        return
+    if parent:  # its weights expect the same meaning in each channel
+        run.write("head", parent.read("head"))
+        return
+    random = np.random.default_rng(0)
+    splits = [
+        random.permutation(np.flatnonzero([study.split == name for study in data.studies]))[:_MOST_STUDIES]
+        for name in ("train", "validation")
+    ]
+    labels = [[_labels(data.studies[index], run.labeller) for index in split] for split in splits]
+    images = [[b"".join(frozen.keys[index]).hex() for index in split] for split in splits]
+    key = fingerprint(_CACHE_VERSION, frozen.folder.name, images, labels, config.head_components, config.head_classes)
+
+    def fit() -> dict[str, np.ndarray]:
+        _logger.info("Fitting the backbone's head on %d studies.", len(splits[0]))
+        components = _components(frozen, splits[0][:_STUDIES_FOR_COMPONENTS], config.head_components)
+        return Head(*components, *_scores(frozen, splits, labels, config.head_classes))._asdict()
+
+    run.write("head", cached_tree(cache / "heads" / f"{key}.safetensors", fit))
+
+
+def _labels(study: Study, labeller: Labeller) -> list[str]:
+    """Each term that a report asserts, and again with its side if it has one."""
+    mentions = [mention for name in SECTIONS for mention in labeller.all_mentions(study.text(name), name)]
+    return sorted({m.term for m in mentions} | {f"{m.term}/{m.side}" for m in mentions if m.side})
+
+
+def _components(frozen: FeatureCache, studies: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    mean, directions, variances = principal_components(frozen.read, studies, count)
+    projection = directions * _COMPONENT_SPREAD / np.sqrt(variances.mean() + 1e-12)
+    return mean, _widened(projection, count)
+
+
+def _scores(
+    frozen: FeatureCache, splits: Sequence[np.ndarray], labels: Sequence[list[list[str]]], count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The weights and offsets of a ridge regression to the commonest labels, scaled so that each has a spread of 1."""
+    counts = Counter(label for own in labels[0] for label in own)
+    classes = sorted(counts, key=lambda label: (-counts[label], label))[:count]
+    vectors, held_out = (
+        np.concatenate([summary(frozen.read(chunk)) for chunk in in_chunks(split)])[: len(split)] for split in splits
+    )
+    if not classes:
+        return np.zeros((vectors.shape[1], count), np.float32), np.zeros(count, np.float32)
+    targets, wanted = (label_table(split, classes) for split in labels)
+    weights = Probe.fit(vectors, targets, held_out, wanted).weights
+    weights = weights / ((vectors @ weights).std(0) + 1e-6)
+    return _widened(weights, count), _widened(-vectors.mean(0) @ weights, count)
+
+
+def _widened(array: np.ndarray, count: int) -> np.ndarray:
+    """With zeros, so that a model's shapes follow from the config alone."""
+    return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, count - array.shape[-1])]).astype(np.float32)

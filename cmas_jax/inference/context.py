@@ -6,12 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cmas_jax.best.reader.reader import Reader, Seen
 from cmas_jax.data.prepared import PreparedData
 from cmas_jax.features.cache import FeatureCache
-from cmas_jax.features.head import Head, in_chunks
-from cmas_jax.inference.decoder import GivenFindings, SectionDecoder, take_rows, texts_of, with_indications
-from cmas_jax.inference.observations import reader_of
+from cmas_jax.inference.decoder import GivenFindings, SectionDecoder, texts_of, with_indications
+from cmas_jax.inference.seeing import Seeing, SeenArchive
 from cmas_jax.io.progress import progress
 from cmas_jax.metrics.registry import Metric
 from cmas_jax.metrics.scorer import Scorer
@@ -28,9 +26,9 @@ class Context:
 
     def __init__(self, run: Run, data: PreparedData, frozen: FeatureCache, mesh: DataMesh) -> None:
         self.run, self.data, self.mesh, self.frozen = run, data, mesh, frozen
-        self.features = Head(**run.read("head")).cached(frozen) if run.config.backbone.head_components else frozen
-        self.reader = reader_of(run)
-        self.seen = _seen_in(frozen, self.reader) if self.reader else None
+        self.seeing = Seeing(run)
+        self.archive = SeenArchive(self.seeing, frozen)
+        self.reader, self.seen = self.seeing.reader, self.archive.seen
         self.decoder = functools.cache(lambda section: SectionDecoder.of(run, section, mesh))
 
     def with_decoding(self, **settings: object) -> "Context":
@@ -50,11 +48,7 @@ class Context:
     def inputs(self, studies: np.ndarray, images: np.ndarray | None = None) -> Inputs:
         """A negative study is padding. `images` names other studies, whose images take the place of their own."""
         texts = [self.data.studies[index].indication if index >= 0 else "" for index in studies]
-        rows = studies if images is None else images
-        if not (self.reader and self.seen):
-            return with_indications(self.features.read(rows), texts, self.run)
-        seen = Seen(*(take_rows(part, rows) for part in self.seen))
-        inputs = self.reader.inputs(seen, self.run.config.decode, len(self.run.lexicon.terms))
+        inputs = self.archive.inputs(studies if images is None else images, self.run.config.decode)
         return with_indications(inputs, texts, self.run)
 
     def references(self, studies: np.ndarray, section: str) -> list[str]:
@@ -101,13 +95,3 @@ class Context:
     def write_reports(self, studies: np.ndarray, images: np.ndarray | None = None) -> Reports:
         findings = self.write(studies, "findings", None, images)
         return {"findings": findings, "impression": self.write(studies, "impression", findings, images)}
-
-
-def _seen_in(frozen: FeatureCache, reader: Reader) -> Seen:
-    """Every study, once, as what the writers need of one is a hundredth of its features."""
-    parts, count = [], len(frozen.keys)
-    with progress("Reading", count, "studies") as report:
-        for chunk in in_chunks(np.arange(count)):
-            parts.append(reader.look(frozen.read(chunk))[0])
-            report(chunk.max() + 1)
-    return Seen(*(np.concatenate(own)[:count] for own in zip(*parts, strict=True)))

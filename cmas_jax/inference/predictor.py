@@ -12,14 +12,13 @@ import numpy as np
 
 from cmas_jax.errors import InputError
 from cmas_jax.features.encoder import FrozenEncoder
-from cmas_jax.features.head import Head
 from cmas_jax.images.novelty import Familiarity
 from cmas_jax.inference.decoder import Candidates, GivenFindings, SectionDecoder, take_rows, with_indications
 from cmas_jax.inference.given import Images
-from cmas_jax.inference.observations import add_observations, reader_of
 from cmas_jax.inference.pixels import StudyPixels
 from cmas_jax.inference.readable import ReadablePixels
 from cmas_jax.inference.reports import Report, add_section, add_typed_findings, blank_report
+from cmas_jax.inference.seeing import Seeing
 from cmas_jax.inference.studies import StudyFiles
 from cmas_jax.io.limits import MAX_REPORT_CHARACTERS
 from cmas_jax.io.progress import progress
@@ -52,8 +51,7 @@ class Predictor:
         self.run = run = run.with_decoding(**decode)
         mesh = DataMesh(jax.local_devices()[:1])
         self._encoder = FrozenEncoder(backbone_of(run), run.read("backbone"), mesh)
-        self._head = Head(**run.read("head")) if run.config.backbone.head_components else lambda inputs: inputs
-        self._reader = reader_of(run)
+        self._seeing = Seeing(run)
         self._weights = {section: mesh.replicate(run.read(section)) for section in run.sections}
         self._decoders = {
             section: SectionDecoder.of(run, section, mesh, _decoded_rows(run)) for section in run.sections
@@ -162,11 +160,8 @@ class Predictor:
         typed: str | None,
         indications: Sequence[str],
     ) -> None:
-        inputs = self._inputs(pixels)
-        if self._reader:
-            seen, maps = self._reader.look(inputs)
-            inputs = self._reader.inputs(seen, self.run.config.decode, len(self.run.lexicon.terms))
-        inputs = with_indications(inputs, indications, self.run)
+        sight = self._seeing.look(self._inputs(pixels))
+        inputs = with_indications(sight.inputs, indications, self.run)
         # Sampling is seeded by the image, so that a study's report does not depend on what else is asked for.
         salts = [zlib.crc32(views[0].tobytes()) for views in pixels]
         if typed is not None:
@@ -178,8 +173,7 @@ class Predictor:
             written = self._decode(section, inputs, salts)
             for row, report in enumerate(reports):
                 add_section(report, self.run, section, written, row, len(pixels[row]))
-        if self._reader:
-            add_observations(reports, self.run, self._reader, seen, maps)
+        self._seeing.add_observations(reports, sight)
 
     def _decode(self, section: str, inputs: Inputs, salts: Sequence[int]) -> Candidates:
         def load(rows: np.ndarray) -> Inputs:
@@ -193,4 +187,4 @@ class Predictor:
         views = np.arange(counts.max()) < counts[:, None]
         features = np.zeros((*views.shape, *self._encoder.backbone.feature_shape), np.float16)
         features[views] = self._encoder.encode(flat)
-        return self._head(Inputs(features, views))  # type: ignore[arg-type]
+        return Inputs(features, views)  # type: ignore[arg-type]

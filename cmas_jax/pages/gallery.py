@@ -7,7 +7,6 @@ import numpy as np
 from cmas_jax.evaluation.evaluator import Evaluation
 from cmas_jax.inference.context import Context
 from cmas_jax.inference.decoder import GivenFindings
-from cmas_jax.inference.observations import add_observations
 from cmas_jax.inference.reports import Report, add_section, blank_report
 from cmas_jax.models.interface import Inputs
 from cmas_jax.text.labeller import Labeller
@@ -53,5 +52,5 @@ def rewrite(context: Context, indices: np.ndarray, rows: list[int]) -> dict[int,
         for report, study, (batch, row) in zip(reports, studies, written, strict=True):
             add_section(report, run, section, batch, row, len(study.images))
     if context.reader and rows:
-        add_observations(reports, run, context.reader, *context.reader.look(context.frozen.read(indices[rows])))
+        context.seeing.add_observations(reports, context.seeing.look(context.frozen.read(indices[rows])))
     return dict(zip(rows, reports, strict=True))

@@ -17,13 +17,14 @@ from cmas_jax.data.readers.chestxray14 import read_chestxray14
 from cmas_jax.data.study import Study
 from cmas_jax.errors import InputError
 from cmas_jax.features.cache import FeatureCache
-from cmas_jax.io.files import PathLike, fingerprint, link_or_copy, read_json, write_json
+from cmas_jax.features.probe import label_table
+from cmas_jax.io.files import fingerprint, link_or_copy, read_json, write_json
 from cmas_jax.models.backbones.backbone import backbone_of
 from cmas_jax.models.interface import Variables
 from cmas_jax.parallel import hosts
 from cmas_jax.parallel.mesh import DataMesh
 from cmas_jax.runs.run import Run
-from cmas_jax.runs.tensors import checksum, read_tree, write_tree
+from cmas_jax.runs.tensors import cached_tree, checksum, read_tree, sound_tree, write_tree
 from cmas_jax.training.loop import Stage, train
 from cmas_jax.training.objective import mean_loss
 from cmas_jax.training.step import adam
@@ -49,7 +50,7 @@ def freeze_backbone(run: Run, data: PreparedData, parent: Run | None, mesh: Data
     settings = dataclasses.replace(run.config.tuning, table="", images="")
     key = (source.pixels_fingerprint, studies.tolist(), labels, settings, backbone_of(run), checksum(variables))
     shared = cache / "backbones" / f"{fingerprint(_TUNING_VERSION, key, run.config.train.order)}.safetensors"
-    if hosts.on_lead(lambda: _is_sound(shared)):
+    if hosts.on_lead(lambda: sound_tree(shared) is not None):
         _logger.info("Using the backbone that an earlier run tuned on the same images and labels.")
     else:
         tuned = _tune(run, variables, source, studies, labels, mesh)
@@ -67,20 +68,9 @@ def confirm_stored_features(run: Run, frozen: FeatureCache) -> None:
         )
 
 
-def _is_sound(file: PathLike) -> bool:
-    if not (path := epath.Path(file)).exists():
-        return False
-    try:
-        read_tree(path)
-    except InputError:
-        _logger.warning("%s is damaged, and will be made again.", path)
-        return False
-    return True
-
-
 def _holds_backbone(run: Run) -> bool:
     """Damage to a linked file reaches every run that shares it, so it is mended where the result can be checked."""
-    return _is_sound(run.file("backbone")) if (run.folder / _CHECKSUM).exists() else run.has("backbone")
+    return sound_tree(run.file("backbone")) is not None if (run.folder / _CHECKSUM).exists() else run.has("backbone")
 
 
 def _confirm(run: Run, variables: Variables) -> None:
@@ -102,8 +92,7 @@ def _link_untuned(run: Run, variables: Variables, parent: Run | None, cache: Pat
         return
     config = run.config.backbone
     shared = cache / "backbones" / f"{fingerprint(config.name, checksum(variables))}.safetensors"
-    if not _is_sound(shared):
-        write_tree(shared, variables)
+    cached_tree(shared, lambda: variables)
     note_use(shared, f"{config.name} with the weights {config.weights!r}")
     link_or_copy(shared, run.file("backbone"))
 
@@ -158,7 +147,7 @@ def _tune(
 ) -> Variables:
     config = run.config.tuning
     names = sorted({name for own in labels for name in own})
-    table = np.array([[name in own for name in names] for own in labels])
+    table = label_table(labels, names)
     # A tenth of the tuning patients pick the epoch, so the run's own validation split stays unseen.
     patients = [data.studies[index].patient for index in studies]
     distinct = sorted(set(patients), key=lambda patient: zlib.crc32(patient.encode()))

@@ -65,7 +65,7 @@ def train_section(context: Context, section: str, parent: Run | None) -> None:
             checkpoint_seconds=settings.checkpoint_seconds,
             profile=config.runtime.profile,
         )
-        ahead = bool(context.reader) or not context.features.is_pooled
+        ahead = not context.archive.asks_other_hosts
         trainer = Trainer(
             objective, optimiser, mesh, settings.batch_size, config.seed, settings.accumulate, settings.order, ahead
         )

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from etils import epath
 
+from cmas_jax.best.reader_fitting import give_reader
 from cmas_jax.config.schema import Config, DataConfig
 from cmas_jax.data.cache_contents import in_use, note_use, source_name
 from cmas_jax.data.prepared import DIFFERENT_DATA, PreparedData, prepare
@@ -18,6 +19,7 @@ from cmas_jax.evaluation.leaks import warn_of_leaks
 from cmas_jax.evaluation.results import write_results
 from cmas_jax.features.cache import FeatureCache
 from cmas_jax.features.encoder import FrozenEncoder
+from cmas_jax.features.head import fit_head
 from cmas_jax.images.novelty import Familiarity
 from cmas_jax.inference.context import Context
 from cmas_jax.io.files import PathLike, cache_root
@@ -33,8 +35,6 @@ from cmas_jax.parallel.mesh import DataMesh
 from cmas_jax.parallel.shares import job_shares
 from cmas_jax.pipeline import resuming, workdir
 from cmas_jax.pipeline.backbone_stage import confirm_stored_features, freeze_backbone
-from cmas_jax.pipeline.head_stage import fit_head
-from cmas_jax.pipeline.reader_stage import give_reader
 from cmas_jax.pipeline.section_stage import train_section
 from cmas_jax.rewards.registry import weighted_rewards
 from cmas_jax.runs.run import NO_DIAL, Run

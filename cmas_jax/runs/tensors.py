@@ -1,7 +1,9 @@
 """Trees of arrays as safetensors files."""
 
 import json
+import logging
 import zlib
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,8 @@ from etils import epath
 from cmas_jax.config.values import flatten, nested
 from cmas_jax.errors import InputError
 from cmas_jax.io.files import PathLike, write_bytes
+
+_logger = logging.getLogger(__name__)
 
 _CHECKSUM = "crc32"
 
@@ -39,3 +43,19 @@ def read_tree(path: PathLike) -> dict[str, Any]:
     if header.get("__metadata__", {}).get(_CHECKSUM) != str(checksum(flat)):
         raise InputError(f"{path}: damaged, as its checksum does not match. {advice}")
     return nested(flat, "/")
+
+
+def sound_tree(path: PathLike) -> dict[str, Any] | None:
+    """The arrays of a file that can be made again, unless it is missing or damaged."""
+    if epath.Path(path).exists():
+        try:
+            return read_tree(path)
+        except InputError:
+            _logger.warning("%s is damaged, and will be made again.", path)
+    return None
+
+
+def cached_tree(path: PathLike, compute: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    if (arrays := sound_tree(path)) is None:
+        write_tree(path, arrays := compute())
+    return arrays

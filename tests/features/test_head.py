@@ -7,10 +7,9 @@ import pytest
 from cmas_jax.config.values import to_config
 from cmas_jax.data.study import Study
 from cmas_jax.features.cache import FeatureCache
-from cmas_jax.features.head import Head
+from cmas_jax.features.head import Head, fit_head
 from cmas_jax.inference.seeing import model_feature_shape
 from cmas_jax.io.files import key_of
-from cmas_jax.pipeline.head_stage import fit_head
 from cmas_jax.runs.run import Run
 from cmas_jax.text.lexicon import Lexicon
 from cmas_jax.text.vocabulary import Vocabulary

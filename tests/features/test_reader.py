@@ -3,13 +3,12 @@
 import numpy as np
 import pytest
 
-from cmas_jax.best.reader.finder import Mentioned
-from cmas_jax.best.reader.fitting import FOLDS, fit_projection, fit_reader
-from cmas_jax.best.reader.reader import Reader
-from cmas_jax.best.reader.targets import classes_of, mentioned
+from cmas_jax.best.finder import Mentioned
+from cmas_jax.best.reader import Reader
+from cmas_jax.best.reader_fitting import FOLDS, classes_of, fit_projection, fit_reader, mentioned
 from cmas_jax.config.schema import DecodeConfig
 from cmas_jax.data.study import Study
-from cmas_jax.inference.observations import peak_of
+from cmas_jax.inference.seeing import peak_of
 from cmas_jax.metrics.calibration import auroc
 from cmas_jax.models.interface import Inputs
 from cmas_jax.runs.tensors import read_tree, write_tree

@@ -10,9 +10,8 @@ from safetensors.numpy import save_file
 from cmas_jax.config.schema import BackboneConfig
 from cmas_jax.errors import InputError
 from cmas_jax.models.backbones import weights
-from cmas_jax.models.backbones.backbone import Backbone, build_backbone
+from cmas_jax.models.backbones.backbone import Backbone, build_backbone, to_images
 from cmas_jax.models.backbones.convolution import convolve, max_pool
-from cmas_jax.models.backbones.preprocessing import to_images
 from cmas_jax.models.backbones.vit import FrozenVit, VitSize
 
 TINY = build_backbone(BackboneConfig("tiny", "random", 32))

@@ -11,11 +11,10 @@ from cmas_jax.errors import InputError
 from cmas_jax.models.backbones import conversion
 from cmas_jax.models.backbones.backbone import Backbone, register_backbone
 from cmas_jax.models.backbones.dinov2 import Dinov2
-from cmas_jax.models.backbones.model_files import MissingFileError, read_normalisation, read_sizes
 from cmas_jax.models.backbones.resnet import ResNet50
 from cmas_jax.models.backbones.tiny import TinyNetwork
 from cmas_jax.models.backbones.vit import EPSILON, PATCH, VIT_BASE, FrozenVit
-from cmas_jax.models.backbones.weights import read_tensors
+from cmas_jax.models.backbones.weights import MissingFileError, read_normalisation, read_sizes, read_tensors
 from cmas_jax.models.interface import Variables
 
 _logger = logging.getLogger(__name__)

@@ -1,14 +1,23 @@
-"""Finds a model's files, and reads its weights: on disk, in the model hub's cache, or on the hub."""
+"""Finds a pretrained model's files, on disk or on the model hub, and reads its weights, sizes and normalisation."""
 
 import sys
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from cmas_jax.config.schema import TransformerOptions
 from cmas_jax.errors import InputError
+from cmas_jax.io.files import read_json
 
 _FILE = "model.safetensors"
 _ADVICE = "Set config.backbone.weights to 'imagenet', a model hub id, a .safetensors file, its folder, or 'random'."
+# Hugging Face's transformers may leave out a key that has its default.
+_COMMON = {"hidden_size": 768, "num_attention_heads": 12, "num_hidden_layers": 12, "hidden_act": "gelu"}
+_DEFAULTS: dict[str, dict[str, Any]] = {
+    "dinov2": _COMMON | {"patch_size": 14, "layer_norm_eps": 1e-6, "mlp_ratio": 4, "use_swiglu_ffn": False},
+    "vit": _COMMON | {"patch_size": 16, "layer_norm_eps": 1e-12, "intermediate_size": 3072},
+}
 
 
 def read_tensors(source: str, revision: str = "") -> dict[str, np.ndarray]:
@@ -62,3 +71,62 @@ def _from_hub(model: str, name: str, revision: str | None) -> Path:
             f"{model}: no such folder, and its {name} could not be downloaded from the model hub ({cause}). "
             "Check the name and the network, or fetch the file elsewhere and name it in config.backbone.weights."
         ) from error
+
+
+class MissingFileError(InputError):
+    pass
+
+
+def _read(source: str, name: str, revision: str) -> tuple[str, dict[str, Any], str]:
+    try:
+        path = locate(source, name, revision)
+    except InputError as error:
+        raise MissingFileError(str(error)) from error
+    if not isinstance(content := read_json(path), dict):
+        raise InputError(f"{path}: holds no JSON object. Copy the model's folder again, whole.")
+    return str(path), content, revision_of(source, path)
+
+
+def read_sizes(source: str, kind: str, revision: str = "") -> TransformerOptions:
+    """`kind` is the `model_type` that the model must have."""
+    path, stated, revision = _read(source, "config.json", revision)
+    if stated.get("model_type") != kind:
+        raise InputError(
+            f"{path}: model_type is {stated.get('model_type')!r}, not {kind!r}. Check config.backbone.name."
+        )
+    own = _DEFAULTS[kind] | {key: stated[key] for key in _DEFAULTS[kind] if key in stated}
+    gated, width, heads = bool(own.get("use_swiglu_ffn")), own["hidden_size"], own["num_attention_heads"]
+    for key, default in _DEFAULTS[kind].items():
+        if type(default) in (int, float):
+            fits = type(own[key]) in (int, float if key == "mlp_ratio" else type(default)) and own[key] > 0
+        else:
+            fits = key != "hidden_act" or own[key] == default or gated
+        if not fits:
+            raise InputError(f"{path}: {key} is {own[key]!r}, and only a value such as {default!r} is supported.")
+    if width % heads:
+        raise InputError(f"{path}: hidden_size is not a multiple of num_attention_heads.")
+    hidden = own.get("intermediate_size") or int(width * own["mlp_ratio"])
+    return TransformerOptions(
+        revision=revision,
+        width=width,
+        heads=heads,
+        layers=own["num_hidden_layers"],
+        hidden=-(-(2 * hidden // 3) // 8) * 8 if gated else hidden,
+        gated=gated,
+        patch=own["patch_size"],
+        epsilon=float(own["layer_norm_eps"]),
+    )
+
+
+def read_normalisation(source: str, revision: str = "") -> tuple[np.ndarray, np.ndarray]:
+    """Each colour's mean and deviation, for grey levels from 0 to 1."""
+    path, stated, _ = _read(source, "preprocessor_config.json", revision)
+    try:
+        white = 255 * stated.get("rescale_factor", 1 / 255) if stated.get("do_rescale", True) else 255
+        pair = (stated["image_mean"], stated["image_std"]) if stated.get("do_normalize", True) else (0, 1)
+        mean, deviation = (np.float32(np.array(value, float).reshape(-1) / white) for value in pair)
+        if not (np.isfinite(mean).all() and (deviation > 0).all()):
+            raise ValueError("a value is out of range")
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path}: gives no usable image_mean and image_std ({error}).") from error
+    return np.asarray(mean), np.asarray(deviation)

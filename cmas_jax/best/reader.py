@@ -1,4 +1,4 @@
-"""A fitted reader, and what it sees in a study."""
+"""The reader: each finding's probability, side, zone and map, from a study's frozen features."""
 
 import math
 from typing import Any, NamedTuple
@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
+from scipy.special import expit
 
-from cmas_jax.best.reader.finder import Weights, find
+from cmas_jax.best.finder import Weights, find
 from cmas_jax.config.schema import DecodeConfig
 from cmas_jax.errors import InputError
 from cmas_jax.metrics.calibration import PRECISIONS
@@ -131,7 +132,7 @@ def weigh(finders: Weights, ridge: Array, regions: Array, cells: Array, views: A
 
 def probabilities(mix: np.ndarray, evidence: Evidence) -> Float[np.ndarray, "batch modes classes"]:
     log_odds = mix[:, 0] * evidence.ridge + mix[:, 1] * evidence.score[:, None] + mix[:, 2]
-    return np.exp(-np.logaddexp(0, -log_odds))
+    return expit(log_odds)
 
 
 def lean(sides: Float[np.ndarray, "... 3"]) -> Float[np.ndarray, "..."]:
