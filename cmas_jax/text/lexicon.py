@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from importlib import resources
 from typing import Any
@@ -11,8 +11,7 @@ from etils import epath
 
 from cmas_jax.errors import InputError
 from cmas_jax.io.files import PathLike, fingerprint
-from cmas_jax.text.chinese import simplified
-from cmas_jax.text.language import LANGUAGES
+from cmas_jax.text.language import LANGUAGES, simplified
 from cmas_jax.text.tokens import matching_form
 
 SECTIONS = ("findings", "impression")
@@ -88,6 +87,11 @@ class Lexicon:
             raise InputError(f"{origin}: {error}") from error
 
 
+def any_of(patterns: Iterable[str], language: str) -> re.Pattern[str]:
+    """Matches any of these patterns, which are written as a lexicon's are, in a sentence's matching form."""
+    return _whole_words("|".join(_expression(pattern, "A rule", language) for pattern in patterns) or _NEVER, language)
+
+
 def _compile(content: Mapping[str, Any], source: str) -> Lexicon:
     if content.get("version") != _FORMAT_VERSION:
         raise InputError(f"this cmas-jax reads lexicons that start with `version = {_FORMAT_VERSION}`.")
@@ -103,15 +107,15 @@ def _compile(content: Mapping[str, Any], source: str) -> Lexicon:
     terms = rules.get("terms")
     if not isinstance(terms, dict) or not terms:
         raise InputError("there are no terms. Add a table such as [terms.effusion], with `patterns`.")
-    by_kind = (f"(?P<{kind}>{_any_of(cues, kind, '[cues]', language)})" for kind in CUE_KINDS)
+    by_kind = (f"(?P<{kind}>{_listed(cues, kind, '[cues]', language)})" for kind in CUE_KINDS)
     return Lexicon(
         language=language,
         digest=fingerprint(content),
         source=source,
         entries=tuple(_term(name, terms[name], language) for name in sorted(terms)),
         cues=_whole_words("|".join(by_kind), language),
-        clause_end=_whole_words(_any_of(cues, "clause_end", "[cues]", language), language),
-        label_end=_whole_words(_any_of(cues, "label_end", "[cues]", language), language),
+        clause_end=_whole_words(_listed(cues, "clause_end", "[cues]", language), language),
+        label_end=_whole_words(_listed(cues, "label_end", "[cues]", language), language),
         simplify=simplify,
     )
 
@@ -127,7 +131,7 @@ def _term(name: str, value: Any, language: str) -> Term:
     if not isinstance(sections, list) or not sections or any(section not in SECTIONS for section in sections):
         raise InputError(f'{where} sections: must be a list of "findings", "impression" or both.')
     pattern, exceptions, denied_with = (
-        _whole_words(_any_of(table, key, where, language), language) for key in ("patterns", "except", "denied_with")
+        _whole_words(_listed(table, key, where, language), language) for key in ("patterns", "except", "denied_with")
     )
     return Term(name, pattern, exceptions, tuple(sections), denied_with)
 
@@ -141,7 +145,7 @@ def _table(value: Any, where: str, keys: Collection[str]) -> Mapping[str, Any]:
     return value
 
 
-def _any_of(table: Mapping[str, Any], key: str, where: str, language: str) -> str:
+def _listed(table: Mapping[str, Any], key: str, where: str, language: str) -> str:
     patterns = table.get(key, [])
     if not isinstance(patterns, list) or not all(isinstance(pattern, str) for pattern in patterns):
         raise InputError(f"{where} {key}: must be a list of quoted patterns, such as ['effusions?'].")

@@ -7,8 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from cmas_jax.errors import InputError
-from cmas_jax.text import chinese
-from cmas_jax.text.language import HAN
+from cmas_jax.text.language import HAN, HAN_RUN, segment
 
 PROTOCOLS = ("r2gen", "letters", "none", "jieba", "characters")
 
@@ -21,7 +20,6 @@ _SCORED = {
     "characters": rf"{_WORD}|[{HAN}]|。",
 }
 _MODEL_WORD = re.compile(rf"<unk>|{_WORD}|[{HAN}]+|[,;:/%?()<>+、]")
-_HAN_RUN = re.compile(f"[{HAN}]+")
 _BARE_DECIMAL = re.compile(r"(?<![\w.)])\.(?=\d)")
 _PLAIN = str.maketrans({"’": "'", "‐": "-", "\u00ad": None, "\u200b": None, "\ufeff": None})
 _FULL_WIDTH = str.maketrans(",;:?()", "，；：？（）")
@@ -84,7 +82,7 @@ def _unsegmented_words(sentence: str, language: str) -> list[str]:
 
 
 def _segmented(tokens: Iterable[str]) -> list[str]:
-    return [word for token in tokens for word in (chinese.segment(token) if _HAN_RUN.match(token) else [token])]
+    return [word for token in tokens for word in (segment(token) if HAN_RUN.match(token) else [token])]
 
 
 @functools.cache
