@@ -93,6 +93,12 @@ class Reader(NamedTuple):
         above = odds * seen.probability * (1 - thresholds) > thresholds * (1 - seen.probability)
         return above & self.decisions.detectable
 
+    def aimed_precision(self, views: int, options: DecodeConfig) -> float:
+        """`decode.precision`, or where that is 0, the precision at which the threshold of the best F1 stands."""
+        mode = int(views > 1)
+        place = np.searchsorted(self.decisions.dial[mode], self.decisions.thresholds[mode], "right") - 1
+        return options.precision or round(float(PRECISIONS[max(place, 0)]), 2)
+
     def inputs(self, seen: Seen, options: DecodeConfig, terms: int) -> Inputs:
         """What a model reads, for a lexicon of so many `terms`."""
         observed, chances = (np.zeros((len(seen.mode), terms), kind) for kind in (np.int32, np.float32))

@@ -38,7 +38,8 @@ class TextConfig:
         "", "an abnormality lexicon of your own. Empty means the built-in one", role=LOCAL, path=True
     )
     uncertain: str = setting("present", "what an uncertain mention counts as", choices=("present", "absent"))
-    min_count: int = setting(3, "rarer training tokens become <unk>", low=1)
+    min_count: int = setting(3, "words in the reports of fewer training patients become <unk>", low=1)
+    keep_words: str = setting("", "words to learn although they could be names, separated by spaces")
     learn_blanks: bool = setting(True, "learn de-identification blanks, such as XXXX, as words and not as <unk>")
     max_words: int = setting(30, "longer training sentences are split", low=2)
     max_sentences: int = setting(16, "the most sentences in one section", low=1)
@@ -171,6 +172,12 @@ class DecodeConfig:
     samples: int = setting(1, "reports sampled for each study, to vote among", low=1, role=EXTENT)
     vote: str = setting(
         "cider", "cider, bleu4, rouge_l, meteor, a mix such as 'cider=1,bleu4=0.5', or off", role=EXTENT
+    )
+    clean: str = setting(
+        "all",
+        "which faulty sentences to remove: all, only contradictions and repeats, or none, as in the papers' tables",
+        choices=("all", "contradictions", "off"),
+        role=EXTENT,
     )
     ban_unknown: bool = setting(False, "never write <unk>", role=EXTENT)
     ban_repeats: bool = setting(False, "remove a sentence that repeats an earlier one", role=EXTENT)

@@ -25,6 +25,10 @@ def model_feature_shape(config: BackboneConfig, frozen: tuple[int, int]) -> tupl
     return frozen[0], channels if config.head_components else frozen[1]
 
 
+def reader_of(run: Run) -> Reader | None:
+    return Reader.from_arrays(run.read("reader")) if run.config.backbone.reader else None
+
+
 class Sight(NamedTuple):
     inputs: Inputs  # what the model reads
     seen: Seen | None = None  # with a reader
@@ -37,7 +41,7 @@ class Seeing:
     def __init__(self, run: Run) -> None:
         self.run = run
         self.head = Head(**run.read("head")) if run.config.backbone.head_components else None
-        self.reader = Reader.from_arrays(run.read("reader")) if run.config.backbone.reader else None
+        self.reader = reader_of(run)
 
     def look(self, frozen: Inputs) -> Sight:
         if self.reader:

@@ -33,7 +33,7 @@ from cmas_jax.training.tuning import BackboneTuning, LabelledImages
 
 _logger = logging.getLogger(__name__)
 
-_TUNING_VERSION = 1
+_TUNING_VERSION = 2
 _CHECKSUM = "model/backbone.json"
 _STORED_FEATURES = "model/features.json"
 _SEED = 0  # not the run's, so that runs with other seeds share the tuned backbone and its features
@@ -49,7 +49,7 @@ def freeze_backbone(run: Run, data: PreparedData, parent: Run | None, mesh: Data
     source, studies, labels = _tuning_set(run, data, cache)
     settings = dataclasses.replace(run.config.tuning, table="", images="")
     key = (source.pixels_fingerprint, studies.tolist(), labels, settings, backbone_of(run), checksum(variables))
-    shared = cache / "backbones" / f"{fingerprint(_TUNING_VERSION, key, run.config.train.order)}.safetensors"
+    shared = cache / "backbones" / f"{fingerprint(_TUNING_VERSION, key)}.safetensors"
     if hosts.on_lead(lambda: sound_tree(shared) is not None):
         _logger.info("Using the backbone that an earlier run tuned on the same images and labels.")
     else:
@@ -171,7 +171,6 @@ def _tune(
         mesh,
         config.batch_size,
         _SEED,
-        order=run.config.train.order,
         ahead=data.shares.hosts == 1,
     )
     stage = Stage(

@@ -16,8 +16,9 @@ from cmas_jax.config.loading import Given, chosen_values, load_config, split_pre
 from cmas_jax.config.schema import Config
 from cmas_jax.config.setting import Role
 from cmas_jax.config.values import Values, changed, paths, to_config, to_values, under, with_role
-from cmas_jax.io.files import PathLike, fingerprint
+from cmas_jax.io.files import PathLike, cache_root, fingerprint
 from cmas_jax.plugins import load_plugins
+from cmas_jax.runs.migrations import move_pseudonym_key
 from cmas_jax.runs.run import Run
 
 if TYPE_CHECKING:
@@ -52,6 +53,8 @@ def run_job(config: Config, workdir: str) -> "Evaluation | None":
     from cmas_jax.pipeline.stages import train_and_evaluate
 
     runtime.start(config.runtime)
+    if config.data.pseudonymise:
+        move_pseudonym_key(cache_root(config.runtime.cache))
     with peers.joined(config.runtime), runtime.compile_clock() as compiling:
         if not hosts.is_lead():
             logging.getLogger("cmas_jax").setLevel(logging.ERROR)

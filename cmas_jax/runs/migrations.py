@@ -1,13 +1,24 @@
 """Brings what earlier releases stored up to today's formats. No other code knows the past.
 
-Everything here works on what has been read, so opening a run never rewrites it.
+A run's files are migrated after they have been read, so opening a run never rewrites it.
 """
 
+import logging
+import os
+import sqlite3
+from pathlib import Path
 from typing import Any
 
+from etils import epath
+
 from cmas_jax.config.values import Values, flatten
+from cmas_jax.data.pseudonyms import SECRET_VARIABLE, secret_file
+from cmas_jax.io.files import write_bytes
+
+_logger = logging.getLogger(__name__)
 
 RUN_FORMAT = 2
+CHECKPOINT_FORMAT = 2
 
 # Format 1 had these fields. They only steered training, so the weights that they gave need none of them.
 _REMOVED_FIELDS = ()
@@ -22,9 +33,61 @@ def run_description(stored: dict[str, Any]) -> dict[str, Any]:
 
 def _config_of_format_1(values: Values) -> Values:
     """19d434a lacks the fields that ebb1b54 added. Their defaults are what it did."""
-    return {name: value for name, value in ({"train.order": "numpy"} | values).items() if name not in _REMOVED_FIELDS}
+    implied = {"train.order": "numpy", "decode.clean": "all" if values.get("decode.drop_faults") else "contradictions"}
+    return {name: value for name, value in (implied | values).items() if name not in _REMOVED_FIELDS}
 
 
 def fits_unmarked(arrays: dict[str, Any], words: int) -> bool:
     """19d434a stored weights without their vocabulary's fingerprint. Its size is still a whole axis of some array."""
     return any(words in leaf.shape for leaf in flatten(arrays).values())
+
+
+def earlier_checkpoints(stage: epath.Path) -> dict[epath.Path, epath.Path]:
+    """The folder of each whole checkpoint that 19d434a saved, and the file of its progress, which it wrote last."""
+    return {path.parent: path for path in stage.glob("*/progress.json")}
+
+
+def checkpoint_progress(stored: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 held the arrays by their dotted names and not as a tree. They are read by those names in any case."""
+    return stored | {"version": 2} if stored["version"] == 1 else stored
+
+
+def move_pseudonym_key(cache: Path) -> None:
+    """19d434a kept the key in the cache. Runs that began with it resume only with it."""
+    old, new = cache / "pseudonyms" / "secret", secret_file()
+    if not old.exists() or os.environ.get(SECRET_VARIABLE):
+        return
+    if not new.exists():
+        write_bytes(new, old.read_bytes())
+    elif new.read_bytes().strip() != old.read_bytes().strip():
+        advice = f"To resume a run that began with it, set {SECRET_VARIABLE} to its content."
+        _logger.warning("%s holds another key than %s, which is used. %s", old, new, advice)
+
+
+def upgrade_ratings(database: sqlite3.Connection) -> None:
+    """Brings a ratings file up to today's format, inside the caller's transaction."""
+    if database.execute("PRAGMA user_version").fetchone() != (1,):
+        return
+    # Format 1 knew a rater by a typed name, and kept only the last state of each rating.
+    counts = [row[1] for row in database.execute("PRAGMA table_info(ratings)")][6:]
+    for statement in (
+        "ALTER TABLE sample ADD COLUMN left_out TEXT NOT NULL DEFAULT '{}'",
+        """CREATE TABLE raters (
+            id INTEGER PRIMARY KEY, name TEXT NOT NULL, link TEXT UNIQUE, same_as INTEGER,
+            excluded INTEGER NOT NULL)""",
+        "INSERT INTO raters (name, excluded) SELECT DISTINCT rater, 0 FROM ratings ORDER BY rater",
+        """CREATE TABLE saves (
+            id INTEGER PRIMARY KEY, time TEXT NOT NULL, rater INTEGER NOT NULL, number INTEGER NOT NULL,
+            finished INTEGER NOT NULL)""",
+        """INSERT INTO saves (time, rater, number, finished)
+            SELECT DISTINCT '', id, number, finished FROM ratings JOIN raters ON name = rater ORDER BY id, number""",
+        f"""CREATE TABLE verdicts (
+            save INTEGER NOT NULL, system TEXT NOT NULL, position INTEGER NOT NULL, rank INTEGER,
+            {" ".join(f"{name} INTEGER NOT NULL," for name in counts)} PRIMARY KEY (save, system))""",
+        f"""INSERT INTO verdicts SELECT saves.id, system, position, rank, {", ".join(counts)} FROM ratings
+            JOIN raters ON name = ratings.rater
+            JOIN saves ON saves.rater = raters.id AND saves.number = ratings.number""",
+        "DROP TABLE ratings",
+        "PRAGMA user_version = 2",
+    ):
+        database.execute(statement)

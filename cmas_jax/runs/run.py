@@ -117,14 +117,6 @@ class Run:
             "earlier settings": self.earlier_settings,
         }
 
-    def scores(self) -> dict[str, dict[str, dict[str, Any]]]:
-        """By section and system. An export has none, and nor has a run that has not ended."""
-        return read_json(self.folder / SCORES) if (self.folder / SCORES).exists() else {}
-
-    @property
-    def predictions_file(self) -> epath.Path:
-        return self.folder / PREDICTIONS
-
     def splits(self) -> list[dict[str, str]]:
         """Each study's `id`, `patient` and `split`. An export lists none."""
         if not (file := self.folder / SPLITS_FILE).exists():
@@ -179,6 +171,12 @@ class Run:
 
     def frequencies(self, section: str) -> DocumentFrequencies:
         return DocumentFrequencies.from_arrays(self.read(f"{section}-ngrams"))
+
+
+def stored_scores(folder: PathLike) -> dict[str, dict[str, dict[str, Any]]]:
+    """By section and system, from a run or from `evaluate --output`. An export has none."""
+    file = epath.Path(folder) / SCORES
+    return read_json(file) if file.exists() else {}
 
 
 def _read_vocabulary(path: epath.Path) -> Vocabulary:

@@ -9,11 +9,12 @@ from etils import epath
 from cmas_jax.config.values import to_config
 from cmas_jax.data.phantoms import write_phantoms
 from cmas_jax.data.prepared import prepare
-from cmas_jax.data.pseudonyms import load_secret, secret_file
+from cmas_jax.data.pseudonyms import secret_file
 from cmas_jax.errors import InputError
 from cmas_jax.io.files import read_json, write_json, write_text
 from cmas_jax.main import main
 from cmas_jax.pipeline import resuming, workdir
+from cmas_jax.runs.migrations import move_pseudonym_key
 from cmas_jax.runs.run import Run
 from cmas_jax.text.vocabulary import Vocabulary
 
@@ -174,8 +175,8 @@ def test_a_pseudonymised_run_resumes_without_its_cache(open_run, tmp_path, monke
 def test_a_key_in_the_cache_is_carried_over(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
     write_text(tmp_path / "cache/pseudonyms/secret", "old key")
-    assert load_secret(tmp_path / "cache") == load_secret(tmp_path / "another cache") == b"old key"
-    assert secret_file().parent.stat().st_mode & 0o077 == 0
+    move_pseudonym_key(tmp_path / "cache")
+    assert secret_file().read_bytes() == b"old key"
 
 
 def test_a_second_job_is_refused(tmp_path, capsys):
