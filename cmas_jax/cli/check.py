@@ -8,7 +8,7 @@ from typing import Any
 from cmas_jax.cli.config_flags import add_section_flags, section_values
 from cmas_jax.cli.console import print_json
 from cmas_jax.config.schema import DataConfig, TextConfig
-from cmas_jax.data.audit.summary import audit
+from cmas_jax.data.audit import audit
 from cmas_jax.errors import InputError
 from cmas_jax.io import files
 

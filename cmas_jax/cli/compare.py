@@ -8,8 +8,8 @@ from typing import Any
 from cmas_jax.cli.scoring import add_scoring_arguments, labeller_note, scoring_options
 from cmas_jax.cli.table_formats import escaped, format_table, printable
 from cmas_jax.io import files
-from cmas_jax.metrics.chexpert import AVERAGES, PREFIX
-from cmas_jax.metrics.titles import labeller_of, title_of
+from cmas_jax.metrics.clinical import AVERAGES, PREFIX
+from cmas_jax.metrics.scorer import labeller_of, title_of
 from cmas_jax.scoring.comparison import Row, System, compare_rows, grouped_rows
 from cmas_jax.scoring.system_scores import SHUFFLED
 

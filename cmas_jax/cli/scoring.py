@@ -6,7 +6,7 @@ from typing import cast
 from cmas_jax.cli.config_flags import add_metric_flags, metric_values
 from cmas_jax.data.study import SECTIONS
 from cmas_jax.metrics.protocols import PROTOCOLS
-from cmas_jax.metrics.titles import labeller_of
+from cmas_jax.metrics.scorer import labeller_of
 from cmas_jax.scoring.report_columns import PREDICTION, REFERENCE
 from cmas_jax.scoring.scoring_options import DEFAULTS, Options
 from cmas_jax.text.labeller import UNCERTAIN_POLICIES

@@ -1,20 +1,19 @@
 """From a config to the studies that a run will use. No pixels are opened."""
 
 import re
-from collections import defaultdict
+import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from cmas_jax.config.schema import DataConfig
 from cmas_jax.data.buckets import on_disk, read_from_bucket
-from cmas_jax.data.doubts import other_languages, respelt_patients
-from cmas_jax.data.image_files import ImageFinder
-from cmas_jax.data.image_matching import ImageMatches
+from cmas_jax.data.image_files import ImageFinder, ImageMatches
 from cmas_jax.data.pseudonyms import HIDDEN_DETAIL, load_secret, pseudonymise
 from cmas_jax.data.radiographs import keep_radiographs, may_be_dicom
+from cmas_jax.data.readers.iu_xray import apply_r2gen_split
 from cmas_jax.data.readers.layouts import read_layout
-from cmas_jax.data.readers.r2gen import apply_r2gen_split
 from cmas_jax.data.shares import ALONE, Shares
 from cmas_jax.data.splits import empty_splits, shared_patients, split_by_patient, split_named
 from cmas_jax.data.study import NOTE_TOPICS, SECTIONS, SPLITS, Archive, Study
@@ -26,6 +25,16 @@ from cmas_jax.text.sections import tidy
 _LANGUAGE_SAMPLE = 2000
 _HTML = re.compile(r"<br ?/?>|</?p>|&\w{2,6};", re.IGNORECASE)
 _STRAY_SHARE = 0.01
+
+_MOST_NAMED = 5
+_NUMBER_FORMAT = re.compile(r"(?<=\d)([.,]00?$|[., '](?=\d{3}\b))")  # empty decimals, and marks between thousands
+_LANGUAGE_NAMES = {"en": "English", "zh": "Chinese"}
+# Not 'no' or 'normal', which Spanish and French share.
+_ENGLISH = re.compile(
+    r"\b(the|is|are|of|and|with|without|there|lungs?|heart|chest|clear|acute|left|right|seen|unremarkable|disease)\b",
+    re.IGNORECASE,
+)
+_LEAST_ENGLISH_SHARE = 0.2
 
 
 def read_archive(
@@ -39,7 +48,7 @@ def read_archive(
     duplicates = _duplicate_ids(archive.studies, config.pseudonymise)
     _note_text(archive)
     _keep_complete(archive)
-    archive.warnings += respelt_patients(archive.studies, config.pseudonymise)
+    archive.warnings += _respelt_patients(archive.studies, config.pseudonymise)
     _name_patients(archive)
     _assign_splits(archive, config)
     matches = ImageMatches(finder, _names_to_find(archive.studies, config), listed)
@@ -57,7 +66,7 @@ def read_archive(
         advice = " Name the folder of images with data.images (--images)." if placed else ""
         archive.problems.append(f"No study can be used.{advice}")
     archive.language = _language(placed) if config.language == "auto" else config.language
-    archive.warnings += other_languages(placed, archive.language)
+    archive.warnings += _other_languages(placed, archive.language)
     topics = () if archive.layout == "phantoms" else NOTE_TOPICS
     archive.notes = {topic: archive.notes[topic] for topic in topics if topic in archive.notes}
     return archive
@@ -213,3 +222,43 @@ def _clash(same: list[Study]) -> str:
 def _language(studies: list[Study]) -> str:
     sample = studies[:: len(studies) // _LANGUAGE_SAMPLE + 1]
     return detect_language(f"{study.findings} {study.impression}" for study in sample) if sample else "en"
+
+
+def _respelt_patients(studies: Sequence[Study], hidden: bool) -> list[str]:
+    """Spreadsheets turn '001' into '1' and '1.0', and people type 'p-1' for 'P1'."""
+    spellings = defaultdict(list)
+    for patient in dict.fromkeys(study.patient for study in studies if study.patient):
+        plain = _NUMBER_FORMAT.sub("", unicodedata.normalize("NFKC", patient).casefold())
+        spellings[tuple(run.lstrip("0") for run in re.findall(r"\d+|[^\W\d_]+", plain))].append(patient)
+    groups = [group for group in spellings.values() if len(group) > 1]
+    if not groups:
+        return []
+    shown = "; ".join(" and ".join(map(repr, group[:_MOST_NAMED])) for group in groups[:_MOST_NAMED])
+    examples = "" if hidden else f", such as {shown}"
+    return [
+        f"Patients whose id seems to be spelt in several ways: {len(groups):,}{examples}. "
+        "Each spelling counts as a patient, so one person may be in two splits. Spell each id one way."
+    ]
+
+
+def _other_languages(studies: Sequence[Study], language: str) -> list[str]:
+    counts: Counter[str] = Counter()
+    english = 0
+    for study in studies:
+        text = f"{study.findings} {study.impression}"
+        own = "en" if text.isascii() else detect_language([text])
+        counts[own] += 1
+        english += own == "en" and bool(_ENGLISH.search(text))
+    warnings = []
+    if counts.keys() - {language}:
+        found = " and ".join(f"{counts[code]:,} in {name}" for code, name in _LANGUAGE_NAMES.items())
+        warnings.append(
+            f"Of the reports, there are {found}, but all are read as {_LANGUAGE_NAMES[language]}. "
+            "Keep one language, and name it in data.language."
+        )
+    if language == "en" and english < _LEAST_ENGLISH_SHARE * counts["en"]:
+        warnings.append(
+            f"{counts['en'] - english:,} of {counts['en']:,} reports hold no common English word. The built-in "
+            "lexicon finds next to nothing in other languages: give your own in text.lexicon."
+        )
+    return warnings

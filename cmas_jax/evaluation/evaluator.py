@@ -9,15 +9,13 @@ import numpy as np
 
 from cmas_jax.best.reader_fitting import mentioned
 from cmas_jax.data.study import Study
-from cmas_jax.evaluation import controls
-from cmas_jax.evaluation.training_controls import TrainingControls
+from cmas_jax.evaluation.controls import SeenText, TrainingControls, shuffled
 from cmas_jax.evaluation.verdict import warnings_of
 from cmas_jax.inference.context import Context, Reports
 from cmas_jax.metrics.calibration import calibration_scores
 from cmas_jax.metrics.faults import fault_rates
 from cmas_jax.metrics.registry import loaded_metrics
-from cmas_jax.metrics.seen_text import SeenText
-from cmas_jax.metrics.tag_scorer import TagScorer, tags_to_score
+from cmas_jax.metrics.tags import TagScorer, tags_to_score
 from cmas_jax.models.backbones.backbone import backbone_of
 from cmas_jax.models.registry import model_of
 from cmas_jax.text.contradictions import Contradictions
@@ -39,15 +37,15 @@ def evaluate(context: Context, split: str, parent: Reports | None = None) -> Eva
     """`parent` is what the run that this one started from wrote for the same studies."""
     indices = context.split(split)
     studies, written = [context.data.studies[index] for index in indices], context.write_reports(indices)
-    donors, run, patients = controls.shuffled(studies), context.run, [study.patient for study in studies]
+    donors, run, patients = shuffled(studies), context.run, [study.patient for study in studies]
     scored_tags = tags_to_score((study.tags for study in context.data.studies), run.labeller)
     tags = TagScorer([study.tags for study in studies], scored_tags, run.labeller, patients) if scored_tags else None
     describe = functools.partial(_describe, context)
     trained = TrainingControls(run, context.data.studies, indices, describe, context.protocol, scored_tags)
     if run.config.model.indication:  # it leaks findings, so a study keeps its own and only the image's gain is measured
-        shuffled = context.write_reports(indices, indices[donors])
+        on_others = context.write_reports(indices, indices[donors])
     else:  # a report depends on its own images alone, so shuffling the reports is shuffling the images
-        shuffled = {section: [texts[donor] for donor in donors] for section, texts in written.items()}
+        on_others = {section: [texts[donor] for donor in donors] for section, texts in written.items()}
     references = {section: context.references(indices, section) for section in written}
     stages = {"before_cleaning": _uncleaned(context, indices) or written, "after_cleaning": written}
     evaluation, whole = Evaluation(split, context.data.synthetic, studies, {}, {}, {}), dict[str, Reports]()
@@ -56,17 +54,17 @@ def evaluate(context: Context, split: str, parent: Reports | None = None) -> Eva
             evaluation.texts[section] = {"model": written[section]}
             evaluation.warnings[section] = ["No scored study has this section, so it is not scored."]
             continue
-        reports = {"model": written, **trained.reports(section), "shuffled_images": shuffled}
+        reports = {"model": written, **trained.reports(section), "shuffled_images": on_others}
         reports |= _oracle(context, indices, section, written)
         reports |= {"parent": parent} if parent and any(parent[section]) else {}
         whole = reports | whole  # tags score the reports that were chosen for the first section
         texts = evaluation.texts[section] = {system: own[section] for system, own in reports.items()}
         scorer = context.scorer(indices, section, run.config.eval.meteor, loaded_metrics(run.config.eval.options))
         scores = {system: scorer.score(own, intervals=True) for system, own in texts.items()}
-        gains = scorer.compare(written[section], shuffled[section])
+        gains = scorer.compare(written[section], on_others[section])
         if tags:
             scores = {system: tags.add_to(own, whole[system]) for system, own in scores.items()}
-            gains |= tags.compare(written, shuffled)
+            gains |= tags.compare(written, on_others)
         scores["model"] |= {
             "minus_shuffled": gains,
             "by_term": scorer.by_term(written[section]),

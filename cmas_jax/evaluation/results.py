@@ -8,7 +8,7 @@ from cmas_jax.data.study import SECTIONS
 from cmas_jax.evaluation.evaluator import Evaluation
 from cmas_jax.evaluation.verdict import SYSTEM_NAMES
 from cmas_jax.io.files import write_csv, write_json
-from cmas_jax.metrics.titles import plugin_keys, title_of
+from cmas_jax.metrics.scorer import plugin_keys, title_of
 
 _COLUMNS = (
     *("bleu1", "bleu4", "rouge_l", "cider", "meteor", "meteor_exact_stem"),

@@ -4,26 +4,29 @@ import itertools
 from typing import Any
 
 import numpy as np
+import scipy  # `scipy.stats` is slow to import, and this way loads only when it is used
 
 PRECISIONS = np.linspace(0, 1, 101)
 
 _BIN_EDGES = (0, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8, np.inf)
-_STANDARD_ERRORS = 2.5  # above chance. Dozens of findings are tested at once, so 1.64 would pass a few by luck
+_P = 0.006  # dozens of findings are tested at once, so 0.05 would pass a few by luck
 
 
 def auroc(scores: np.ndarray, wanted: np.ndarray) -> float | None:
     """None without both a positive and a negative."""
     if wanted.all() or not wanted.any():
         return None
-    others = np.sort(scores[~wanted])
-    below, not_above = (np.searchsorted(others, scores[wanted], side) for side in ("left", "right"))
-    return float((below + not_above).mean() / 2 / len(others))
+    return float(scipy.stats.mannwhitneyu(scores[wanted], scores[~wanted]).statistic / wanted.sum() / (~wanted).sum())
 
 
 def beats_chance(scores: np.ndarray, wanted: np.ndarray) -> bool:
     """By the Mann-Whitney test."""
-    area, pairs = auroc(scores, wanted), wanted.sum() * (~wanted).sum()
-    return area is not None and bool(area > 0.5 + _STANDARD_ERRORS * np.sqrt((len(wanted) + 1) / (12 * pairs)))
+    if wanted.all() or not wanted.any():
+        return False
+    return bool(
+        scipy.stats.mannwhitneyu(scores[wanted], scores[~wanted], alternative="greater", method="asymptotic").pvalue
+        < _P
+    )
 
 
 def calibration_scores(probabilities: np.ndarray, wanted: np.ndarray) -> dict[str, Any]:
@@ -60,7 +63,7 @@ def platt_scaling(scores: np.ndarray, wanted: np.ndarray) -> tuple[float, float]
     values, base = np.stack([scores, np.ones_like(scores)], 1), np.log(targets.mean() / (1 - targets.mean()))
     weights = np.array([0, base])
     for _ in range(50):
-        chance = np.exp(-np.logaddexp(0, -values @ weights))
+        chance = scipy.special.expit(values @ weights)
         step = np.linalg.solve((values.T * chance * (1 - chance)) @ values + np.eye(2), values.T @ (targets - chance))
         weights += step / max(1, np.abs(step).max())  # a full step of Newton's can overshoot
     return (float(weights[0]), float(weights[1])) if weights[0] > 0 else (0.0, float(base))

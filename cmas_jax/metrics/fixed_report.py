@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from cmas_jax.errors import InputError
-from cmas_jax.metrics.bleu import bleu, guess_counts
 from cmas_jax.metrics.ngrams import NGrams, look_up, number_words
+from cmas_jax.metrics.overlap import bleu, guess_counts
 from cmas_jax.metrics.protocols import Protocol
 
 MOST_CANDIDATES = 20_000

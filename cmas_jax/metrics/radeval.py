@@ -1,23 +1,26 @@
 """Learned scores through RadEval: `--plugin cmas_jax.metrics.radeval`. Only models that run locally are offered."""
 
 import contextlib
+import hashlib
 import importlib
 import importlib.metadata
+import json
+import sqlite3
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from cmas_jax.config.setting import setting
 from cmas_jax.errors import InputError
 from cmas_jax.io.files import cache_root, fingerprint
-from cmas_jax.metrics.chexpert import CLASSES, NO_FINDING
+from cmas_jax.io.progress import progress
+from cmas_jax.metrics.clinical import CLASSES, NO_FINDING
 from cmas_jax.metrics.measure import Measure, ratio
 from cmas_jax.metrics.registry import register
-from cmas_jax.metrics.score_cache import cached
 from cmas_jax.text.language import detect_language
 
 # What each of RadEval's metrics gives for a pair of reports. CheXbert gives labels instead.
@@ -30,6 +33,11 @@ _KEYS = {
 _NAMES = ("chexbert", *_KEYS)
 _AT_ONCE = 256
 _TRIAL = ["The lungs are clear.", "There is a small left pleural effusion."]
+
+T = TypeVar("T")
+
+_CACHE_FILE = "scores/scores-1.sqlite"  # under the cache's root; the number is the format's version
+_SECONDS_OF_WAITING = 600
 
 
 @dataclass(frozen=True)
@@ -75,7 +83,7 @@ class _CheXbert:
 
     def classes(self, texts: Sequence[str], uncertain: str) -> list[frozenset[str]]:
         asserting = (1, -1) if uncertain == "present" else (1,)
-        labels = cached(cache_root(), f"{self.name} {self._version}", texts, self._labels, _AT_ONCE)
+        labels = _cached(f"{self.name} {self._version}", texts, self._labels, _AT_ONCE)
         return [
             frozenset(name for name, label in zip(CLASSES, row, strict=True) if label in asserting)
             if text.strip()
@@ -124,7 +132,7 @@ class LearnedScores:
 
         kept_as, pairs = f"{name} {self.version}", list(zip(texts, references, strict=True))
         if name != "radcliq":
-            return cached(cache_root(), kept_as, pairs, lambda some: run(*map(list, zip(*some, strict=True))), _AT_ONCE)
+            return _cached(kept_as, pairs, lambda some: run(*map(list, zip(*some, strict=True))), _AT_ONCE)
         # RadCliQ weighs words by their frequency in all the references, so it must see them all at once. It knows
         # their list by its address, so no list may be freed for another to take its place.
         corpus = fingerprint(references)
@@ -134,4 +142,32 @@ class LearnedScores:
             scores = dict(zip(pairs, run(texts, whole), strict=True))
             return [scores[pair] for pair in some]
 
-        return cached(cache_root(), f"{kept_as} {corpus}", pairs, among_all, len(pairs))
+        return _cached(f"{kept_as} {corpus}", pairs, among_all, len(pairs))
+
+
+def _cached(
+    name: str, items: Sequence[T], compute: Callable[[list[T]], Sequence[Sequence[float]]], at_once: int
+) -> list[list[float]]:
+    """Each item's numbers, kept by the hash of its texts. Those that are missing are computed and kept in batches."""
+    keys = [hashlib.sha256(json.dumps([name, item]).encode()).digest() for item in items]
+    path, known = cache_root() / _CACHE_FILE, {}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with contextlib.closing(sqlite3.connect(path, timeout=_SECONDS_OF_WAITING)) as database:
+            database.execute("CREATE TABLE IF NOT EXISTS scores (key BLOB PRIMARY KEY, numbers TEXT)")
+            for key in set(keys):
+                if row := database.execute("SELECT numbers FROM scores WHERE key = ?", [key]).fetchone():
+                    known[key] = row[0]
+            missing = [pair for pair in dict(zip(keys, items, strict=True)).items() if pair[0] not in known]
+            with progress(name.split()[0], len(missing), "reports") as report:
+                for start in range(0, len(missing), at_once):
+                    report(start)
+                    batch = dict(missing[start : start + at_once])
+                    rows = zip(batch, compute(list(batch.values())), strict=True)
+                    new = {key: json.dumps(list(map(float, numbers))) for key, numbers in rows}
+                    with database:
+                        database.executemany("INSERT OR REPLACE INTO scores VALUES (?, ?)", new.items())
+                    known |= new
+    except sqlite3.Error as error:
+        raise InputError(f"{path}: {error}. It is only a cache, so it can be deleted.") from error
+    return [json.loads(known[key]) for key in keys]

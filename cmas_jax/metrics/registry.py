@@ -1,8 +1,10 @@
-"""Metrics that plug-ins add. Every one that is loaded is scored, with an interval, beside our own.
+"""Metrics by name: those that plug-ins add, and the weighted mixes that a config names.
 
-A metric is a function, or a class whose instances are. A class is instantiated at start-up, so it can fail early.
+A plug-in's metric is a function, or a class whose instances are. A class is instantiated at start-up, so it can fail
+early. Every one that is loaded is scored, with an interval, beside our own.
 """
 
+import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict, dataclass
 from typing import Protocol
@@ -59,3 +61,23 @@ def loaded_metrics(options: Options = ()) -> list[Metric]:
         else:
             metrics.append(Metric(name, signature, function))
     return metrics
+
+
+def mix_weights(mix: str, names: Sequence[str], what: str, otherwise: str = "") -> dict[str, float]:
+    """Reads "cider" or "cider=1,bleu4=0.5". Names of weight 0 are left out."""
+    weights: dict[str, float] = {}
+    for part in mix.lower().split(","):
+        name, equals, number = (piece.strip() for piece in part.partition("="))
+        try:
+            weight = float(number) if equals else 1.0
+        except ValueError:
+            weight = math.nan
+        if name not in names or name in weights or not 0 <= weight < math.inf:
+            raise InputError(
+                f"{what} {mix!r}: cannot use {part.strip()!r}. Give one of {', '.join(names)}; "
+                f'or each at most once with a weight of 0 or more, as in "cider=1,bleu4=0.5"{otherwise}.'
+            )
+        weights[name] = weight
+    if not any(weights.values()):
+        raise InputError(f"{what} {mix!r}: every weight is 0. Raise one{otherwise}.")
+    return {name: weight for name, weight in weights.items() if weight}

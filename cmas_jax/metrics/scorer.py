@@ -1,24 +1,36 @@
-"""Every score of a system's reports, against one set of references."""
+"""Every score of a system's reports against one set of references, and what tables call each."""
 
 import functools
 import importlib.metadata
+import re
 import sys
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
 from cmas_jax.errors import InputError
 from cmas_jax.io.files import fingerprint
-from cmas_jax.metrics.abnormality import abnormality_measure, frequent_terms, outcomes, term_scores
-from cmas_jax.metrics.chexpert import AVERAGES, PREFIX, chexpert_measure, classes_of
+from cmas_jax.metrics.clinical import (
+    AVERAGES,
+    PREFIX,
+    OutsideLabeller,
+    Sides,
+    abnormality_measure,
+    chexpert_measure,
+    classes_of,
+    frequent_terms,
+    outcomes,
+    side_measure,
+    sides_compared,
+    sides_of,
+    term_scores,
+)
 from cmas_jax.metrics.measure import Measure, intervals_of, paired_differences, scores_of
 from cmas_jax.metrics.meteor import Meteor
-from cmas_jax.metrics.outside_labels import OutsideLabeller
 from cmas_jax.metrics.overlap import WordOverlap
 from cmas_jax.metrics.protocols import Protocol
 from cmas_jax.metrics.registry import Metric, loaded_metrics
-from cmas_jax.metrics.sides import Sides, side_measure, sides_compared, sides_of
 from cmas_jax.text.labeller import LabelledReport, Labeller
 
 T = TypeVar("T", bound=Hashable)
@@ -32,6 +44,17 @@ _OTHER_KEYS = (
     *("minus_shuffled", "by_term", "by_kind", "seen_in_training", "sides_compared", "sd", "report", "observations"),
     *("tag_side_accuracy", "tag_side_coverage", "tag_sides_compared"),
 )
+
+_TITLES = {
+    **{f"bleu{order}": f"BLEU-{order}" for order in (1, 2, 3, 4)},
+    **{"rouge_l": "ROUGE-L", "cider": "CIDEr", "meteor": "METEOR", "meteor_exact_stem": "METEOR(exact+stem)"},
+    **{"precision": "Prec.", "recall": "Recall", "f1": "F1", "fpr": "FPR", "micro_f1": "Micro-F1", "tag_f1": "Tag F1"},
+    **{"side_accuracy": "Right side", "side_coverage": "Placed"},
+    **{"tag_side_accuracy": "Right side (tags)", "tag_side_coverage": "Placed (tags)"},
+    **{"distinct_reports": "Distinct", "commonest_report_share": "Commonest", "overall": "Overall"},
+}
+_CLINICAL = dict(zip(AVERAGES, ("Micro-14", "Macro-14", "Micro-5", "Macro-5", "Example F1"), strict=True))
+_LABELLERS = {"cmas-jax": "our labeller", "outside": "given labels", "chexbert": "CheXbert"}
 
 
 class Scorer:
@@ -201,3 +224,21 @@ def _summary(measures: Sequence[Measure], wordings: np.ndarray, rows: np.ndarray
     uses = np.unique(wordings[rows], return_counts=True)[1].tolist()
     variety = {"distinct_reports": len(uses), "commonest_report_share": max(uses) / sum(uses)}
     return {**scores_of(measures, rows), **variety, "studies": sum(uses)}
+
+
+def labeller_of(signature: str) -> str:
+    """Whose labels the averages over CheXpert's classes took, in words."""
+    name = match[1] if (match := re.search(r"\|labeller:([^|]*)", signature)) else "cmas-jax"
+    return _LABELLERS.get(name, name)
+
+
+def title_of(key: str, signature: str) -> str:
+    """A title over CheXpert's classes always names its labeller."""
+    if key.startswith(PREFIX) and (title := _CLINICAL.get(key.removeprefix(PREFIX))):
+        return f"{title} ({labeller_of(signature)})"
+    return _TITLES.get(key, key)
+
+
+def plugin_keys(scores: Mapping[str, Any]) -> list[str]:
+    """The scores that metric plug-ins added."""
+    return [key for key in scores["ci95"] if title_of(key, "") == key]

@@ -6,12 +6,20 @@ from collections.abc import Sequence
 import numpy as np
 
 from cmas_jax.errors import InputError
-from cmas_jax.metrics.bleu import bleu, guess_counts
-from cmas_jax.metrics.cider import DocumentFrequencies, cider, is_scored, norm_parts, product_parts
-from cmas_jax.metrics.meteor_stem import StemmedReport, meteor_exact_stem, stemmer
-from cmas_jax.metrics.mixes import mix_weights
+from cmas_jax.metrics.meteor import StemmedReport, meteor_exact_stem, stemmer
 from cmas_jax.metrics.ngrams import ORDERS, NGrams, run_starts
-from cmas_jax.metrics.rouge import SubsequenceMatcher, rouge_l
+from cmas_jax.metrics.overlap import (
+    DocumentFrequencies,
+    SubsequenceMatcher,
+    bleu,
+    cider,
+    guess_counts,
+    is_scored,
+    norm_parts,
+    product_parts,
+    rouge_l,
+)
+from cmas_jax.metrics.registry import mix_weights
 from cmas_jax.text.vocabulary import EOS
 
 VOTING_METRICS = ("cider", "bleu4", "rouge_l", "meteor")

@@ -1,6 +1,7 @@
 """RUN/report.html: the verdict, the scores beside their controls, the curves, and a gallery."""
 
 import logging
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -8,14 +9,15 @@ from cmas_jax.evaluation.evaluator import Evaluation
 from cmas_jax.evaluation.verdict import CONTROLS, SYSTEM_NAMES
 from cmas_jax.inference.context import Context
 from cmas_jax.io.files import write_text
-from cmas_jax.metrics.titles import labeller_of, plugin_keys
+from cmas_jax.metrics.scorer import labeller_of, plugin_keys
 from cmas_jax.pages import gallery
 from cmas_jax.pages.cards import Card, card
 from cmas_jax.pages.curves import stage_charts
 from cmas_jax.pages.render import render
-from cmas_jax.pages.sentences import Frequent, frequent_sentences
 from cmas_jax.parallel import hosts
 from cmas_jax.runs.run import Run
+from cmas_jax.text.labeller import Labeller
+from cmas_jax.text.tokens import sentence_words, write_sentence
 
 _logger = logging.getLogger(__name__)
 
@@ -32,6 +34,26 @@ _SCORES = {
     "meteor": "METEOR",
     "meteor_exact_stem": "METEOR (exact, stem)",
 }
+
+
+class Frequent(NamedTuple):
+    normal: list[tuple[str, float]]  # a sentence, and the share of reports that hold it
+    abnormal: list[tuple[str, float]]
+    distinct: int
+
+
+def frequent_sentences(texts: Sequence[str], section: str, labeller: Labeller, shown: int = 5) -> Frequent:
+    """As in the CMAS paper's Tables 5 and 6. Sentences that differ only in case or in their stop count as one."""
+    language, counts = labeller.lexicon.language, Counter[tuple[str, bool]]()
+    for text, repeats in Counter(texts).items():
+        sentences = labeller.label(text, section).sentences
+        plain = ((write_sentence(sentence_words(one.text, language), language), one.abnormal) for one in sentences)
+        counts.update(dict.fromkeys(plain, repeats))
+    normal, abnormal = (
+        [(text, count / len(texts)) for (text, own), count in counts.most_common() if own == kind][:shown]
+        for kind in (False, True)
+    )
+    return Frequent(normal, abnormal, len(counts))
 
 
 class ScoredSection(NamedTuple):

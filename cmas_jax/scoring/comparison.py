@@ -9,9 +9,9 @@ import numpy as np
 
 from cmas_jax.data.study import SECTIONS
 from cmas_jax.errors import InputError
-from cmas_jax.metrics.estimates import over_seeds
+from cmas_jax.metrics.measure import over_seeds
 from cmas_jax.metrics.meteor import AUTO, BUILT_IN
-from cmas_jax.metrics.overall import overall_scores
+from cmas_jax.metrics.overlap import overall_scores
 from cmas_jax.scoring.arguments import Reports, path_of
 from cmas_jax.scoring.run_records import group_seeds, warn_unless_seeds
 from cmas_jax.scoring.scoring_options import Options, completed, metrics_of

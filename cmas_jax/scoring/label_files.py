@@ -8,8 +8,7 @@ from cmas_jax.data.readers.manifest import cell
 from cmas_jax.errors import InputError
 from cmas_jax.io.files import PathLike
 from cmas_jax.io.tables import Row, read_table
-from cmas_jax.metrics.chexpert import CLASSES, CONDITIONS, NO_FINDING
-from cmas_jax.metrics.outside_labels import OutsideLabeller
+from cmas_jax.metrics.clinical import CLASSES, CONDITIONS, NO_FINDING, OutsideLabeller
 from cmas_jax.text.sections import tidy
 
 logger = logging.getLogger(__name__)

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from cmas_jax.data.readers.chexpert_plus import is_chexpert_plus
 from cmas_jax.data.readers.layouts import read_layout
 from cmas_jax.data.readers.manifest import cell, split_list
+from cmas_jax.data.readers.public_sets import is_chexpert_plus
 from cmas_jax.data.splits import split_named
 from cmas_jax.data.study import SECTIONS
 from cmas_jax.errors import InputError

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 
 from cmas_jax.errors import InputError
 from cmas_jax.io.tables import column_key
-from cmas_jax.metrics.abnormality import frequent_terms
+from cmas_jax.metrics.clinical import OutsideLabeller, frequent_terms, letters_of
 from cmas_jax.metrics.fixed_report import best_fixed_report
-from cmas_jax.metrics.outside_labels import OutsideLabeller, letters_of
 from cmas_jax.metrics.registry import Metric
 from cmas_jax.metrics.scorer import Scorer
 from cmas_jax.scoring.arguments import Reports, items_of, path_of

@@ -9,7 +9,7 @@ from typing import Any
 from cmas_jax.data.study import SECTIONS
 from cmas_jax.errors import InputError
 from cmas_jax.io.tables import column_key
-from cmas_jax.metrics.estimates import Estimate, estimates_of
+from cmas_jax.metrics.measure import Estimate, estimates_of
 from cmas_jax.metrics.registry import Metric
 from cmas_jax.scoring.arguments import Reports, path_of
 from cmas_jax.scoring.report_columns import PREDICTION, REFERENCE

@@ -7,7 +7,7 @@ from pathlib import Path
 from cmas_jax.data.readers.manifest import cell, split_list
 from cmas_jax.data.study import SECTIONS
 from cmas_jax.io.tables import read_table
-from cmas_jax.metrics.tag_scorer import TagScorer, WholeReports, tags_to_score
+from cmas_jax.metrics.tags import TagScorer, WholeReports, tags_to_score
 from cmas_jax.scoring.report_files import RUN_PREDICTIONS
 from cmas_jax.scoring.run_records import stored_scores
 from cmas_jax.text.labeller import Labeller

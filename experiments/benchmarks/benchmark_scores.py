@@ -22,10 +22,9 @@ from pycocoevalcap.rouge.rouge import Rouge
 
 from cmas_jax.cli.console import run_command
 from cmas_jax.config.schema import TextConfig
-from cmas_jax.data.readers.open_i import read_open_i_tar
-from cmas_jax.metrics.cider import DocumentFrequencies
+from cmas_jax.data.readers.iu_xray import read_open_i_tar
 from cmas_jax.metrics.measure import scores_of
-from cmas_jax.metrics.overlap import WordOverlap
+from cmas_jax.metrics.overlap import DocumentFrequencies, WordOverlap
 from cmas_jax.metrics.voting import VOTING_METRICS, Voter
 from cmas_jax.rewards.overlap import cider_gains, two_stream_gains
 from cmas_jax.text.encoding import SectionCodec

@@ -5,12 +5,11 @@ from hypothesis import strategies as st
 
 from cmas_jax.data.study import Study
 from cmas_jax.evaluation import controls
-from cmas_jax.evaluation.controls import stock_sentences
+from cmas_jax.evaluation.controls import SeenText, stock_sentences
 from cmas_jax.evaluation.verdict import warnings_of
 from cmas_jax.features.probe import Probe
 from cmas_jax.metrics.scorer import Scorer
-from cmas_jax.metrics.seen_text import SeenText
-from cmas_jax.metrics.tag_scorer import TagScorer, tags_to_score
+from cmas_jax.metrics.tags import TagScorer, tags_to_score
 from cmas_jax.text.labeller import Labeller
 from cmas_jax.text.lexicon import Lexicon
 

@@ -1,11 +1,13 @@
+import functools
 import json
 
 import numpy as np
 import pytest
+import sklearn.metrics
 
 from cmas_jax.cli import main
 from cmas_jax.io import files
-from cmas_jax.metrics.chexpert import CLASSES, CONDITIONS, chexpert_measure, classes_of
+from cmas_jax.metrics.clinical import CLASSES, CONDITIONS, chexpert_measure, classes_of
 from cmas_jax.metrics.measure import scores_of
 from cmas_jax.metrics.scorer import Scorer
 from cmas_jax.text.lexicon import Lexicon
@@ -13,32 +15,15 @@ from cmas_jax.text.lexicon import Lexicon
 FIVE = ["cardiomegaly", "edema", "consolidation", "atelectasis", "pleural_effusion"]
 
 
-def binary_f1(true, said):
-    """scikit-learn's f1_score with zero_division=0, from precision and recall."""
-    hits = np.sum(true & said)
-    return 0.0 if not hits else 2 / (said.sum() / hits + true.sum() / hits)
-
-
-def by_definition(true, said, average):
-    if average == "micro":
-        return binary_f1(true, said)
-    return np.mean(list(map(binary_f1, *((true, said) if average == "samples" else (true.T, said.T)))))
-
-
-def by_scikit_learn(true, said, average):
-    """It is no dependency, because NLTK imports it wherever it is installed, which slows every command."""
-    return pytest.importorskip("sklearn.metrics").f1_score(true, said, average=average, zero_division=0)
-
-
-@pytest.mark.parametrize("f1_score", [by_definition, by_scikit_learn])
 @pytest.mark.parametrize("seed", range(15))
-def test_the_averages_are_scikit_learns(seed, f1_score):
+def test_the_averages_are_scikit_learns(seed):
+    f1_score = functools.partial(sklearn.metrics.f1_score, zero_division=0)
     random = np.random.default_rng(seed)
     true, said = random.random((2, random.integers(1, 40), 14)) < random.random(14) ** 3
-    expected = {"example": f1_score(true, said, "samples")}
+    expected = {"example": f1_score(true, said, average="samples")}
     for size, columns in ((14, slice(None)), (5, list(map(CLASSES.index, FIVE)))):
         own = true[:, columns], said[:, columns]
-        expected |= {f"{average}{size}": f1_score(*own, average) for average in ("micro", "macro")}
+        expected |= {f"{average}{size}": f1_score(*own, average=average) for average in ("micro", "macro")}
     measure = chexpert_measure(*([set(np.array(CLASSES)[row]) for row in side] for side in (said, true)))
     assert scores_of([measure]) == pytest.approx({f"chexpert_{key}": value for key, value in expected.items()})
 

@@ -8,7 +8,7 @@ import pytest
 from cmas_jax.cli import main
 from cmas_jax.cli.table_formats import format_table
 from cmas_jax.io import files
-from cmas_jax.metrics.outside_labels import OutsideLabeller
+from cmas_jax.metrics.clinical import OutsideLabeller
 from cmas_jax.metrics.scorer import Scorer
 from cmas_jax.text.labeller import Labeller
 from cmas_jax.text.lexicon import Lexicon

@@ -11,10 +11,9 @@ import pytest
 import cmas_jax
 from cmas_jax.cli import main
 from cmas_jax.io import files
-from cmas_jax.metrics import meteor_jar
-from cmas_jax.metrics.estimates import estimates_of, over_seeds
-from cmas_jax.metrics.measure import Measure
-from cmas_jax.metrics.meteor_jar import installed_jar
+from cmas_jax.metrics import meteor
+from cmas_jax.metrics.measure import Measure, estimates_of, over_seeds
+from cmas_jax.metrics.meteor import installed_jar
 from cmas_jax.metrics.registry import register
 
 CLEAR, EFFUSION = "The lungs are clear.", "There is a left effusion."
@@ -155,7 +154,7 @@ def test_the_official_meteor_is_found_starts_once_and_is_named(monkeypatch, tmp_
     answer = " ".join(["1", "1", *["0"] * 21])
     java.write_text(f'#!/bin/sh\necho "Meteor version 1.5" >&2\nwhile read _; do echo {answer}; done\necho >> starts\n')
     java.chmod(0o755)
-    monkeypatch.setattr(meteor_jar, "installed_jar", installed_jar)
+    monkeypatch.setattr(meteor, "installed_jar", installed_jar)
     monkeypatch.setenv("PATH", str(tmp_path))
     assert installed_jar().endswith("pycocoevalcap/meteor/meteor-1.5.jar")
     scores = cmas_jax.compare(["a0", "a1", "peer.json"])[1]["scores"]

@@ -10,9 +10,8 @@ from pycocoevalcap.rouge.rouge import Rouge
 from cmas_jax.errors import InputError
 from cmas_jax.metrics import fixed_report
 from cmas_jax.metrics.measure import scores_of
-from cmas_jax.metrics.meteor_stem import StemmedReport, meteor_exact_stem
-from cmas_jax.metrics.overall import overall_scores
-from cmas_jax.metrics.overlap import WordOverlap
+from cmas_jax.metrics.meteor import StemmedReport, meteor_exact_stem
+from cmas_jax.metrics.overlap import WordOverlap, overall_scores
 
 seeded = settings(derandomize=True, deadline=None, max_examples=40, database=None)
 reports = st.lists(st.sampled_from("abcd."), max_size=14)

@@ -13,7 +13,7 @@ import cmas_jax
 from cmas_jax import plugins
 from cmas_jax.cli import main
 from cmas_jax.io import files
-from cmas_jax.metrics.chexpert import CLASSES
+from cmas_jax.metrics.clinical import CLASSES
 
 PLUGIN = "cmas_jax.metrics.radeval"
 REFERENCES, PREDICTIONS = ["Edema.", "Maybe edema.", "Clear.", "Clear."], ["Edema.", "Edema.", "", "Clear."]

@@ -7,11 +7,13 @@ import pycocoevalcap.meteor.meteor as coco_meteor
 import pytest
 
 from cmas_jax.errors import InputError
-from cmas_jax.metrics.abnormality import frequent_terms
-from cmas_jax.metrics.measure import Measure, intervals_of
+from cmas_jax.metrics.clinical import frequent_terms
+from cmas_jax.metrics.measure import Measure, intervals_of, scores_of
 from cmas_jax.metrics.meteor import check_meteor
 from cmas_jax.metrics.scorer import Scorer
-from cmas_jax.metrics.tags import STANDARD_TAGS, scored_tags, tag_f1, tag_measure
+from cmas_jax.metrics.tags import STANDARD_TAGS, tag_measure, tag_name, tags_to_score
+from cmas_jax.text.labeller import Labeller
+from cmas_jax.text.lexicon import Lexicon
 
 REFERENCES = ["Left effusion.", "Effusion and edema.", "No effusion.", "The lungs are clear."]
 PREDICTIONS = ["Left effusion.", "No edema.", "Small effusion.", "Right effusion."]
@@ -105,17 +107,23 @@ def test_a_real_gain_is_significant_and_one_better_study_is_not(labeller):
 def test_tag_f1_groups_terms_and_scores_the_standard_tags():
     tags = [["airspace", "Pleural Effusion"], ["nodule", "edema"], ["atelectasis", "cardiomegaly", "pneumothorax"], []]
     asserted = [{"pneumonia", "consolidation", "effusion"}, {"mass", "fracture"}, {"edema"}, {"infiltrate"}]
-    assert scored_tags(tags) == list(STANDARD_TAGS)
-    assert tag_f1(asserted, tags) == pytest.approx(2 * 3 / (2 * 3 + 1 + 3))
-    low, high = intervals_of([tag_measure(asserted * 10, tags * 10)])["tag_f1"]
+    assert tags_to_score(tags, Labeller(Lexicon.load("", "en"))) == list(STANDARD_TAGS)
+    measure = tag_measure(asserted * 10, tags * 10, STANDARD_TAGS)
+    assert scores_of([measure])["tag_f1"] == pytest.approx(2 * 3 / (2 * 3 + 1 + 3))
+    low, high = intervals_of([measure])["tag_f1"]
     assert low < 0.6 < high
 
 
-def test_other_tags_are_scored_where_the_lexicon_names_them():
-    tags = [["Rib Fracture", "No Finding"], ["edema"]]
-    scored = scored_tags(tags, ["rib_fracture", "edema", "nodule"])
-    assert scored == ["edema", "rib_fracture"]
-    assert tag_f1([{"rib_fracture", "nodule"}, set()], tags, scored) == pytest.approx(2 / 3)
+def test_other_tags_are_scored_where_the_lexicon_names_them(labeller):
+    tags = [["Effusion", "No Finding"], ["edema"]]
+    scored = tags_to_score(tags, labeller)
+    assert scored == ["edema", "effusion"]
+    assert scores_of([tag_measure([{"effusion", "nodule"}, set()], tags, scored)])["tag_f1"] == pytest.approx(2 / 3)
+
+
+@pytest.mark.parametrize("typed", ["Pleural Effusion", "pleural_effusion", "ｅｆｆｕｓｉｏｎ"])
+def test_a_tag_is_known_however_it_is_typed(typed):
+    assert tag_name(typed) == "effusion"
 
 
 def test_a_missing_meteor_resource_fails_at_start_up(labeller, tmp_path, monkeypatch):

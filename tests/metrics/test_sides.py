@@ -1,7 +1,7 @@
 import pytest
 
 from cmas_jax.metrics.scorer import Scorer
-from cmas_jax.metrics.tag_scorer import TagScorer
+from cmas_jax.metrics.tags import TagScorer
 from cmas_jax.text.labeller import Labeller
 from cmas_jax.text.lexicon import Lexicon
 

@@ -6,8 +6,8 @@ from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.rouge.rouge import Rouge
 
 from cmas_jax.errors import InputError
-from cmas_jax.metrics.cider import DocumentFrequencies
-from cmas_jax.metrics.meteor_stem import StemmedReport, meteor_exact_stem
+from cmas_jax.metrics.meteor import StemmedReport, meteor_exact_stem
+from cmas_jax.metrics.overlap import DocumentFrequencies
 from cmas_jax.metrics.voting import Voter
 from cmas_jax.text.vocabulary import END, EOS, SPECIAL_TOKENS
 

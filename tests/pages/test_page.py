@@ -21,8 +21,7 @@ from cmas_jax.pages import gallery
 from cmas_jax.pages.cards import card
 from cmas_jax.pages.curves import stage_charts
 from cmas_jax.pages.predictions import predictions_page
-from cmas_jax.pages.report import report_page
-from cmas_jax.pages.sentences import frequent_sentences
+from cmas_jax.pages.report import frequent_sentences, report_page
 from cmas_jax.runs.run import Run
 from cmas_jax.text.lexicon import Lexicon
 from cmas_jax.text.tokens import join_sentences

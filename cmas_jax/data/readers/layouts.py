@@ -4,19 +4,23 @@ import re
 from pathlib import Path
 
 from cmas_jax.data.image_files import IMAGE_SUFFIXES, ImageFinder, walk_files
-from cmas_jax.data.readers import chexpert_plus, kaggle, open_i
+from cmas_jax.data.readers import iu_xray
 from cmas_jax.data.readers.columns import choose_columns, expected_columns, parse_mapping
-from cmas_jax.data.readers.dicom_join import read_dicom_join
-from cmas_jax.data.readers.manifest import read_manifest
-from cmas_jax.data.readers.mimic import mimic_table, read_mimic
-from cmas_jax.data.readers.paired_files import read_paired_files
-from cmas_jax.data.readers.r2gen import read_r2gen
+from cmas_jax.data.readers.manifest import read_dicom_join, read_manifest
+from cmas_jax.data.readers.public_sets import (
+    CHEXPERT_COLUMNS,
+    is_chexpert_plus,
+    mimic_table,
+    read_chexpert_plus,
+    read_mimic,
+)
+from cmas_jax.data.readers.report_files import read_paired_files
 from cmas_jax.data.study import Archive
 from cmas_jax.errors import InputError
 from cmas_jax.io.tables import TABLE_SUFFIXES, read_table, read_text
 from cmas_jax.io.tarballs import TAR_SUFFIXES, unpack_images
 
-_KAGGLE_FILES = (kaggle.REPORTS_FILE, kaggle.PROJECTIONS_FILE)
+_KAGGLE_FILES = (iu_xray.KAGGLE_REPORTS, iu_xray.KAGGLE_PROJECTIONS)
 _PROBES = 50  # images to look for, as a copy may lack some
 
 
@@ -39,19 +43,19 @@ def read_layout(path: Path, images: Path | None, columns: str, cache: Path) -> t
 def _read_file(path: Path, images: Path | None, columns: str) -> Archive:
     name = path.name.lower()
     if name.endswith(TAR_SUFFIXES):
-        return open_i.read_open_i_tar(path)
+        return iu_xray.read_open_i_tar(path)
     if name.endswith(".xml"):
-        return open_i.read_open_i_files([path])
+        return iu_xray.read_open_i_files([path])
     if name.endswith(".json") and _is_one_object(read_text(path)):
-        return read_r2gen(path)
+        return iu_xray.read_r2gen(path)
     if path.name in _KAGGLE_FILES and not columns:
-        return kaggle.read_kaggle(path.parent)
+        return iu_xray.read_kaggle(path.parent)
     if re.fullmatch(r"mimic-cxr-.*(split|metadata)\.csv(\.gz)?", name):
         return read_mimic(path.parent)
     named = parse_mapping(columns)
-    table = read_table(path, [*expected_columns(named), *chexpert_plus.COLUMNS.values()])
-    if chexpert_plus.is_chexpert_plus(table):
-        return chexpert_plus.read_chexpert_plus(table, named)
+    table = read_table(path, [*expected_columns(named), *CHEXPERT_COLUMNS.values()])
+    if is_chexpert_plus(table):
+        return read_chexpert_plus(table, named)
     chosen = choose_columns(table, named)
     if chosen["images"]:
         return read_manifest(table, chosen)
@@ -69,7 +73,7 @@ def _read_folder(folder: Path, images: Path | None, columns: str) -> Archive:
     top = sorted(path for path in folder.iterdir() if path.is_file() and not path.name.startswith((".", "~$")))
     tables = [path for path in top if path.name.lower().endswith(TABLE_SUFFIXES)]
     known = [path for path in tables if path.name.lower().partition(".")[0] == "manifest"] or [
-        path for path in top if path.name in (kaggle.REPORTS_FILE, "annotation.json", open_i.REPORTS_FILE)
+        path for path in top if path.name in (iu_xray.KAGGLE_REPORTS, "annotation.json", iu_xray.OPEN_I_REPORTS)
     ]
     if len(known) == 1:
         return _read_file(known[0], images, columns)
@@ -78,7 +82,7 @@ def _read_folder(folder: Path, images: Path | None, columns: str) -> Archive:
         xml, texts = ([path for path in files if path.suffix.lower() == suffix] for suffix in (".xml", ".txt"))
         # A stray README or viewer file does not outweigh a table.
         if len(xml) > max(len(texts) - 1, 2 * len(tables)):
-            return open_i.read_open_i_files(xml)
+            return iu_xray.read_open_i_files(xml)
         if len(texts) > 2 * len(tables):
             return read_paired_files(folder, texts, images or folder, walk_files(images) if images else files)
         if len(tables) == 1:
@@ -99,6 +103,6 @@ def _open_i_images(archive: Archive, folder: Path, cache: Path) -> Path:
         for candidate in (place, place / "NLMCXR_png", place / "images"):
             if any((candidate / name).is_file() for name in probes):
                 return candidate
-        if (place / open_i.IMAGES_FILE).is_file():
-            return unpack_images(place / open_i.IMAGES_FILE, cache)
+        if (place / iu_xray.OPEN_I_IMAGES).is_file():
+            return unpack_images(place / iu_xray.OPEN_I_IMAGES, cache)
     return folder

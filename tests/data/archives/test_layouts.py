@@ -7,7 +7,7 @@ from pathlib import Path
 import pydicom
 import pytest
 
-from cmas_jax.data.readers.chestxray14 import read_chestxray14
+from cmas_jax.data.readers.public_sets import read_chestxray14
 from cmas_jax.errors import InputError
 from cmas_jax.io import limits
 

@@ -1,1 +1,0 @@
-"""What `cmas-jax check` finds in an archive."""
