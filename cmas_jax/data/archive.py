@@ -38,9 +38,16 @@ _LEAST_ENGLISH_SHARE = 0.2
 
 
 def read_archive(
-    config: DataConfig, cache: Path, required_splits: Sequence[str] = SPLITS, shares: Shares = ALONE
+    config: DataConfig,
+    cache: Path,
+    required_splits: Sequence[str] = SPLITS,
+    shares: Shares = ALONE,
+    keep_unfound: bool = False,
 ) -> Archive:
-    """Every study of the archive ends in `studies` or in `skipped`. Only an unreadable archive raises an error."""
+    """Every study of the archive ends in `studies` or in `skipped`. Only an unreadable archive raises an error.
+
+    With `keep_unfound`, a study whose image is not found stays, with "" as that image's path.
+    """
     archive, finder = _read_source(config, cache)
     listed = list(archive.studies)
     if config.split_file:
@@ -55,10 +62,10 @@ def read_archive(
     keep_radiographs(archive, matches.paths, config.any_dicom)
     _select_views(archive, config)
     placed = list(archive.studies)
-    matches.apply(archive)
+    matches.apply(archive, keep_unfound)
     if config.pseudonymise:
         pseudonymise(archive, load_secret(cache))
-    finder.fetch(image for study in filter(shares.keeps, archive.studies) for image in study.images)
+    finder.fetch(image for study in filter(shares.keeps, archive.studies) for image in study.images if image)
     archive.problems += duplicates
     if archive.studies:
         archive.problems += empty_splits(archive.studies, required_splits) + shared_patients(archive.studies)

@@ -191,21 +191,22 @@ class ImageMatches:
         # Where that is the rule, the folders are numbered batches, and only happen to look like ids.
         return [] if len(foreign) > max(own, 1) else foreign
 
-    def apply(self, archive: Archive) -> None:
-        """Puts files in place of names. A study that lacks one is broken."""
+    def apply(self, archive: Archive, keep_unfound: bool) -> None:
+        """Puts files in place of names. A study that lacks one is broken, unless `keep_unfound`."""
         studies, archive.studies = archive.studies, []
         ways: Counter[str] = Counter()
         for study in studies:
-            if missing := [name for name in study.images if not self.paths[name]]:
+            missing = [name for name in study.images if not self.paths[name]]
+            if missing and not keep_unfound:
                 names = ", ".join(f'"{name}"' for name in missing)
                 causes = dict.fromkeys(f": {self._causes[name]}" for name in missing if name in self._causes)
                 cause = f"image {names} not found under {self._finder.root}{''.join(causes)}"
                 archive.skip(study, "image not found", cause, broken=True)
             else:
-                ways.update(self._finder.loose.get(name, "as listed") for name in study.images)
+                ways.update(self._finder.loose.get(name, "as listed") for name in study.images if self.paths[name])
                 archive.studies.append(replace(study, images=tuple(self.paths[name] or "" for name in study.images)))
         found = "; ".join(f"{count:,} found {way}" for way, count in ways.most_common())
         archive.notes.setdefault("files", found or "none found")
-        uses = Counter(image for study in archive.studies for image in study.images)
+        uses = Counter(image for study in archive.studies for image in study.images if image)
         if repeated := sum(count > 1 for count in uses.values()):
             archive.warnings.append(f"{repeated:,} image files are listed more than once.")

@@ -68,6 +68,12 @@ def test_every_row_is_accounted_for(table, read):
     assert archive.skipped[-1].detail.startswith('manifest.csv, row 5: image "gone.png" not found under')
 
 
+def test_a_study_whose_image_is_gone_can_be_kept_in_its_place(table, own_cache):
+    path = table("id,images,findings", "1,gone.png|a.png,Clear.", "2,b.png,Clear.")
+    archive = read_archive(DataConfig(path=str(path)), own_cache, keep_unfound=True)
+    assert (list(map(names, archive.studies)), archive.skipped) == ([["", "a.png"], ["b.png"]], [])
+
+
 def test_all_problems_are_listed_at_once(table, read):
     rows = ("1,p,train,a.png,Clear.", "1,p,train,b.png,Hazy.", "2,p,Test,c.png,Clear.")
     duplicate, empty, shared = read(table("id,patient,split,images,findings", *rows)).problems
