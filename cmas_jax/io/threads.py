@@ -1,7 +1,7 @@
-"""Work on many files at once."""
+"""Work that threads do ahead of the code that needs its results."""
 
 import collections
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -10,11 +10,20 @@ from cmas_jax.io.progress import tracked
 Item = TypeVar("Item")
 T = TypeVar("T")
 
+_PENDING_PER_THREAD = 3
 
-def in_threads(work: Callable[[Item], T], items: Sequence[Item], threads: int, title: str, unit: str) -> Iterator[T]:
-    """Results in order, with progress. Unlike Executor.map, it holds only a few at a time."""
+
+def prefetched(work: Callable[[Item], T], items: Sequence[Item], threads: int = 1) -> Generator[T, None, None]:
+    """The results in order. Unlike Executor.map, it holds only a few at a time."""
     pending: collections.deque[Future[T]] = collections.deque()
     with ThreadPoolExecutor(threads) as pool:
-        for done in tracked(title, range(len(items)), unit):
-            pending.extend(pool.submit(work, item) for item in items[done + len(pending) : done + 4 * threads])
+        for done in range(len(items)):
+            due = items[done + len(pending) : done + _PENDING_PER_THREAD * threads]
+            pending.extend(pool.submit(work, item) for item in due)
             yield pending.popleft().result()
+
+
+def in_threads(work: Callable[[Item], T], items: Sequence[Item], threads: int, title: str, unit: str) -> Iterator[T]:
+    """`prefetched`, with progress."""
+    for _, result in zip(tracked(title, items, unit), prefetched(work, items, threads), strict=True):
+        yield result

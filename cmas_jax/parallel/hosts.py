@@ -3,7 +3,7 @@
 import contextlib
 import json
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -11,6 +11,9 @@ import numpy as np
 from etils import epath
 from jax.experimental import multihost_utils
 
+from cmas_jax.data.batches import PADDING_ROW
+from cmas_jax.data.shares import ALONE, Read, Shares
+from cmas_jax.data.study import Study
 from cmas_jax.errors import InputError, RunStoppedError
 
 T = TypeVar("T")
@@ -85,3 +88,36 @@ def on_lead(action: Callable[[], T]) -> T:
     if "error" in outcome:
         raise (InputError if outcome["bad_input"] else RunStoppedError)(outcome["error"])
     return outcome["result"]
+
+
+def job_shares() -> Shares:
+    return _HostShares() if jax.process_count() > 1 else ALONE
+
+
+class _HostShares(Shares):
+    """The hosts each keep a part of the archive, and hand each other the studies that they ask for."""
+
+    def __init__(self) -> None:
+        self.host, self.hosts = jax.process_index(), jax.process_count()
+
+    def gather(self, value: Any) -> list[Any]:
+        return gather_json(value)
+
+    def on_lead(self, action: Callable[[], T]) -> T:
+        return on_lead(action)
+
+    def pooled(self, studies: Sequence[Study], read: Read[T]) -> Read[T]:
+        """Every host calls the result at once, each for its own rows, or the lead does within `on_lead`."""
+        owners = np.array(list(map(self.owner, studies)))
+
+        def answer(asked: list[Any]) -> T:
+            wanted = np.unique(np.array([row for own in filter(None, asked) for row in own if row >= 0], int))
+            parts = [wanted[owners[wanted] == host] for host in range(self.hosts)]
+            size = 1 << max(map(len, parts)).bit_length()  # few sizes, as each is compiled. The last row is padding
+            parts = [np.pad(part, (0, size - len(part)), constant_values=PADDING_ROW) for part in parts]
+            places = {row: place for place, row in enumerate(np.concatenate(parts).tolist())}
+            own = [places[max(row, PADDING_ROW)] for row in asked[self.host] or ()]
+            return jax.tree.map(lambda leaf: leaf[own], gather_rows(read(parts[self.host])))
+
+        ask = service(answer)
+        return lambda rows: ask(rows.tolist())

@@ -1,10 +1,17 @@
-"""How a process sets JAX up before its first computation, and what it says of its devices and its compiling."""
+"""How a process sets up JAX and its memory before it computes, and what it says of its devices and its compiling."""
 
 import contextlib
+import ctypes
+import functools
+import importlib.util
 import logging
+import mmap
+import os
+import platform
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -14,9 +21,13 @@ from jax.experimental.compilation_cache import compilation_cache
 from cmas_jax.config.schema import RuntimeConfig
 from cmas_jax.io.files import cache_root
 from cmas_jax.parallel import hosts
-from cmas_jax.parallel.memory import reuse_freed_memory
 
 _logger = logging.getLogger(__name__)
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # options of glibc's mallopt
+_LARGEST_KEPT_BYTES = 2**29
+_SUDDEN_GROWTH_BYTES = 2**27
+_STEPS_TO_SETTLE = 2
 
 
 def start(config: RuntimeConfig) -> None:
@@ -76,3 +87,40 @@ def compile_clock() -> Iterator[Callable[[], float]]:
         yield lambda: covered(spans)
     finally:
         jax.monitoring.unregister_event_time_span_listener(note)
+
+
+@functools.cache
+def _glibc() -> ctypes.CDLL | None:
+    """None unless the CPU computes. JAX is not asked, as that would start its threads."""
+    has_accelerator = any(importlib.util.find_spec(plugin) for plugin in ("jax_plugins", "libtpu"))
+    on_cpu = os.environ.get("JAX_PLATFORMS") == "cpu" or not has_accelerator
+    return ctypes.CDLL(None) if on_cpu and platform.libc_ver()[0] == "glibc" else None
+
+
+def reuse_freed_memory() -> None:
+    """Keeps a CPU step's scratch memory in the process.
+
+    XLA allocates it anew for each step, and glibc would fetch it from the kernel page by page, which can take a third
+    of the step. Call this before JAX starts its threads: one with an arena of its own maps large blocks regardless.
+    """
+    if glibc := _glibc():
+        glibc.mallopt(_M_MMAP_THRESHOLD, _LARGEST_KEPT_BYTES)
+        glibc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+        glibc.mallopt(_M_ARENA_MAX, 1)
+
+
+class HeapWatch:
+    """Now and then glibc passes over the freed scratch block and takes a new one. This gives the old one back."""
+
+    def __init__(self) -> None:
+        self._resident, self._settling = 0, 0
+
+    def between_steps(self) -> None:
+        if glibc := _glibc():
+            resident = int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+            if self._settling:  # the block in use may have gone back too, and its return is no growth
+                self._settling -= 1
+            elif resident > self._resident + _SUDDEN_GROWTH_BYTES:
+                glibc.malloc_trim(0)
+                self._settling = _STEPS_TO_SETTLE
+            self._resident = resident

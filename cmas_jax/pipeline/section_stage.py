@@ -1,7 +1,8 @@
-"""Trains the model of one section."""
+"""Trains the model of one section, and selects its weights on the validation split."""
 
 import dataclasses
 import logging
+from collections.abc import Callable
 
 import jax
 import numpy as np
@@ -10,23 +11,22 @@ from flax import traverse_util
 from cmas_jax.config.schema import TrainConfig
 from cmas_jax.data.batches import steps_per_epoch
 from cmas_jax.inference.context import Context
-from cmas_jax.inference.decoder import GivenFindings
+from cmas_jax.inference.decoder import GivenFindings, texts_of
 from cmas_jax.io.files import read_json, write_json
 from cmas_jax.metrics.cider import DocumentFrequencies
-from cmas_jax.models.interface import Corpus, TrainingData, Variables
+from cmas_jax.models.interface import Corpus, Reports, TrainingData, Variables
 from cmas_jax.models.registry import model_of
 from cmas_jax.parallel import hosts
 from cmas_jax.runs.run import Run
-from cmas_jax.training.examples import Examples, SectionText
-from cmas_jax.training.imitation import Imitation
+from cmas_jax.training.imitation import Examples, Imitation, SectionText
 from cmas_jax.training.loop import Progress, Stage, train
-from cmas_jax.training.optimiser import optimiser_of
 from cmas_jax.training.reinforce import Reinforce
 from cmas_jax.training.reward import Reward
-from cmas_jax.training.trainer import Trainer
-from cmas_jax.training.validation import Validation
+from cmas_jax.training.trainer import Trainer, mean_loss, optimiser_of
 
 _logger = logging.getLogger(__name__)
+
+_LOGGED_SCORES = ("bleu4", "cider", "f1", "distinct_reports", "commonest_report_share")
 
 
 def train_section(context: Context, section: str, parent: Run | None) -> None:
@@ -40,8 +40,7 @@ def train_section(context: Context, section: str, parent: Run | None) -> None:
     frequencies = DocumentFrequencies.build(training.text.tokens)
     hosts.on_lead(lambda: run.write(f"{section}-ngrams", frequencies.to_arrays()))
     reward, model = Reward(config.reinforce, frequencies, run.codec, section), model_of(run, section)
-    scorer = context.scorer(held_out.text.studies, section)
-    validation = Validation(run, section, held_out, context.decoder(section), scorer, reward, mesh)
+    validation = _validation(context, section, held_out, reward)
     inherits = parent is not None and section in parent.sections
     variables = _initial_variables(run, section, training, parent if inherits else None)
     splits = {name: context.split(name) for name in ("train", "validation")}
@@ -66,9 +65,7 @@ def train_section(context: Context, section: str, parent: Run | None) -> None:
             profile=config.runtime.profile,
         )
         ahead = not context.archive.asks_other_hosts
-        trainer = Trainer(
-            objective, optimiser, mesh, settings.batch_size, config.seed, settings.accumulate, settings.order, ahead
-        )
+        trainer = Trainer(objective, optimiser, mesh, settings.batch_size, config.seed, settings.accumulate, ahead)
         variables, progress = train(trainer, stage, variables, run.folder)
         _describe_change(stage.name, progress)
     hosts.on_lead(lambda: run.write(section, variables))
@@ -78,6 +75,31 @@ def train_section(context: Context, section: str, parent: Run | None) -> None:
         "selected": progress.validation_at(progress.best_step),
     }
     hosts.on_lead(lambda: write_json(finished, summary))
+
+
+def _validation(
+    context: Context, section: str, examples: Examples, reward: Reward
+) -> Callable[[Variables], dict[str, float]]:
+    """A function from weights to their scores on `examples`. The score "selection" picks the weights to keep."""
+    run, mesh, rows = context.run, context.mesh, np.arange(len(examples))
+    select, model = run.config.train.select, model_of(run, section)
+    loss_of = mean_loss(lambda variables, batch: model.loss(variables, batch, None), mesh)
+    scorer = context.scorer(examples.text.studies, section)
+
+    def by_loss(variables: Variables) -> dict[str, float]:
+        """Nothing is decoded, which for some models takes longer than an epoch."""
+        batches = mesh.batches(rows, run.config.eval.batch_size)
+        loss = loss_of(variables, (examples.batch(mesh.own(batch)) for batch in batches))
+        return {"loss": loss, "selection": -loss}
+
+    def by_reports(variables: Variables) -> dict[str, float]:
+        written = context.decoder(section).reports(variables, examples.inputs, rows)
+        gains = reward.gains(written, Reports(examples.text.tokens, examples.text.actions))  # type: ignore[arg-type]
+        scored = scorer.score(texts_of(written, run.codec))
+        scores = {"reward": float(gains.sum(-1).mean())} | {name: scored[name] for name in _LOGGED_SCORES}
+        return scores | {"selection": sum(scores[name] for name in select.split("+") if name != "last")}
+
+    return by_loss if select == "loss" else by_reports
 
 
 def _objectives(run: Run, section: str, inherits: bool) -> list[TrainConfig]:

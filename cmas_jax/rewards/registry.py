@@ -24,7 +24,6 @@ class Episodes:
     actions: np.ndarray  # [reports, sentences]
     reference_tokens: np.ndarray
     reference_actions: np.ndarray
-    planned: np.ndarray | None  # [reports, terms]: the model's `planned_terms`. Validation has none
     section: str
     codec: SectionCodec
     frequencies: DocumentFrequencies  # of n-grams in the training reports

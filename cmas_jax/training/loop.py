@@ -23,8 +23,7 @@ from cmas_jax.parallel import hosts
 from cmas_jax.runs.checkpoints import Checkpoints
 from cmas_jax.training.interrupts import deferred_interrupts
 from cmas_jax.training.logs import Record, StageLog
-from cmas_jax.training.step import Outcome
-from cmas_jax.training.trainer import Trainer
+from cmas_jax.training.trainer import Outcome, Trainer
 
 _logger = logging.getLogger(__name__)
 
@@ -142,9 +141,7 @@ class _Loop:
     def _step(self, batch: object, seeds: jax.Array, signals: list[int], last: int) -> None:
         # Wishes to stop or save ride on the step, so that all hosts act on them after the same one.
         overdue = hosts.is_lead() and time.monotonic() - self.saved_at >= self.stage.checkpoint_seconds
-        self.state, outcome = self.trainer.step(
-            self.state, batch, seeds, (bool(signals), overdue), self.progress.step / last
-        )
+        self.state, outcome = self.trainer.step(self.state, batch, seeds, (bool(signals), overdue))
         self.in_flight.append(outcome)
         self.progress.step += 1
         step = self.progress.step

@@ -10,10 +10,9 @@ from jaxtyping import Array, Bool, Float
 from cmas_jax.config.schema import DecodeConfig
 from cmas_jax.models.interface import Batch, Inputs, ReportModel, Reports, Term, Variables
 from cmas_jax.parallel.mesh import DataMesh, as_keys
-from cmas_jax.rewards.returns import discounted_returns, leave_one_out
-from cmas_jax.training.examples import Examples
-from cmas_jax.training.objective import Objective
+from cmas_jax.training.imitation import Examples
 from cmas_jax.training.reward import Reward
+from cmas_jax.training.trainer import Objective
 
 
 class Rollouts(NamedTuple):
@@ -24,19 +23,27 @@ class Rollouts(NamedTuple):
     present: Bool[Array, " batch"]
 
 
-class Sampled(NamedTuple):
-    """What the host needs to reward a study's reports."""
+Sampled = Reports
 
-    reports: Reports  # for the greedy baseline, the last is the greedy one
-    log_probs: Float[Array, "batch rollouts sentences+1"] | None = None
-    planned: Bool[Array, "batch terms"] | None = None  # the model's `planned_terms`
+
+def discounted_returns(gains: np.ndarray, gamma: float) -> np.ndarray:
+    """CMAS eq. 15: [..., sentences] to [..., sentences + 1]. The last column is the STOP after a full report."""
+    returns = np.zeros((*gains.shape[:-1], gains.shape[-1] + 1))
+    for sentence in reversed(range(gains.shape[-1])):
+        returns[..., sentence] = gains[..., sentence] + gamma * returns[..., sentence + 1]
+    return returns
 
 
 def advantages(returns: np.ndarray, baseline: str) -> np.ndarray:
-    """`returns` is [studies, rollouts, sentences + 1]. For the greedy baseline, the last rollout is the greedy one."""
-    if baseline == "greedy":
+    """The returns, [studies, rollouts, sentences + 1], less a baseline.
+
+    No baseline depends on the rollout's own choices, so the gradient stays unbiased.
+    """
+    if baseline == "greedy":  # the last rollout is the greedy one
         return returns[:, :-1] - returns[:, -1:]
-    return leave_one_out(returns) if baseline == "leave_one_out" else returns
+    if baseline == "leave_one_out":  # the mean of the study's other rollouts
+        return returns - (returns.sum(axis=1, keepdims=True) - returns) / (returns.shape[1] - 1)
+    return returns
 
 
 class Reinforce(Objective):
@@ -48,34 +55,28 @@ class Reinforce(Objective):
     def load(self, rows: np.ndarray) -> Batch:
         return self._batch(rows)
 
-    def _roll_out(self, variables: Variables, rows: tuple[Inputs, Array]) -> tuple[Reports, Sampled]:
-        """The reports to learn from, and all that is rewarded."""
+    def _roll_out(self, variables: Variables, rows: tuple[Inputs, Array]) -> tuple[Reports, Reports]:
+        """The reports to learn from, and those to reward, which end with the greedy one if that is the baseline."""
         config, variables, keys = self._reward.config, self._model.for_decoding(variables), as_keys(rows[1])
-        every = sampled = self._model.generate(
-            variables, rows[0], keys, DecodeConfig("sample", samples=config.rollouts)
-        )
-        if config.baseline == "greedy":
-            greedy = self._model.generate(variables, rows[0], keys, DecodeConfig("greedy"))
-            every = jax.tree.map(lambda ours, base: jnp.concatenate([ours, base[:, :1]], 1), sampled, greedy)
-        return sampled.reports, Sampled(every.reports, every.log_probs, self._model.planned_terms(variables, rows[0]))
+        sampling = DecodeConfig("sample", samples=config.rollouts)
+        sampled = self._model.generate(variables, rows[0], keys, sampling).reports
+        if config.baseline != "greedy":
+            return sampled, sampled
+        greedy = self._model.generate(variables, rows[0], keys, DecodeConfig("greedy")).reports
+        return sampled, jax.tree.map(lambda ours, base: jnp.concatenate([ours, base[:, :1]], 1), sampled, greedy)
 
-    def reward(self, sampled: Sampled, references: Reports, done: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
+    def reward(self, sampled: Reports, references: Reports) -> tuple[np.ndarray, np.ndarray]:
         """The sampled reports' advantages, and their undiscounted rewards."""
-        config, (studies, rollouts) = self._reward.config, sampled.reports.tokens.shape[:2]
-        rows = Reports(*(part.reshape(studies * rollouts, -1) for part in sampled.reports))
-        wanted, planned = jax.tree.map(lambda leaf: leaf.repeat(rollouts, 0), (references, sampled.planned))
-        surprise = (
-            None
-            if sampled.log_probs is None
-            else (done - 1) * np.asarray(sampled.log_probs).reshape(len(rows.tokens), -1)
-        )
-        gains = self._reward.gains(rows, wanted, planned, surprise).reshape(studies, rollouts, -1)
+        config, (studies, rollouts) = self._reward.config, sampled.tokens.shape[:2]
+        rows = Reports(*(part.reshape(studies * rollouts, -1) for part in sampled))
+        wanted = Reports(*(part.repeat(rollouts, 0) for part in references))
+        gains = self._reward.gains(rows, wanted).reshape(studies, rollouts, -1)
         weights = advantages(discounted_returns(gains, config.discount), config.baseline)
         return weights.astype(np.float32), gains[:, : weights.shape[1]].sum(-1, dtype=np.float32)
 
-    def prepare(self, variables: Variables, batch: Batch, seeds: Array, done: float = 0.0) -> Rollouts:
+    def prepare(self, variables: Variables, batch: Batch, seeds: Array) -> Rollouts:
         sampled, rewarded = self.roll_out(variables, (batch.inputs, seeds))
-        weights, rewards = self._mesh.shard(self.reward(*self._mesh.fetch_own((rewarded, batch.targets)), done))
+        weights, rewards = self._mesh.shard(self.reward(*self._mesh.fetch_own((rewarded, batch.targets))))
         return Rollouts(batch.inputs, sampled, weights, rewards, batch.present)
 
     def loss(self, variables: Variables, batch: Rollouts, keys: Array) -> dict[str, Term]:

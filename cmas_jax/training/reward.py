@@ -1,15 +1,18 @@
-"""What each written sentence earns: the mix of rewards, the penalty for faults, and the entropy bonus."""
+"""What each written sentence earns: the mix of rewards, less a penalty for faults."""
 
 import numpy as np
 
 from cmas_jax.config.schema import ReinforceConfig
 from cmas_jax.errors import InputError
-from cmas_jax.inference.cleaning import remove_sentences
+from cmas_jax.inference.cleaning import remove_sentences, sentences_to_drop
 from cmas_jax.metrics.cider import DocumentFrequencies
+from cmas_jax.metrics.ngrams import NGrams
 from cmas_jax.models.interface import Reports
 from cmas_jax.rewards.registry import Episodes, weighted_rewards
-from cmas_jax.text.encoding import STOP, SectionCodec
-from cmas_jax.training.fault_finder import FaultFinder
+from cmas_jax.text.contradictions import Contradictions
+from cmas_jax.text.encoding import SectionCodec
+from cmas_jax.text.vocabulary import EOS, PAD, UNK
+from cmas_jax.training.imitation import blank_ids
 
 
 class Reward:
@@ -20,21 +23,15 @@ class Reward:
         self._rewards = weighted_rewards(config)
         self._faults = FaultFinder(frequencies, codec, section) if config.fault_penalty else None
 
-    def gains(
-        self,
-        written: Reports,
-        references: Reports,
-        planned: np.ndarray | None = None,
-        surprise: np.ndarray | None = None,
-    ) -> np.ndarray:
-        """[reports, sentences]. Row i is rewarded against reference row i, and for stating its `planned` terms."""
+    def gains(self, written: Reports, references: Reports) -> np.ndarray:
+        """[reports, sentences]. Row i is rewarded against reference row i."""
         (tokens, actions), (wanted, writers) = (map(np.array, reports) for reports in (written, references))
         faulty = self._faults(tokens, actions.shape[-1]) if self._faults else np.zeros(actions.shape, bool)
         for row in np.flatnonzero(faulty.any(-1)):
             remove_sentences(np.flatnonzero(faulty[row]).tolist(), tokens[row], actions[row])
         earned = np.zeros(actions.shape)
         episodes = Episodes(
-            tokens, actions, wanted, writers, planned, self._section, self._codec, self._frequencies, self.config
+            tokens, actions, wanted, writers, self._section, self._codec, self._frequencies, self.config
         )
         for name, (weight, reward) in self._rewards.items():
             gains = np.asarray(reward(episodes))
@@ -42,6 +39,38 @@ class Reward:
                 raise InputError(f"The reward {name} must give finite numbers in the shape of the episodes' actions.")
             earned += weight * gains
         in_place = np.take_along_axis(earned, np.cumsum(~faulty, -1) - ~faulty, -1)
-        if surprise is not None:
-            in_place += self.config.entropy * np.where(np.asarray(written.actions) != STOP, surprise[:, :-1], 0)
         return np.where(faulty, -self.config.fault_penalty, in_place)
+
+
+class FaultFinder:
+    """Finds the sentences with which a policy could raise its word overlap while writing a worse report."""
+
+    def __init__(self, frequencies: DocumentFrequencies, codec: SectionCodec, section: str) -> None:
+        self._frequencies, self._codec, self._section = frequencies, codec, section
+        self._no_words = [UNK, *blank_ids(codec.vocabulary)]
+        self._contradictions = Contradictions(codec.labeller.lexicon)
+
+    def __call__(self, tokens: np.ndarray, max_sentences: int) -> np.ndarray:
+        """[reports, sentences]: those that are garbled, that cleaning removes, or that deny only what others do."""
+        faulty, claims_of = self._garbled(tokens, max_sentences), self._contradictions.claims
+        for row, report in enumerate(tokens):
+            sentences = ["" if faulty[row, n] else text for n, text in enumerate(self._codec.decode(report))]
+            faulty[row, sentences_to_drop(sentences, self._section, True, self._contradictions)] = True
+            kept = {n: claims_of(text, self._section) for n, text in enumerate(sentences) if not faulty[row, n]}
+            for n, own in reversed(list(kept.items())):
+                others = (claims.denied for place, claims in kept.items() if place != n)
+                if own.denied and not own.asserted and own.denied <= frozenset().union(*others):
+                    faulty[row, n] = True
+                    del kept[n]
+        return faulty
+
+    def _garbled(self, tokens: np.ndarray, max_sentences: int) -> np.ndarray:
+        """Holding a blank, or up to four tokens in a row, its stops included, that no two training reports share."""
+        ends = tokens == EOS
+        owners = (np.arange(len(tokens))[:, None] * max_sentences + np.cumsum(ends, 1) - ends)[tokens != PAD]
+        words, count = tokens[tokens != PAD], len(tokens) * max_sentences
+        lengths = np.bincount(owners, minlength=count)
+        grams = NGrams.of_flat(np.insert(words, np.cumsum(lengths) - lengths, EOS), lengths + 1)
+        unseen = ~np.isin(grams.keys, self._frequencies.keys)[grams.grams]
+        faults = np.bincount(grams.rows, unseen, count) + np.bincount(owners, np.isin(words, self._no_words), count)
+        return ((faults > 0) & (lengths > 0)).reshape(-1, max_sentences)

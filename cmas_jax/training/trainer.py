@@ -1,18 +1,58 @@
-"""Feeds an objective's batches to its step."""
+"""One optimiser step for any objective, data-parallel over the mesh, and the batches that it is fed."""
 
-from collections.abc import Generator
-from typing import Any
+import abc
+from collections.abc import Callable, Generator, Iterable
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
+from clu import metrics
+from jaxtyping import Array
 
-from cmas_jax.data.batches import BatchOrder, prefetched
-from cmas_jax.models.interface import Variables
-from cmas_jax.parallel.memory import HeapWatch
-from cmas_jax.parallel.mesh import DataMesh, row_seeds
-from cmas_jax.training.objective import Objective
-from cmas_jax.training.step import Outcome, StepRows, TrainState, make_step
+from cmas_jax.config.schema import Config, TrainConfig
+from cmas_jax.data.batches import batch_rows
+from cmas_jax.io.threads import prefetched
+from cmas_jax.models.interface import ReportModel, Term, Variables
+from cmas_jax.parallel.mesh import AXIS, WHOLE, DataMesh, as_keys, row_seeds
+from cmas_jax.parallel.runtime import HeapWatch
+
+Loss = Callable[[Variables, Any, Array], dict[str, Term]]  # of the variables, one device's rows and their keys
+
+
+class Objective(abc.ABC):
+    """What is trained: imitation, REINFORCE, or the tuning of a backbone."""
+
+    examples: int
+
+    @abc.abstractmethod
+    def load(self, rows: np.ndarray) -> Any:
+        """These training examples as NumPy arrays, ahead of their step. A negative row is padding."""
+
+    def prepare(self, variables: Variables, batch: Any, seeds: Array) -> Any:
+        """Host work that needs the current weights. `loss` is given the result."""
+        return batch
+
+    @abc.abstractmethod
+    def loss(self, variables: Variables, batch: Any, keys: Array) -> dict[str, Term]:
+        """Pure, on one device's rows."""
+
+
+class TrainState(NamedTuple):
+    variables: Variables
+    optimiser: optax.OptState
+
+
+class StepRows(NamedTuple):
+    batch: Any
+    seeds: Array  # key data for each row
+    requests: Array  # for each device, what its host asks of all hosts
+
+
+class Outcome(NamedTuple):
+    losses: dict[str, Array]  # each term's mean, and their weighted sum as "loss"
+    requests: Array  # summed over the devices, so every host reads the same
 
 
 class Trainer:
@@ -26,14 +66,12 @@ class Trainer:
         batch_size: int,
         seed: int,
         accumulate: int = 1,
-        order: str = "grain",
         ahead: bool = True,
     ) -> None:
         """A thread loads batches `ahead`. That must be off if loading asks other hosts, as the step does too."""
         self._ahead = ahead
         self.objective, self.mesh, self.batch_size = objective, mesh, batch_size
         self._optimiser, self._seed, self._accumulate = optimiser, seed, accumulate
-        self._order = BatchOrder(objective.examples, batch_size, seed, order)
         self._step = make_step(objective.loss, optimiser, mesh, accumulate)
         self._heap = HeapWatch()
 
@@ -44,21 +82,127 @@ class Trainer:
 
     def batches(self, start: int, stop: int) -> Generator[tuple[Any, jax.Array], None, None]:
         """Each step's batch and seeds, already on the devices."""
-        places = len(self.mesh.padded(np.arange(self.batch_size), self._accumulate))
-        own = self.mesh.own(np.arange(places))
 
         def load(step: int) -> tuple[Any, jax.Array]:
-            rows = self._order.rows(step, range(own[0], own[-1] + 1))
-            return self.mesh.shard((self.objective.load(rows), row_seeds(places, self._seed, step, 1)[own]))
+            rows = batch_rows(self.objective.examples, self.batch_size, self._seed, step)
+            rows = self.mesh.padded(rows, self._accumulate)
+            seeds = row_seeds(len(rows), self._seed, step, 1)
+            return self.mesh.shard((self.objective.load(self.mesh.own(rows)), self.mesh.own(seeds)))
 
-        return prefetched(load, start, stop) if self._ahead else (load(step) for step in range(start, stop))
+        steps = range(start, stop)
+        return prefetched(load, steps) if self._ahead else (load(step) for step in steps)
 
     def step(
-        self, state: TrainState, batch: Any, seeds: jax.Array, requests: tuple[int, int] = (0, 0), done: float = 0.0
+        self, state: TrainState, batch: Any, seeds: jax.Array, requests: tuple[int, int] = (0, 0)
     ) -> tuple[TrainState, Outcome]:
         """Uses up `state`."""
         self._heap.between_steps()
         asked = np.tile(np.array(requests, np.int32), (self.mesh.size // jax.process_count(), 1))
         return self._step(
-            state, StepRows(self.objective.prepare(state.variables, batch, seeds, done), seeds, self.mesh.shard(asked))
+            state, StepRows(self.objective.prepare(state.variables, batch, seeds), seeds, self.mesh.shard(asked))
         )
+
+
+def make_step(
+    loss: Loss, optimiser: optax.GradientTransformation, mesh: DataMesh, accumulate: int = 1
+) -> Callable[[TrainState, StepRows], tuple[TrainState, Outcome]]:
+    def on_device(variables: Variables, rows: StepRows) -> tuple[Any, Outcome]:
+        def terms_of(params: Any, part: tuple[Any, Array]) -> dict[str, Term]:
+            return loss(variables | {"params": params}, part[0], as_keys(part[1]))
+
+        def counts_of(terms: dict[str, Term]) -> dict[str, Array]:
+            return {name: jnp.asarray(term.count, jnp.float32) for name, term in terms.items()}
+
+        params, own = variables["params"], (rows.batch, rows.seeds)
+        # Parts need the whole batch's counts first. Those need no weights, so this pass compiles to little.
+        ahead = _summed(lambda part: counts_of(terms_of(params, part)), own, accumulate) if accumulate > 1 else None
+
+        def share(params: Any, part: tuple[Any, Array]) -> tuple[Array, dict[str, Array]]:
+            terms = terms_of(params, part)
+            counts = ahead or jax.lax.psum(jax.lax.stop_gradient(counts_of(terms)), AXIS)
+            means = {name: term.total / jnp.maximum(counts[name], 1) for name, term in terms.items()}
+            total = jnp.asarray(sum(term.weight * means[name] for name, term in terms.items()))
+            return total, means | {"loss": total}
+
+        gradients, losses = _summed(lambda part: jax.grad(share, has_aux=True)(params, part), own, accumulate)
+        return gradients, Outcome(losses, jax.lax.psum(rows.requests[0], AXIS))
+
+    def step(state: TrainState, rows: StepRows) -> tuple[TrainState, Outcome]:
+        gradients, outcome = mesh.per_device(on_device, WHOLE)(state.variables, rows)
+        updates, optimiser_state = optimiser.update(gradients, state.optimiser)
+        params = optax.apply_updates(state.variables["params"], updates)
+        return TrainState(state.variables | {"params": params}, optimiser_state), outcome
+
+    return jax.jit(step, donate_argnums=0)
+
+
+def _over_devices(tree: Any) -> Any:
+    """The sum. On a lone device, XLA would copy every gradient."""
+    return jax.lax.psum(tree, AXIS) if jax.lax.axis_size(AXIS) > 1 else tree
+
+
+def _summed(function: Callable[[Any], Any], rows: Any, parts: int) -> Any:
+    """The sum of `function` over this device's rows, taken in parts, and over the devices."""
+    if parts == 1:
+        return _over_devices(function(rows))
+    split = jax.tree.map(lambda leaf: leaf.reshape(parts, -1, *leaf.shape[1:]), rows)
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, jax.tree.map(lambda leaf: leaf[0], split)))
+    total, _ = jax.lax.scan(lambda total, part: (jax.tree.map(jnp.add, total, function(part)), None), zeros, split)
+    return _over_devices(total)
+
+
+def mean_loss(
+    loss: Callable[[Variables, Any], dict[str, Term]], mesh: DataMesh
+) -> Callable[[Variables, Iterable[Any]], float]:
+    """A function that averages `loss` over batches, of which each host gives its own rows."""
+
+    def on_device(variables: Variables, batch: Any) -> Any:
+        terms = loss(variables, batch)
+        return jax.lax.psum({name: metrics.Average(t.weight * t.total, t.count) for name, t in terms.items()}, AXIS)
+
+    measure = jax.jit(mesh.per_device(on_device, WHOLE))
+
+    def average(variables: Variables, batches: Iterable[Any]) -> float:
+        sums: dict[str, metrics.Average] = {}
+        for batch in batches:
+            for name, part in jax.device_get(measure(variables, mesh.shard(batch))).items():
+                sums[name] = sums[name].merge(part) if name in sums else part
+        return float(sum(term.compute() for term in sums.values() if term.count))
+
+    return average
+
+
+def adam(learning_rate: float | optax.Schedule, clip_norm: float = 0.0) -> optax.GradientTransformation:
+    return optax.chain(
+        optax.clip_by_global_norm(clip_norm) if clip_norm else optax.identity(), optax.adam(learning_rate)
+    )
+
+
+def optimiser_of(config: Config, steps: int, model: ReportModel) -> optax.GradientTransformation:
+    """Adam, as the config describes it. Weights that were pretrained, or that must not learn, get a factor."""
+    settings = config.train
+    optimiser = adam(learning_rate(settings, steps), settings.clip_norm)
+    if settings.pretrained_rate != 1:
+        optimiser = _scaled(optimiser, settings.pretrained_rate, model.is_pretrained)
+    if settings.objective == "reinforce" and config.reinforce.trains == "normal_writer":
+        optimiser = _scaled(optimiser, 0.0, lambda name: not model.writes_normal(name))
+    return optimiser
+
+
+def _scaled(
+    optimiser: optax.GradientTransformation, factor: float, applies: Callable[[str], bool]
+) -> optax.GradientTransformation:
+    def mask(params: Any) -> Any:
+        return jax.tree.map_with_path(
+            lambda path, _: applies(jax.tree_util.keystr(path, simple=True, separator="/")), params
+        )
+
+    return optax.chain(optimiser, optax.masked(optax.scale(factor), mask))
+
+
+def learning_rate(settings: TrainConfig, steps: int) -> float | optax.Schedule:
+    if not (settings.warmup_steps or settings.decay):
+        return settings.learning_rate
+    rising = optax.linear_schedule(0, 1, settings.warmup_steps or 1)
+    falling = optax.linear_schedule(settings.learning_rate, 0 if settings.decay else settings.learning_rate, steps)
+    return lambda step: rising(step + 1) * falling(step)

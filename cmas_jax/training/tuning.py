@@ -14,7 +14,7 @@ from cmas_jax.data.shares import Read
 from cmas_jax.inference.decoder import take_rows
 from cmas_jax.models.backbones.backbone import Backbone
 from cmas_jax.models.interface import Term, Variables
-from cmas_jax.training.objective import Objective
+from cmas_jax.training.trainer import Objective
 
 
 class LabelledViews(NamedTuple):

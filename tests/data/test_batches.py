@@ -3,36 +3,18 @@ import threading
 import numpy as np
 import pytest
 
-from cmas_jax.data.batches import BatchOrder, prefetched, steps_per_epoch
+from cmas_jax.data.batches import batch_rows, steps_per_epoch
 from cmas_jax.errors import InputError
-
-
-def training_rows(count, batch_size, seed, step, order="grain"):
-    return BatchOrder(count, batch_size, seed, order).rows(step, range(batch_size))
+from cmas_jax.io.threads import prefetched
 
 
 def epoch(count, batch_size, seed, number):
     steps = steps_per_epoch(count, batch_size)
-    return np.concatenate([training_rows(count, batch_size, seed, number * steps + step) for step in range(steps)])
+    return np.concatenate([batch_rows(count, batch_size, seed, number * steps + step) for step in range(steps)])
 
 
-def test_no_study_is_lost_at_a_size_that_grains_own_shuffle_gets_wrong():
-    count = 4**8 + 1  # Grain alone gives the first place's study again in the last
-    assert training_rows(count, 1, 0, 0) != training_rows(count, 1, 0, count - 1)
-
-
-@pytest.mark.parametrize("order", ["grain", "numpy"])
-@pytest.mark.parametrize("hosts", [2, 3, 12])
-def test_the_hosts_shards_make_up_the_batch(order, hosts):
-    for step in (0, 100):  # the second is the epoch's last, and has 3 studies
-        share, batches = 12 // hosts, BatchOrder(1003, 10, 0, order)
-        shards = [batches.rows(step, range(host * share, (host + 1) * share)) for host in range(hosts)]
-        assert np.concatenate(shards).tolist() == [*training_rows(1003, 10, 0, step, order), -1, -1]
-
-
-def test_the_orders_that_checkpoints_resume_in_stay_the_same():
-    assert training_rows(1000, 4, 3, 251, "numpy").tolist() == [616, 641, 234, 938]
-    assert training_rows(1000, 4, 3, 251).tolist() == [318, 66, 503, 251]
+def test_the_order_that_checkpoints_resume_in_stays_the_same():
+    assert batch_rows(1000, 4, 3, 251).tolist() == [616, 641, 234, 938]
 
 
 @pytest.mark.parametrize(("count", "batch_size", "padding"), [(10, 4, 2), (12, 4, 0), (3, 8, 5), (1, 1, 0)])
@@ -50,21 +32,21 @@ def test_the_whole_split_is_shuffled_anew_for_each_seed_and_epoch():
 
 
 def test_rows_depend_on_nothing_that_came_before():
-    first = training_rows(100, 8, 3, 40)
+    first = batch_rows(100, 8, 3, 40)
     expected = first.copy()
     first[:] = 0
-    np.testing.assert_array_equal(training_rows(100, 8, 3, 40), expected)
-    backward = [training_rows(100, 8, 3, step) for step in range(100, 39, -5)]
+    np.testing.assert_array_equal(batch_rows(100, 8, 3, 40), expected)
+    backward = [batch_rows(100, 8, 3, step) for step in range(100, 39, -5)]
     np.testing.assert_array_equal(backward[-1], expected)
 
 
 def test_steps_load_in_order_in_one_other_thread():
-    results = list(prefetched(lambda step: (step, threading.get_ident()), 3, 20))
+    results = list(prefetched(lambda step: (step, threading.get_ident()), range(3, 20)))
     steps, threads = zip(*results, strict=True)
     assert steps == tuple(range(3, 20))
     assert len(set(threads)) == 1
     assert threads[0] != threading.get_ident()
-    assert list(prefetched(str, 5, 5)) == []
+    assert list(prefetched(str, range(5, 5))) == []
 
 
 def test_loading_runs_a_little_ahead_and_stops_when_abandoned():
@@ -75,7 +57,7 @@ def test_loading_runs_a_little_ahead_and_stops_when_abandoned():
         if step == 2:
             ahead.set()
 
-    batches = prefetched(load, 0, 1000)
+    batches = prefetched(load, range(0, 1000))
     next(batches)
     assert ahead.wait(60)
     del batches
@@ -91,7 +73,7 @@ def test_an_error_arrives_unchanged_after_the_batches_before_it():
             raise error
         return step
 
-    batches = prefetched(load, 0, 9)
+    batches = prefetched(load, range(0, 9))
     assert [next(batches), next(batches)] == [0, 1]
     with pytest.raises(InputError) as raised:
         next(batches)

@@ -17,9 +17,7 @@ from cmas_jax.parallel import peers
 from cmas_jax.parallel.mesh import DataMesh
 from cmas_jax.runs.checkpoints import markers
 from cmas_jax.training.loop import Stage, train
-from cmas_jax.training.objective import Objective
-from cmas_jax.training.step import adam
-from cmas_jax.training.trainer import Trainer
+from cmas_jax.training.trainer import Objective, Trainer, adam
 
 EPOCH = 5  # steps: 23 examples, 5 at a time
 X = np.random.default_rng(0).normal(size=(23, 3)).astype(np.float32)
@@ -37,7 +35,7 @@ class Regression(Objective):
     def load(self, rows):
         return X[rows], X[rows] @ TRUTH, rows >= 0
 
-    def prepare(self, variables, batch, seeds, done=0.0):
+    def prepare(self, variables, batch, seeds):
         self.steps += 1
         return self.events.get(self.steps, lambda _: None)(batch) or batch
 

@@ -1,4 +1,3 @@
-import itertools
 from math import exp
 
 import numpy as np
@@ -10,8 +9,7 @@ from pycocoevalcap.bleu.bleu import Bleu
 from cmas_jax.errors import InputError
 from cmas_jax.metrics import cider
 from cmas_jax.metrics.cider import DocumentFrequencies
-from cmas_jax.rewards.overlap import cider_gains, two_stream_gains
-from cmas_jax.rewards.returns import discounted_returns, leave_one_out
+from cmas_jax.rewards.built_in import cider_gains, two_stream_gains
 from cmas_jax.text.encoding import ABNORMAL, NORMAL
 from cmas_jax.text.vocabulary import EOS, UNK
 
@@ -132,23 +130,3 @@ def test_the_keys_of_stored_frequencies_stay_as_they_are():
 def test_no_training_reports_give_no_cider():
     tokens = np.array([[A, B, EOS]])
     assert cider_gains(tokens, tokens, DocumentFrequencies.build([]), 2).tolist() == [[0, 0]]
-
-
-def test_returns_sum_later_gains():
-    assert discounted_returns(np.array([[1.0, 2.0, -4.0]]), 0.5).tolist() == [[1 + 1 - 1, 2 - 2, -4, 0]]
-
-
-def test_leave_one_out_takes_the_mean_of_the_others():
-    returns = np.array([[[3.0, 1.0], [1.0, 0.0], [2.0, 0.0]]])
-    assert leave_one_out(returns).tolist() == [[[1.5, 1], [-1.5, -0.5], [0, -0.5]]]
-    with pytest.raises(ValueError, match="two rollouts"):
-        leave_one_out(returns[:, :1])
-
-
-def test_leave_one_out_keeps_the_gradient_unbiased():
-    chance, rewards = 0.3, np.array([2.0, 5.0])  # one coin toss, with `chance` of the second reward
-    gradient = 0
-    for tosses in map(np.array, itertools.product([0, 1], repeat=3)):
-        advantages = leave_one_out(rewards[tosses][None, :, None]).ravel()
-        gradient += np.where(tosses, chance, 1 - chance).prod() * np.mean(advantages * (tosses - chance))
-    assert gradient == pytest.approx(chance * (1 - chance) * (5 - 2))

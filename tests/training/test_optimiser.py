@@ -8,7 +8,7 @@ from flax import traverse_util
 from cmas_jax.config.schema import BackboneConfig, TrainConfig
 from cmas_jax.config.values import to_config
 from cmas_jax.models.registry import build_model
-from cmas_jax.training.optimiser import learning_rate, optimiser_of
+from cmas_jax.training.trainer import learning_rate, optimiser_of
 from tests.tiny import tiny_spec
 
 

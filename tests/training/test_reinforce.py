@@ -10,7 +10,7 @@ from cmas_jax.models.interface import NO_WRITER, Reports
 from cmas_jax.models.registry import build_model
 from cmas_jax.parallel.mesh import DataMesh, row_seeds
 from cmas_jax.text.vocabulary import EOS, UNK
-from cmas_jax.training.reinforce import Reinforce, Rollouts, Sampled, advantages
+from cmas_jax.training.reinforce import Reinforce, Rollouts, advantages, discounted_returns
 from cmas_jax.training.reward import Reward
 from tests.tiny import A, N, encode, initialise, tiny_batch, tiny_spec, total
 from tests.training.test_reward import CODEC
@@ -43,7 +43,7 @@ def objective(model, **settings):
 def test_the_gradient_matches_exact_enumeration(toy):
     model, variables, batch, every = toy
     plain = objective(model, baseline="none")
-    returns, rewards = plain.reward(Sampled(every), batch.targets)
+    returns, rewards = plain.reward(every, batch.targets)
     count = rewards.size
 
     @jax.jit
@@ -82,6 +82,19 @@ def test_rollouts_follow_the_policy(toy):
     drawn, listed = (np.concatenate(reports, -1)[0] for reports in (rollouts.reports, every))
     np.testing.assert_allclose((drawn[:, None] == listed).all(-1).mean(0), chance, atol=0.025)
     assert rollouts.advantages.shape == (1, 4000, 3)
+
+
+def test_returns_sum_later_gains():
+    assert discounted_returns(np.array([[1.0, 2.0, -4.0]]), 0.5).tolist() == [[1 + 1 - 1, 2 - 2, -4, 0]]
+
+
+def test_leave_one_out_keeps_the_gradient_unbiased():
+    chance, rewards = 0.3, np.array([2.0, 5.0])  # one coin toss, with `chance` of the second reward
+    gradient = 0
+    for tosses in map(np.array, itertools.product([0, 1], repeat=3)):
+        weights = advantages(rewards[tosses][None, :, None], "leave_one_out").ravel()
+        gradient += np.where(tosses, chance, 1 - chance).prod() * np.mean(weights * (tosses - chance))
+    assert gradient == pytest.approx(chance * (1 - chance) * (5 - 2))
 
 
 def test_baselines():

@@ -29,9 +29,9 @@ def encoded(texts):
     return Reports(*map(np.stack, zip(*(CODEC.encode(text, "findings")[:2] for text in texts), strict=True)))
 
 
-def gains(written, references, planned=None, surprise=None, **settings):
+def gains(written, references, **settings):
     reward = Reward(ReinforceConfig(**settings), DocumentFrequencies.build(encoded(TRAINING).tokens), CODEC)
-    return reward.gains(encoded(written), encoded(references), planned, surprise)
+    return reward.gains(encoded(written), encoded(references))
 
 
 def test_corpus_bleu_gains_are_what_a_sentence_adds_to_the_whole_batch():
@@ -46,22 +46,11 @@ def test_corpus_bleu_gains_are_what_a_sentence_adds_to_the_whole_batch():
     assert earned == pytest.approx(80 * (corpus_bleu(written) - corpus_bleu(shortened)), rel=0.01)
 
 
-def test_asking_for_length_pays_for_more_words():
-    plain, longer = (gains(TRAINING, TRAINING[::-1], reward="corpus_bleu4", length=length) for length in (0.5, 1.5))
-    assert longer.sum() > plain.sum()
-
-
 def test_clinical_f1_pays_for_true_terms_and_counts_synonyms_as_one():
     written = ["No pneumothorax. There is pneumonia. There is a nodule.", "There is a nodule.", "No pneumothorax."]
     references = ["There is consolidation.", "Heart size is normal.", "Heart size is normal."]
     earned = gains(written, references, reward="clinical_f1=3")
     np.testing.assert_allclose(earned[:, :3], [[0, 3, -1], [-3, 0, 0], [0, 0, 0]])
-
-
-def test_the_agenda_pays_once_for_each_planned_term_and_charges_for_others():
-    planned = np.isin(CODEC.labeller.lexicon.terms, ["pneumonia"])[None]
-    written = "No pneumothorax. There is consolidation. There is pneumonia. There is a nodule."
-    assert gains([written], ["No pneumothorax."], planned, reward="agenda").tolist() == [[0, 1, -1, -1, 0]]
 
 
 @pytest.mark.parametrize(
@@ -76,11 +65,10 @@ def test_the_agenda_pays_once_for_each_planned_term_and_charges_for_others():
     ],
 )
 def test_a_faulty_sentence_costs_the_penalty_and_leaves_the_others_their_gains(fault):
-    settings, reference = {"reward": "corpus_bleu4=1,cider=1", "fault_penalty": 0.25, "entropy": 0.01}, TRAINING[:1]
-    surprise = np.full((1, 6), 2.0)
-    clean = gains(["Heart size is normal. There is a small effusion."], reference, None, surprise, **settings)[0]
-    faulty = gains([f"Heart size is normal. {fault} There is a small effusion."], reference, None, surprise, **settings)
-    assert clean[1] > 0.02 and not clean[2:].any()
+    settings, reference = {"reward": "corpus_bleu4=1,cider=1", "fault_penalty": 0.25}, TRAINING[:1]
+    clean = gains(["Heart size is normal. There is a small effusion."], reference, **settings)[0]
+    faulty = gains([f"Heart size is normal. {fault} There is a small effusion."], reference, **settings)
+    assert clean[1] > 0 and not clean[2:].any()
     np.testing.assert_allclose(faulty[0], [clean[0], -0.25, clean[1], 0, 0])
 
 
