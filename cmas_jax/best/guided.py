@@ -11,7 +11,7 @@ from cmas_jax.best.agenda import one_term_each
 from cmas_jax.best.agents import GuidedAgents, GuidedNetwork
 from cmas_jax.best.classifier import classifier_input, fit_classifier
 from cmas_jax.models import layout
-from cmas_jax.models.cmas.model import Cmas
+from cmas_jax.models.cmas.model import CMAS_SETTINGS, Cmas
 from cmas_jax.models.cmas.network import Agents, Network
 from cmas_jax.models.interface import Batch, Corpus, Inputs, TrainingData, Variables
 from cmas_jax.models.registry import register
@@ -24,6 +24,7 @@ class Guided(Cmas):
     """Imitation follows the reference's own agenda, so the writers learn to trust theirs."""
 
     network: ClassVar[type[Network]] = GuidedNetwork
+    reads_settings = (*CMAS_SETTINGS, "decode.abnormal_bias", "decode.findings_bias")
 
     @property
     def classifies(self) -> bool:

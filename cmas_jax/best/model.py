@@ -15,6 +15,7 @@ from cmas_jax.best.stock import with_stock
 from cmas_jax.best.wording import Wording, fit_wording
 from cmas_jax.config.schema import DecodeConfig
 from cmas_jax.errors import InputError
+from cmas_jax.models.cmas.model import Cmas
 from cmas_jax.models.interface import Corpus, Generation, Inputs, Reports, TrainingData, Variables
 from cmas_jax.models.registry import register
 from cmas_jax.models.search import draw_uniforms
@@ -27,6 +28,8 @@ _MOST_STUDIES = 20_000  # whose sentences are vetted
 @dataclass(frozen=True)
 class Grounded(Guided):
     """It learns as the guided model does. Only its decoding is held to the phrasebook."""
+
+    reads_settings = (*Cmas.reads_settings, "model.normal_sentences")
 
     def __post_init__(self) -> None:
         if not self.spec.backbone.reader:

@@ -6,6 +6,7 @@ collectives. A row's result depends on that row and its key alone.
 """
 
 import abc
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
@@ -24,6 +25,24 @@ Variables = dict[str, Any]  # "params" is trained; anything under "constants" is
 
 # The actions beyond STOP, NORMAL and ABNORMAL: a model that has no such writers, and the first template.
 NO_WRITER, FIRST_TEMPLATE = 3, 4
+
+# The config fields, and groups of fields, that only some models read.
+OPTIONAL_SETTINGS = (
+    "model.region_size",
+    "model.normal_sentences",
+    "model.planner_weight",
+    "model.normal_weight",
+    "model.abnormal_weight",
+    "model.metransformer",
+    "model.baselines.attention_penalty",
+    "model.baselines.top_tags",
+    "model.baselines.tag_weight",
+    "model.baselines.templates",
+    "model.baselines.template_min_reports",
+    "decode.abnormal_bias",
+    "decode.findings_bias",
+    "decode.report_end_penalty",
+)
 
 
 class Inputs(NamedTuple):
@@ -126,6 +145,16 @@ class ReportModel(abc.ABC):
 
     spec: ModelSpec
     reads_indication: ClassVar[bool] = False  # whether it can use `inputs.indication`
+    reads_settings: ClassVar[tuple[str, ...]] = OPTIONAL_SETTINGS  # a run that sets one of the others is refused
+    trainable: ClassVar[bool] = True
+
+    @classmethod
+    def ignored_settings(cls) -> tuple[str, ...]:
+        """A subclass that declares none of its own may read any model field, and any that its own `generate` likes."""
+        read = set(cls.reads_settings)
+        for own in itertools.takewhile(lambda own: "reads_settings" not in vars(own), cls.__mro__):
+            read.update(name for name in OPTIONAL_SETTINGS if name.startswith("model.") or "generate" in vars(own))
+        return tuple(name for name in OPTIONAL_SETTINGS if name not in read)
 
     def prepare(self, variables: Variables, data: TrainingData) -> Variables:
         """Runs on the host before training, on new or inherited variables. It may fit constants to the data."""

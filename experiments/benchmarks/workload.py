@@ -28,7 +28,7 @@ from cmas_jax.text.vocabulary import EOS, Vocabulary
 from cmas_jax.training.examples import Examples, SectionText
 from cmas_jax.training.imitation import Imitation
 from cmas_jax.training.objective import Objective
-from cmas_jax.training.reinforce import Reinforce, Sampled
+from cmas_jax.training.reinforce import Reinforce
 from cmas_jax.training.reward import Reward
 from cmas_jax.training.step import adam
 from cmas_jax.training.trainer import Trainer
@@ -50,13 +50,11 @@ class _Stopwatch:
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function, self.seconds, self.words = function, 0.0, list[float]()
 
-    def __call__(self, reports: Sampled | np.ndarray, *rest: Any) -> Any:
+    def __call__(self, reports: Any, *rest: Any) -> Any:
         start = time.perf_counter()
         result = self._function(reports, *rest)
         self.seconds += time.perf_counter() - start
-        self.words.append(
-            float(((reports.reports.tokens if isinstance(reports, Sampled) else reports) > EOS).sum(-1).mean())
-        )
+        self.words.append(float((jax.tree.leaves(reports)[0] > EOS).sum(-1).mean()))  # the tokens come first
         return result
 
 

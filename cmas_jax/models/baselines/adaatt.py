@@ -49,3 +49,4 @@ class AdaAttNetwork(FlatNetwork):
 @register("adaatt")
 class AdaAtt(FlatBaseline):
     network = AdaAttNetwork
+    reads_settings = FlatBaseline.reads_settings

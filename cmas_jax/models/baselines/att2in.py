@@ -35,3 +35,4 @@ class Att2inNetwork(FlatNetwork):
 @register("att2in")
 class Att2in(FlatBaseline):
     network = Att2inNetwork
+    reads_settings = FlatBaseline.reads_settings

@@ -27,3 +27,4 @@ class CnnRnnNetwork(FlatNetwork):
 @register("cnn_rnn")
 class CnnRnn(FlatBaseline):
     network = CnnRnnNetwork
+    reads_settings = FlatBaseline.reads_settings

@@ -58,6 +58,7 @@ class CoAttNetwork(SentenceNetwork):
 @register("coatt")
 class CoAtt(HierarchicalBaseline):
     network = CoAttNetwork
+    reads_settings = (*HierarchicalBaseline.reads_settings, "model.baselines.top_tags", "model.baselines.tag_weight")
 
     def penalties(self, context: CoAttContext, batch: Batch, count: Array) -> dict[str, Term]:
         errors = optax.sigmoid_binary_cross_entropy(context.tag_logits, batch.terms).sum(1)

@@ -45,6 +45,11 @@ class HrgrNetwork(SentenceNetwork):
 @register("hrgr")
 class Hrgr(HierarchicalBaseline):
     network = HrgrNetwork
+    reads_settings = (
+        *HierarchicalBaseline.reads_settings,
+        "model.baselines.templates",
+        "model.baselines.template_min_reports",
+    )
 
     def init(self, key: Array, inputs: Inputs, corpus: Corpus) -> Variables:
         templates = jnp.asarray(mine_templates(corpus.tokens, self.spec))

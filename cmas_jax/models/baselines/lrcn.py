@@ -34,3 +34,4 @@ class LrcnNetwork(FlatNetwork):
 @register("lrcn")
 class Lrcn(FlatBaseline):
     network = LrcnNetwork
+    reads_settings = FlatBaseline.reads_settings

@@ -45,6 +45,7 @@ class SoftAttNetwork(FlatNetwork):
 @register("softatt")
 class SoftAtt(FlatBaseline):
     network = SoftAttNetwork
+    reads_settings = (*FlatBaseline.reads_settings, "model.baselines.attention_penalty")
     reads_findings = True
 
     def penalties(

@@ -8,7 +8,7 @@ from jaxtyping import Array, Key
 
 from cmas_jax.config.schema import DecodeConfig
 from cmas_jax.models import layout
-from cmas_jax.models.cmas.model import Cmas
+from cmas_jax.models.cmas.model import CMAS_SETTINGS, Cmas
 from cmas_jax.models.interface import (
     NO_WRITER,
     Batch,
@@ -31,6 +31,7 @@ class OneWriter(Cmas):
     """CMAS_W: one writer, for normal and abnormal sentences alike."""
 
     writers: tuple[int, ...] = (NO_WRITER,)
+    reads_settings = (*CMAS_SETTINGS, "decode.report_end_penalty")
 
 
 def _join_log_probs(parts: list[Array], actions: Array) -> Array:
@@ -52,6 +53,7 @@ class SeparateWriters(ReportModel):
     """
 
     reads_indication = True
+    reads_settings = OneWriter.reads_settings
 
     def _systems(self) -> dict[str, Cmas]:
         return {"normal": Cmas(self.spec, (NORMAL,)), "abnormal": Cmas(self.spec, (ABNORMAL,))}

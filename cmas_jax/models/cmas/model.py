@@ -19,6 +19,8 @@ from cmas_jax.models.search import draw_uniforms
 from cmas_jax.text.encoding import ABNORMAL, NORMAL, STOP
 from cmas_jax.text.vocabulary import PAD
 
+CMAS_SETTINGS = ("model.region_size", "model.planner_weight", "model.normal_weight", "model.abnormal_weight")
+
 
 @register("cmas")
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Cmas(ReportModel):
     writers: tuple[int, ...] = (NORMAL, ABNORMAL)  # the action that each writer's sentences carry
     network: ClassVar[type[Network]] = Network
     reads_indication = True
+    reads_settings = (*CMAS_SETTINGS, "decode.abnormal_bias", "decode.findings_bias", "decode.report_end_penalty")
 
     def _agents(self, variables: Variables) -> Agents:
         return Agents(self.network(self.spec, len(self.writers)), variables["params"])

@@ -26,6 +26,8 @@ _CHUNK = 16  # steps that training takes at once
 @register("metransformer")
 @dataclass(frozen=True)
 class Metransformer(ReportModel):
+    reads_settings = ("model.metransformer", "model.abnormal_weight", "decode.report_end_penalty")
+
     def __post_init__(self) -> None:
         width, heads = self.spec.config.hidden_size, self.spec.config.metransformer.heads
         if width % heads:
