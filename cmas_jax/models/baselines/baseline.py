@@ -15,7 +15,6 @@ from cmas_jax.models.layers import regions
 @dataclass(frozen=True)
 class Baseline(ReportModel):
     reads_findings: ClassVar[bool] = False
-    reads_settings: ClassVar[tuple[str, ...]] = ("decode.report_end_penalty",)
 
     def __post_init__(self) -> None:
         config = self.spec.config

@@ -41,6 +41,7 @@ class FlatNetwork(nn.Module):
 
 class FlatBaseline(Baseline):
     network: ClassVar[type[FlatNetwork]]
+    reads_settings: ClassVar[tuple[str, ...]] = ("decode.report_end_penalty",)
 
     def penalties(
         self, context: Any, weights: Float[Array, "rows steps positions"], live: Bool[Array, "rows steps"]

@@ -43,6 +43,7 @@ class SentenceNetwork(nn.Module):
 
 class HierarchicalBaseline(Baseline):
     network: ClassVar[type[SentenceNetwork]]
+    reads_settings: ClassVar[tuple[str, ...]] = ("decode.report_end_penalty",)
 
     def imitated_actions(self, variables: Variables, targets: Reports) -> Int[Array, "batch sentences"]:
         """The actions that would write the reference."""
