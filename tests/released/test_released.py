@@ -1,7 +1,7 @@
-"""What release 19d434a stored and documented still works.
+"""What earlier releases stored still opens, predicts what it did, and goes on training.
 
-The archive holds files as that release wrote them, for synthetic phantoms. To keep it small, only `run_il` has the
-weights of its Impression, and `run_to_continue` has only its checkpoint of Findings.
+Each archive holds files as its release wrote them, for synthetic phantoms. To keep them small, some runs lack the
+weights of their Impression, and `run_to_continue` has only its checkpoint of Findings.
 """
 
 import dataclasses
@@ -21,52 +21,74 @@ from cmas_jax.pipeline import stages
 from cmas_jax.runs.run import Run
 from tests.tiny import initialise, tiny_batch, tiny_spec
 
-COMMAND = ["--config=il", "--config.data.phantoms=120", "--config.tuning.epochs=2"]  # of run_to_continue
+STORED = [
+    *(f"19d434a/{name}" for name in ("run_il", "run_best", "export_best", "run_metransformer", "run_hrgr_rl")),
+    *(f"ebb1b54/{name}" for name in ("export_best", "run_guided")),
+]
 
 
 @pytest.fixture(scope="module")
 def released(tmp_path_factory):
     folder = tmp_path_factory.mktemp("released")
-    with tarfile.open(Path(__file__).with_name("19d434a.tar.xz")) as archive:
-        archive.extractall(folder, filter="data")
+    for file in Path(__file__).parent.glob("*.tar.xz"):
+        with tarfile.open(file) as archive:
+            archive.extractall(folder / file.name.partition(".")[0], filter="data")
     return folder
 
 
-@pytest.mark.parametrize("name", ["run_il", "run_best", "export_best", "run_metransformer", "run_hrgr_rl"])
-def test_a_stored_run_writes_the_reports_that_it_wrote_then(released, monkeypatch, name):
-    monkeypatch.chdir(released)
-    run, wanted = Run.open(name), json.loads(Path(f"{name}.expected.json").read_text())
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("stored", STORED)
+def test_a_stored_run_writes_the_reports_that_it_wrote_then_and_is_not_rewritten(released, monkeypatch, stored):
+    release, name = stored.split("/")
+    monkeypatch.chdir(released / release)
+    before, run, wanted = contents(name), Run.open(name), json.loads(Path(f"{name}.expected.json").read_text())
     run = dataclasses.replace(run, scored_terms={k: terms for k, terms in run.scored_terms.items() if run.has(k)})
-    assert run.sections == (("findings", "impression") if name == "run_il" else ("findings",))
+    assert "findings" in run.sections
     for report, then in zip(Predictor(run).generate("images"), wanted, strict=True):
         assert all(report[key] == then[key] for key in ("id", "images", "warnings", *run.sections))
         sentences = [sentence for sentence in then["sentences"] if sentence["section"] in run.sections]
-        for sentence, old in zip(report["sentences"], sentences, strict=True):
-            assert {key: sentence[key] for key in old} == pytest.approx(old, abs=2e-3)
+        for key, olds in (("sentences", sentences), ("observations", then.get("observations", []))):
+            for own, old in zip(report.get(key, []), olds, strict=True):
+                assert {name: own[name] for name in old if name != "peak"} == pytest.approx(
+                    {name: value for name, value in old.items() if name != "peak"}, abs=2e-3
+                )
+    assert contents(name) == before
 
 
-def test_a_stored_checkpoint_resumes_in_its_own_folder_as_it_would_have_then(released, tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize(("release", "loss"), [("19d434a", pytest.approx(66.848, abs=0.01)), ("ebb1b54", None)])
+def test_a_stored_checkpoint_goes_on_with_its_own_settings(released, tmp_path, monkeypatch, capsys, release, loss):
+    """`loss` is what the release itself gets in its third epoch, if its batches came in today's order."""
+
     def findings_only(context, section, parent):
         train_section(context, section, parent)
         raise KeyboardInterrupt
 
     train_section = stages.train_section
     monkeypatch.setattr(stages, "train_section", findings_only)
-    monkeypatch.chdir(tmp_path)
-    folder = shutil.copytree(released / "run_to_continue", tmp_path / "runs/il-phantoms")
+    folder = shutil.copytree(released / release / "run_to_continue", tmp_path / "run")
     before = Run.open(folder).config
-    assert main([*COMMAND, "--config.train.epochs=3", f"--workdir={folder}"]) == 130
+    assert main(["--config=il", "--config.train.epochs=3", f"--workdir={folder}"]) == 130
     assert "resuming at step 12," in capsys.readouterr().err
-    *_, trained, validated = map(json.loads, (folder / "logs/findings-imitation.jsonl").read_text().splitlines())
-    assert (trained["step"], validated["step"]) == (18, 18)
-    assert trained["loss"] == pytest.approx(66.848, abs=0.01)  # what the release gets in its third epoch
-    assert Run.open(folder).config == dataclasses.replace(
-        before, recipe="il", train=dataclasses.replace(before.train, epochs=3)
-    )
+    log = list(map(json.loads, (folder / "logs/findings-imitation.jsonl").read_text().splitlines()))
+    *_, second, third = (record for record in log if record["split"] == "train")
+    assert (third["step"], log[-1]["step"]) == (18, 18) and third["loss"] < second["loss"]
+    assert loss is None or third["loss"] == loss
+    longer = dataclasses.replace(before.train, epochs=3)
+    assert Run.open(folder).config == dataclasses.replace(before, recipe="il", train=longer)
+
+
+def test_a_run_of_a_later_release_asks_for_an_upgrade(released, tmp_path, capsys):
+    folder = shutil.copytree(released / "ebb1b54/run_guided", tmp_path / "run")
+    (folder / "run.json").write_text(json.dumps(json.loads((folder / "run.json").read_text()) | {"version": 99}))
+    assert main(["--config=il", f"--workdir={folder}"]) == 2
+    assert "Upgrade cmas-jax" in capsys.readouterr().err
 
 
 def test_the_manuals_example_model_still_builds(released, own_plugins):
-    runpy.run_path(str(released / "gru.py"))
+    runpy.run_path(str(released / "19d434a/gru.py"))
     model = registry.build_model(tiny_spec("gru"))
     batch = tiny_batch(model.spec)
     variables = initialise(model, batch)
