@@ -63,4 +63,4 @@ def own_plugins():
 @pytest.fixture(autouse=True)
 def official_meteor_is_not_found(monkeypatch):
     """Or each `compare` would wait for Java."""
-    monkeypatch.setattr("cmas_jax.metrics.meteor_jar.installed_jar", lambda: "")
+    monkeypatch.setattr("cmas_jax.metrics.meteor.installed_jar", lambda: "")

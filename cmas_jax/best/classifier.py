@@ -10,8 +10,7 @@ from jaxtyping import Array, Float
 
 from cmas_jax.errors import InputError
 from cmas_jax.features.probe import Probe
-from cmas_jax.metrics.tag_scorer import headings, tags_to_score
-from cmas_jax.metrics.tags import speakers_of, tag_name
+from cmas_jax.metrics.tags import headings, speakers_of, tag_name, tags_to_score
 from cmas_jax.models.interface import Inputs, TrainingData, Variables
 from cmas_jax.models.layers import masked_mean, regions
 

@@ -26,8 +26,7 @@ from cmas_jax.features.probe import VALIDATION, fit_ridge
 from cmas_jax.io.files import fingerprint
 from cmas_jax.io.progress import progress
 from cmas_jax.metrics import calibration
-from cmas_jax.metrics.tag_scorer import headings
-from cmas_jax.metrics.tags import speakers_of, tag_name
+from cmas_jax.metrics.tags import headings, speakers_of, tag_name
 from cmas_jax.models.interface import Inputs
 from cmas_jax.runs.run import Run
 from cmas_jax.runs.tensors import cached_tree, checksum

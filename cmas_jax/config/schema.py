@@ -222,7 +222,6 @@ class TrainConfig:
     accumulate: int = setting(
         1, "each device takes its share of a batch in this many parts, to save memory", low=1, role=INCIDENTAL
     )
-    order: str = setting("grain", "which library shuffles the training studies", choices=("grain", "numpy"))
     learning_rate: float = setting(5e-4, "Adam's rate", low=0, role=RATE)
     warmup_steps: int = setting(0, "steps over which the rate rises from 0", low=0)
     pretrained_rate: float = setting(1.0, "the rate of weights that were pretrained, as a multiple of Adam's", low=0)
@@ -244,11 +243,9 @@ class TrainConfig:
 @dataclass(frozen=True)
 class ReinforceConfig:
     reward: str = setting(
-        "bleu4", "CMAS's two-stream bleu4, corpus_bleu4, cider, clinical_f1, agenda, or a mix: 'cider=1,bleu4=0.5'"
+        "bleu4", "CMAS's two-stream bleu4, corpus_bleu4, cider, clinical_f1, or a mix: 'cider=1,bleu4=0.5'"
     )
-    length: float = setting(1.0, "the length that corpus_bleu4 asks for, as a multiple of the references'", low=0.1)
     fault_penalty: float = setting(0.0, "if above 0, what a garbled, redundant or contradicting sentence costs", low=0)
-    entropy: float = setting(0.0, "what a faultless sentence earns for a nat of surprise; it falls to 0", low=0)
     smooth: bool = setting(True, "smooth the reward's BLEU-4")
     discount: float = setting(0.9, "gamma of CMAS eq. 15", low=0, high=1)
     baseline: str = setting("leave_one_out", "subtracted from returns", choices=("none", "leave_one_out", "greedy"))

@@ -13,7 +13,7 @@ Read = Callable[[np.ndarray], T]  # gives arrays with a row for each study. A ne
 
 
 class Shares:
-    """Those of a host that works alone. `parallel.shares` has those of several, which must all make the same calls."""
+    """Those of a host that works alone. `parallel.hosts` has those of several, which must all make the same calls."""
 
     host, hosts = 0, 1
 

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 
-from cmas_jax.metrics.sides import Sides, sides_conflict, sides_of
+from cmas_jax.metrics.clinical import Sides, sides_conflict, sides_of
 from cmas_jax.text.contradictions import Claims, Contradictions, contradict
 from cmas_jax.text.garbling import is_garbled
 from cmas_jax.text.sentences import split_sentences

@@ -23,6 +23,8 @@ def _unused(config: Config) -> Iterator[tuple[list[str], str]]:
     data, train, decode, runtime = config.data, config.train, config.decode, config.runtime
     backbone, sizes = config.backbone, f"backbone.{config.backbone.name}"
     reinforcing = without(under(FIELDS, "reinforce"), *_SCORING_A_REWARD if train.select == "reward" else ())
+    model = model_class(config.model.name)
+    read_by_reader = ("decode.abnormal_bias", "decode.findings_bias") if backbone.reader else ()
     rules: list[tuple[object, list[str], str]] = [
         (data.path or data.download, ["data.phantoms"], "an archive is named"),
         (data.path, ["data.download"], "data.path names the archive"),
@@ -50,6 +52,16 @@ def _unused(config: Config) -> Iterator[tuple[list[str], str]]:
             ["reinforce.imitation_epochs", "reinforce.imitation_learning_rate"],
             "the run starts from init_from's weights",
         ),
+        (
+            True,
+            [name for name in model.ignored_settings() if name not in read_by_reader],
+            f"{config.model.name} ignores it",
+        ),
+        (
+            decode.samples == 1 and "model.metransformer" in model.ignored_settings(),
+            ["decode.vote"],
+            "there is one report to vote on. See decode.samples",
+        ),
         (decode.method != "sample", ["decode.temperature"], "decode.method is not 'sample'"),
         (decode.method != "beam", ["decode.beam_size"], "decode.method is not 'beam'"),
         (decode.method != "greedy", ["decode.findings_beam"], "decode.method is not 'greedy'"),
@@ -65,4 +77,3 @@ def _unused(config: Config) -> Iterator[tuple[list[str], str]]:
         ),
     ]
     yield from ((fields, cause) for applies, fields, cause in rules if applies)
-    model_class(config.model.name)

@@ -7,7 +7,7 @@ import numpy as np
 
 from cmas_jax.data.study import SECTIONS, Study
 from cmas_jax.inference.reports import Report
-from cmas_jax.metrics.sides import Sides, sides_conflict, sides_of
+from cmas_jax.metrics.clinical import Sides, sides_conflict, sides_of
 from cmas_jax.pages.pictures import Overlay, finding_overlay, overlay, picture
 from cmas_jax.text.labeller import Labeller
 

@@ -13,7 +13,7 @@ from etils import epath
 from cmas_jax.data.batches import steps_per_epoch
 from cmas_jax.data.cache_contents import note_use, source_name
 from cmas_jax.data.prepared import PreparedData, prepare_studies
-from cmas_jax.data.readers.chestxray14 import read_chestxray14
+from cmas_jax.data.readers.public_sets import read_chestxray14
 from cmas_jax.data.study import Study
 from cmas_jax.errors import InputError
 from cmas_jax.features.cache import FeatureCache
@@ -26,9 +26,7 @@ from cmas_jax.parallel.mesh import DataMesh
 from cmas_jax.runs.run import Run
 from cmas_jax.runs.tensors import cached_tree, checksum, read_tree, sound_tree, write_tree
 from cmas_jax.training.loop import Stage, train
-from cmas_jax.training.objective import mean_loss
-from cmas_jax.training.step import adam
-from cmas_jax.training.trainer import Trainer
+from cmas_jax.training.trainer import Trainer, adam, mean_loss
 from cmas_jax.training.tuning import BackboneTuning, LabelledImages
 
 _logger = logging.getLogger(__name__)

@@ -109,7 +109,7 @@ def _earlier_settings(old: Run, config: Config) -> tuple[Values, ...]:
         _logger.warning("%s. Only the steps still to come get the new rate, as run.json records.", "; ".join(rates))
     if earlier and earlier[-1]["until_step"] == steps:  # no step was taken since the last change
         used |= earlier.pop()["config"]
-    changed = {name: value for name, value in used.items() if values[name] != value}
+    changed = {name: value for name, value in used.items() if values.get(name) != value}
     return (*earlier, {"until_step": steps, "config": changed}) if changed else tuple(earlier)
 
 

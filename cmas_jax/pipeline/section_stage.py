@@ -13,7 +13,7 @@ from cmas_jax.data.batches import steps_per_epoch
 from cmas_jax.inference.context import Context
 from cmas_jax.inference.decoder import GivenFindings, texts_of
 from cmas_jax.io.files import read_json, write_json
-from cmas_jax.metrics.cider import DocumentFrequencies
+from cmas_jax.metrics.overlap import DocumentFrequencies
 from cmas_jax.models.interface import Corpus, Reports, TrainingData, Variables
 from cmas_jax.models.registry import model_of
 from cmas_jax.parallel import hosts

@@ -31,8 +31,8 @@ from cmas_jax.models.interface import ModelSpec
 from cmas_jax.models.registry import build_model
 from cmas_jax.pages.report import write_report
 from cmas_jax.parallel import hosts, runtime
+from cmas_jax.parallel.hosts import job_shares
 from cmas_jax.parallel.mesh import DataMesh
-from cmas_jax.parallel.shares import job_shares
 from cmas_jax.pipeline import resuming, workdir
 from cmas_jax.pipeline.backbone_stage import confirm_stored_features, freeze_backbone
 from cmas_jax.pipeline.section_stage import train_section

@@ -19,7 +19,7 @@ from cmas_jax.errors import InputError
 from cmas_jax.io.files import is_remote, remove_partial_files, write_csv
 from cmas_jax.io.limits import MAX_REPORT_CHARACTERS
 from cmas_jax.io.progress import tracked
-from cmas_jax.metrics.abnormality import frequent_terms
+from cmas_jax.metrics.clinical import frequent_terms
 from cmas_jax.parallel import hosts
 from cmas_jax.pipeline import resuming
 from cmas_jax.runs.run import SPLITS_FILE, Run

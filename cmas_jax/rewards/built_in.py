@@ -8,9 +8,16 @@ from collections.abc import Sequence, Set
 
 import numpy as np
 
-from cmas_jax.metrics.bleu import bleu, guess_counts
-from cmas_jax.metrics.cider import DocumentFrequencies, cider, is_scored, norm_parts, product_parts
 from cmas_jax.metrics.ngrams import ORDERS, NGrams
+from cmas_jax.metrics.overlap import (
+    DocumentFrequencies,
+    bleu,
+    cider,
+    guess_counts,
+    is_scored,
+    norm_parts,
+    product_parts,
+)
 from cmas_jax.metrics.tags import tag_name
 from cmas_jax.rewards.registry import Episodes, register
 from cmas_jax.text.encoding import ABNORMAL, NORMAL

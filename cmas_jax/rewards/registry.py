@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from cmas_jax.config.schema import ReinforceConfig
-from cmas_jax.metrics.cider import DocumentFrequencies
-from cmas_jax.metrics.mixes import mix_weights
+from cmas_jax.metrics.overlap import DocumentFrequencies
+from cmas_jax.metrics.registry import mix_weights
 from cmas_jax.plugins import Registry
 from cmas_jax.text.encoding import SectionCodec
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from etils import epath
 
-from cmas_jax.config.values import Values, flatten
+from cmas_jax.config.values import flatten
 from cmas_jax.data.pseudonyms import SECRET_VARIABLE, secret_file
 from cmas_jax.io.files import write_bytes
 
@@ -20,21 +20,30 @@ _logger = logging.getLogger(__name__)
 RUN_FORMAT = 2
 CHECKPOINT_FORMAT = 2
 
-# Format 1 had these fields. They only steered training, so the weights that they gave need none of them.
-_REMOVED_FIELDS = ()
+# Run format 1 had these fields, which only steered training. Each stands with the value that now always holds.
+_REMOVED_FIELDS = {
+    "train.order": "numpy",
+    "reinforce.entropy": 0.0,
+    "reinforce.length": 1.0,
+}
 
 
 def run_description(stored: dict[str, Any]) -> dict[str, Any]:
     """The content of `run.json`, in a run or an export."""
-    if stored["version"] == 1:
-        return stored | {"version": 2, "config": _config_of_format_1(stored["config"])}
-    return stored
+    return _run_format_2(stored) if stored["version"] == 1 else stored
 
 
-def _config_of_format_1(values: Values) -> Values:
-    """19d434a lacks the fields that ebb1b54 added. Their defaults are what it did."""
-    implied = {"train.order": "numpy", "decode.clean": "all" if values.get("decode.drop_faults") else "contradictions"}
-    return {name: value for name, value in (implied | values).items() if name not in _REMOVED_FIELDS}
+def _run_format_2(stored: dict[str, Any]) -> dict[str, Any]:
+    """19d434a lacks the fields that ebb1b54 added, whose defaults are what it did.
+
+    A removed field that had another value moves to the record of earlier settings, so that nothing is lost.
+    """
+    config, earlier = dict(stored["config"]), list(stored.get("earlier_settings", ()))
+    config["decode.clean"] = "all" if config.get("decode.drop_faults") else "contradictions"
+    removed = {name: config.pop(name) for name in _REMOVED_FIELDS if name in config}
+    if used := {name: value for name, value in removed.items() if value != _REMOVED_FIELDS[name]}:
+        earlier.append({"until_step": None, "config": used})
+    return stored | {"version": 2, "config": config, "earlier_settings": earlier}
 
 
 def fits_unmarked(arrays: dict[str, Any], words: int) -> bool:

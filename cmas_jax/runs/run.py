@@ -18,7 +18,7 @@ from cmas_jax.config.values import Values, changed, checked, members, to_config,
 from cmas_jax.data.study import SECTIONS
 from cmas_jax.errors import InputError
 from cmas_jax.io.files import PathLike, fingerprint, read_json, unguard_cell, write_json, write_text
-from cmas_jax.metrics.cider import DocumentFrequencies
+from cmas_jax.metrics.overlap import DocumentFrequencies
 from cmas_jax.plugins import modules_of, note_modules
 from cmas_jax.runs import migrations
 from cmas_jax.runs.tensors import read_tree, write_tree

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from cmas_jax.config.values import members
 from cmas_jax.io.files import read_json
-from cmas_jax.metrics.titles import plugin_keys, title_of
+from cmas_jax.metrics.scorer import plugin_keys, title_of
 from cmas_jax.models.registry import model_of
 from cmas_jax.plugins import modules_of
 from cmas_jax.runs.run import Run

@@ -17,7 +17,7 @@ from cmas_jax.runs.checkpoints import Checkpoints
 from cmas_jax.testing.tiny import REPORTS, A, N, random_variables, row_keys, tiny_batch, tiny_spec
 from cmas_jax.text.encoding import STOP
 from cmas_jax.text.vocabulary import EOS, PAD
-from cmas_jax.training.step import StepRows, TrainState, make_step
+from cmas_jax.training.trainer import StepRows, TrainState, make_step
 
 # Normal sentences come first, as some models can write no other order.
 _LESSON = [sorted(report, key=lambda sentence: sentence[0]) for report in REPORTS]

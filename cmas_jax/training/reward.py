@@ -5,8 +5,8 @@ import numpy as np
 from cmas_jax.config.schema import ReinforceConfig
 from cmas_jax.errors import InputError
 from cmas_jax.inference.cleaning import remove_sentences, sentences_to_drop
-from cmas_jax.metrics.cider import DocumentFrequencies
 from cmas_jax.metrics.ngrams import NGrams
+from cmas_jax.metrics.overlap import DocumentFrequencies
 from cmas_jax.models.interface import Reports
 from cmas_jax.rewards.registry import Episodes, weighted_rewards
 from cmas_jax.text.contradictions import Contradictions

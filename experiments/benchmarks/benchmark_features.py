@@ -66,8 +66,8 @@ def compare(options: argparse.Namespace) -> dict[str, Any]:
     from cmas_jax.config.schema import BackboneConfig
     from cmas_jax.features.encoder import IMAGES_PER_SHARD, FrozenEncoder
     from cmas_jax.models.backbones.backbone import build_backbone
-    from cmas_jax.parallel.memory import reuse_freed_memory
     from cmas_jax.parallel.mesh import DataMesh
+    from cmas_jax.parallel.runtime import reuse_freed_memory
 
     reuse_freed_memory()
     jax.config.update("jax_platforms", "cpu")

@@ -26,7 +26,7 @@ from cmas_jax.data.readers.iu_xray import read_open_i_tar
 from cmas_jax.metrics.measure import scores_of
 from cmas_jax.metrics.overlap import DocumentFrequencies, WordOverlap
 from cmas_jax.metrics.voting import VOTING_METRICS, Voter
-from cmas_jax.rewards.overlap import cider_gains, two_stream_gains
+from cmas_jax.rewards.built_in import cider_gains, two_stream_gains
 from cmas_jax.text.encoding import SectionCodec
 from cmas_jax.text.labeller import Labeller
 from cmas_jax.text.lexicon import Lexicon

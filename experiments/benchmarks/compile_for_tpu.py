@@ -26,7 +26,7 @@ from jax.experimental import topologies
 
 from cmas_jax.config.loading import load_config
 from cmas_jax.config.schema import Config
-from cmas_jax.metrics.cider import DocumentFrequencies
+from cmas_jax.metrics.overlap import DocumentFrequencies
 from cmas_jax.models.backbones.backbone import build_backbone
 from cmas_jax.models.interface import Batch, Corpus, Inputs, ModelSpec, Reports
 from cmas_jax.models.registry import build_model
@@ -38,7 +38,7 @@ from cmas_jax.text.lexicon import Lexicon
 from cmas_jax.text.vocabulary import Vocabulary
 from cmas_jax.training.reinforce import Reinforce, Rollouts
 from cmas_jax.training.reward import Reward
-from cmas_jax.training.step import StepRows, TrainState, adam, make_step
+from cmas_jax.training.trainer import StepRows, TrainState, adam, make_step
 
 # Each pod's topology, and the GiB on one chip. A v4's name counts cores, of which a chip has two.
 PODS = {"v5e-16": ("v5e:4x4", 16), "v5e-64": ("v5e:8x8", 16), "v4-32": ("v4:2x2x4", 32), "v4-128": ("v4:4x4x4", 32)}

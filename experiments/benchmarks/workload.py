@@ -11,11 +11,11 @@ import jax
 import numpy as np
 
 from cmas_jax.config.schema import Config, DecodeConfig, ReinforceConfig
-from cmas_jax.data.readers.open_i import read_open_i_tar
+from cmas_jax.data.readers.iu_xray import read_open_i_tar
 from cmas_jax.features.cache import FeatureCache
 from cmas_jax.inference.decoder import SectionDecoder
 from cmas_jax.io.files import key_of
-from cmas_jax.metrics.cider import DocumentFrequencies
+from cmas_jax.metrics.overlap import DocumentFrequencies
 from cmas_jax.metrics.voting import Voter
 from cmas_jax.models.backbones.backbone import build_backbone
 from cmas_jax.models.interface import Corpus, Inputs, ModelSpec
@@ -25,13 +25,10 @@ from cmas_jax.text.encoding import SectionCodec
 from cmas_jax.text.labeller import Labeller
 from cmas_jax.text.lexicon import Lexicon
 from cmas_jax.text.vocabulary import EOS, Vocabulary
-from cmas_jax.training.examples import Examples, SectionText
-from cmas_jax.training.imitation import Imitation
-from cmas_jax.training.objective import Objective
+from cmas_jax.training.imitation import Examples, Imitation, SectionText
 from cmas_jax.training.reinforce import Reinforce
 from cmas_jax.training.reward import Reward
-from cmas_jax.training.step import adam
-from cmas_jax.training.trainer import Trainer
+from cmas_jax.training.trainer import Objective, Trainer, adam
 
 WARM_UP = 2  # untimed steps, as the baseline takes
 _IMAGES = 128

@@ -11,9 +11,9 @@ from scoreboard import Reports, written
 from scorebook import Scorebook, Scores, beside_shuffled, difference
 
 from cmas_jax.metrics.meteor import meteor_key
-from cmas_jax.metrics.overall import overall_scores
+from cmas_jax.metrics.overlap import overall_scores
 from cmas_jax.metrics.voting import VOTING_METRICS
-from cmas_jax.pages.sentences import frequent_sentences
+from cmas_jax.pages.report import frequent_sentences
 
 Table = tuple[str, list[list[str]]]  # a caption, then the header and the rows
 

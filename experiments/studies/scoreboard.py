@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 
 from cmas_jax.data.study import SECTIONS, Archive
-from cmas_jax.evaluation.controls import shuffled
-from cmas_jax.evaluation.training_controls import Reports
+from cmas_jax.evaluation.controls import Reports, shuffled
 from cmas_jax.io.tables import Row, read_table
-from cmas_jax.metrics.abnormality import frequent_terms
+from cmas_jax.metrics.clinical import frequent_terms
 from cmas_jax.metrics.fixed_report import best_fixed_report
 from cmas_jax.metrics.measure import Measure, intervals_of, paired_differences, scores_of
 from cmas_jax.metrics.scorer import Scorer
-from cmas_jax.metrics.tag_scorer import TagScorer, tags_to_score
+from cmas_jax.metrics.tags import TagScorer, tags_to_score
 from cmas_jax.runs.run import Run
 from cmas_jax.text.labeller import Labeller
 from cmas_jax.text.lexicon import Lexicon

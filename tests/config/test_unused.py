@@ -30,6 +30,9 @@ def plan(config, settings, tmp_path):
         ("il", "backbone.dinov2.revision", "a", {}),
         ("il", "runtime.devices", "1", {}),
         ("il", "model.classifier_labels", "tags", {}),
+        ("il", "decode.vote", "bleu4", {}),
+        ("il", "model.metransformer.experts", 2, {}),
+        ("cnn_rnn", "decode.abnormal_bias", 1, {}),
         ("cnn_rnn", "train.findings", "generated", {}),
     ],
 )

@@ -17,7 +17,7 @@ from cmas_jax.config.values import to_config
 from cmas_jax.data.archive import read_archive
 from cmas_jax.data.phantoms import write_phantoms
 from cmas_jax.data.prepared import prepare
-from cmas_jax.data.readers.chestxray14 import read_chestxray14
+from cmas_jax.data.readers.public_sets import read_chestxray14
 from cmas_jax.data.shares import Shares
 from cmas_jax.errors import InputError
 from cmas_jax.io.files import write_json

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from pycocoevalcap.bleu.bleu import Bleu
 
 from cmas_jax.errors import InputError
-from cmas_jax.metrics import cider
-from cmas_jax.metrics.cider import DocumentFrequencies
+from cmas_jax.metrics import overlap as cider
+from cmas_jax.metrics.overlap import DocumentFrequencies
 from cmas_jax.rewards.built_in import cider_gains, two_stream_gains
 from cmas_jax.text.encoding import ABNORMAL, NORMAL
 from cmas_jax.text.vocabulary import EOS, UNK

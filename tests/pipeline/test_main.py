@@ -22,7 +22,7 @@ from cmas_jax.pipeline.backbone_stage import _tuning_set, without_held_out
 from cmas_jax.pipeline.section_stage import grown
 from cmas_jax.runs.run import Run
 from cmas_jax.text.encoding import ABNORMAL, NORMAL
-from cmas_jax.training.examples import SectionText
+from cmas_jax.training.imitation import SectionText
 from tests.jobs import train
 
 SCORES = {"bleu1", "bleu2", "bleu3", "bleu4", "rouge_l", "cider", "precision", "recall", "f1", "fpr"}

@@ -15,7 +15,7 @@ from cmas_jax.text.labeller import Labeller
 from cmas_jax.text.lexicon import Lexicon
 from cmas_jax.text.tokens import sentence_words
 from cmas_jax.text.vocabulary import UNK, Vocabulary
-from cmas_jax.training.examples import SectionText
+from cmas_jax.training.imitation import SectionText
 from tests.jobs import train
 
 HEART, AGAIN, BLANK = "The heart is enlarged.", "Stable cardiomegaly.", "The xxxx are intact."

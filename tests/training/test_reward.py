@@ -4,7 +4,7 @@ from pycocoevalcap.bleu.bleu import Bleu
 
 from cmas_jax.config.schema import ReinforceConfig, TextConfig
 from cmas_jax.errors import InputError
-from cmas_jax.metrics.cider import DocumentFrequencies
+from cmas_jax.metrics.overlap import DocumentFrequencies
 from cmas_jax.models.interface import Reports
 from cmas_jax.rewards.registry import register
 from cmas_jax.text.encoding import SectionCodec

@@ -10,7 +10,7 @@ import flask
 
 from cmas_jax.data.study import SECTIONS, Study
 from cmas_jax.io.progress import progress
-from cmas_jax.metrics.sides import Sides, joined_sides, sides_of
+from cmas_jax.metrics.clinical import Sides, joined_sides, sides_of
 from cmas_jax.pages.cards import MISSED, OUTCOMES, Line, Mark, marked_lines, marks_of
 from cmas_jax.pages.review.collection import Collection, System
 from cmas_jax.pages.review.responses import csv_response, image_response, page

@@ -1,1 +1,0 @@
-from cmas_jax.evaluation.controls import Reports  # noqa: F401

@@ -1,1 +1,0 @@
-from cmas_jax.metrics.clinical import frequent_terms  # noqa: F401

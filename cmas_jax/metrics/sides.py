@@ -1,1 +1,0 @@
-from cmas_jax.metrics.clinical import Sides, joined_sides, sides_conflict, sides_of  # noqa: F401

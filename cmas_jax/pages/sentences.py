@@ -1,1 +1,0 @@
-from cmas_jax.pages.report import frequent_sentences  # noqa: F401

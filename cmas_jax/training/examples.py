@@ -1,1 +1,0 @@
-from cmas_jax.training.imitation import Examples, SectionText  # noqa: F401

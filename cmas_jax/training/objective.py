@@ -1,1 +1,0 @@
-from cmas_jax.training.trainer import Objective, mean_loss  # noqa: F401

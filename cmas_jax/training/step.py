@@ -1,1 +1,0 @@
-from cmas_jax.training.trainer import StepRows, TrainState, adam, make_step  # noqa: F401
