@@ -1,18 +1,18 @@
 """What a grounded report may be made of: the training sentences that an image alone can justify."""
 
+import functools
 import itertools
 import re
-import tomllib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from importlib import resources
 
 import numpy as np
 
-from cmas_jax.text.contradictions import Contradictions
+from cmas_jax.text.contradictions import Contradictions, read_rules
 from cmas_jax.text.encoding import SectionCodec
 from cmas_jax.text.garbling import is_garbled
 from cmas_jax.text.labeller import Labeller
+from cmas_jax.text.lexicon import any_of
 from cmas_jax.text.places import Mention
 from cmas_jax.text.sentences import split_sentences
 from cmas_jax.text.tokens import sentence_words, write_sentence
@@ -30,15 +30,14 @@ class Phrasebook:
         self._codec, self._section, self._longest, self._language = codec, section, longest, codec.language
         self._labeller, self._finder = codec.labeller, Contradictions(codec.labeller.lexicon)
         self._certain = Labeller(codec.labeller.lexicon, uncertain="absent")
-        file = resources.files("cmas_jax.text").joinpath("resources/phrases.toml")
-        content = tomllib.loads(file.read_text(encoding="utf-8"))
+        self._any_of = functools.partial(any_of, language=self._language)
+        content = read_rules("phrases")
         rules, self._vague = content[self._language], content["vague"]
         self._stand_ins = [tuple(sentence_words(text, self._language)) for text in rules["stand_ins"]]
         self._clause_ends = re.compile("|".join(rules["clause_ends"]))
         self._unknowable, self._degrees, self._cut, self._unsided, self._normal = (
             self._any_of(rules[key]) for key in ("unknowable", "degrees", "cut", "unsided", "normal")
         )
-        self._all_clear = self._any_of(rules["all_clear"])
         self._mends = [(re.compile(rf"(?<![^ ]){old}"), new) for old, new in rules["mends"]]
         self._mirror = dict(zip(rules["sides"], reversed(rules["sides"]), strict=True))
         self._side = re.compile("|".join(rules["sides"]))
@@ -86,8 +85,6 @@ class Phrasebook:
 
     def denied(self, words: Words) -> set[str]:
         """The findings beside which a normal sentence must not stand."""
-        if self._all_clear.search(self._form(words)):
-            return set(self._labeller.lexicon.terms)
         by_topic = (term for pattern, terms in self._topics if pattern.search(self._form(words)) for term in terms)
         return {*by_topic, *self._finder.claims(self._text(words), self._section).denied}
 
@@ -143,10 +140,6 @@ class Phrasebook:
 
     def _form(self, words: Words) -> str:
         return (" " if self._language == "en" else "").join(words)
-
-    def _any_of(self, patterns: Sequence[str]) -> re.Pattern[str]:
-        expression = "|".join(patterns)
-        return re.compile(rf"(?<![^ ])(?:{expression})(?![^ ])" if self._language == "en" else expression)
 
 
 def _pairs(words: Words) -> Iterator[tuple[str, str]]:

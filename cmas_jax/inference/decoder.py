@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from cmas_jax.config.schema import DecodeConfig
-from cmas_jax.inference.cleaning import Cleaner
+from cmas_jax.inference.cleaning import Added, Cleaner
 from cmas_jax.metrics.voting import Voter
 from cmas_jax.models.interface import Generation, Inputs, ReportModel, Reports, Variables
 from cmas_jax.models.registry import model_of
@@ -21,9 +21,32 @@ from cmas_jax.text.vocabulary import EOS, PAD
 LoadInputs = Callable[[np.ndarray], Inputs]  # of these rows; a negative one is padding
 
 
+class GivenFindings(NamedTuple):
+    """The Findings of each study, which its Impression is written from and held to."""
+
+    texts: Sequence[str]
+    typed: bool  # by a user, so they may hold any words
+    tokens: np.ndarray
+    terms: np.ndarray
+    places: np.ndarray
+
+    @classmethod
+    def of(cls, texts: Sequence[str], codec: SectionCodec, typed: bool = False) -> "GivenFindings":
+        encoded = (codec.encode(text, "findings") for text in texts)
+        tokens, terms = map(np.stack, zip(*((own.tokens, own.terms.any(0)) for own in encoded), strict=True))
+        placed = (joint_places(codec.labeller.all_mentions(text)) for text in texts)
+        places = [[own.get(name, 0) for name in codec.labeller.lexicon.terms] for own in placed]
+        return cls(texts, typed, tokens, terms, np.array(places, np.int8))
+
+    def added_to(self, inputs: Inputs, rows: np.ndarray) -> Inputs:
+        findings, stated, observed = (take_rows(part, rows) for part in (self.tokens, self.terms, self.places))
+        return inputs._replace(findings=findings, stated=stated, observed=observed, chances=None)  # type: ignore[arg-type]
+
+
 class Candidates(NamedTuple):
     generation: Generation  # on the host
     votes: np.ndarray  # [batch, candidates]
+    added: Added = {}  # noqa: RUF012
 
     @property
     def winners(self) -> np.ndarray:
@@ -31,7 +54,13 @@ class Candidates(NamedTuple):
 
     @property
     def reports(self) -> Reports:
+        """The winners' own words."""
         return Reports(*(part[np.arange(len(part)), self.winners] for part in self.generation.reports))
+
+    def texts(self, codec: SectionCodec) -> list[str]:
+        """The winners, with what cleaning added."""
+        winners = zip(enumerate(self.winners), texts_of(self.reports, codec), strict=True)
+        return [join_sentences([*self.added.get(place, ()), text], codec.language) for place, text in winners]
 
 
 class SectionDecoder:
@@ -43,7 +72,7 @@ class SectionDecoder:
         mesh: DataMesh,
         batch_size: int,
         seed: int,
-        clean: Callable[[Generation], Generation] = lambda generation: generation,
+        clean: Cleaner | None = None,
     ) -> None:
         self._voter, self._mesh, self._batch_size, self._seed, self._clean = voter, mesh, batch_size, seed, clean
         self._for_decoding = jax.jit(in_true_float32(lambda v: _additions(v, model.for_decoding(v))))
@@ -54,26 +83,39 @@ class SectionDecoder:
         config = run.config
         frequencies = run.frequencies(section) if run.has(f"{section}-ngrams") else None  # an export may lack them
         voter = Voter(config.decode.vote, frequencies, run.vocabulary.words)
-        cleaner = Cleaner(config.decode, run.codec, section)
+        cleaner = Cleaner(config.decode.clean, run.codec, section)
         batch_size = batch_size or config.eval.batch_size
         return cls(
             model_of(run, section), config.decode.of_section(section), voter, mesh, batch_size, config.seed, cleaner
         )
 
     def candidates(
-        self, variables: Variables, load: LoadInputs, rows: np.ndarray, salts: Sequence[int] | None = None
+        self,
+        variables: Variables,
+        load: LoadInputs,
+        rows: np.ndarray,
+        salts: Sequence[int] | None = None,
+        findings: GivenFindings | None = None,
     ) -> Iterator[Candidates]:
-        """Batch by batch, on every host. A row is sampled with its own number, or with its entry in `salts`."""
+        """Batch by batch, on every host. A row is sampled with its own number, or with its entry in `salts`.
+
+        An Impression takes `findings`, with a study for each row.
+        """
         variables = variables | self._for_decoding(variables)
 
-        def start(batch: np.ndarray) -> tuple[Generation, int]:
+        def start(batch: np.ndarray) -> tuple[Generation, np.ndarray]:
             own = self._mesh.own(batch)
+            inputs = findings.added_to(load(own), own) if findings else load(own)
             seeds = [row_seeds(1, self._seed, salts[row] if salts else max(row, 0)) for row in own]
-            return self._generate(variables, self._mesh.shard((load(own), np.concatenate(seeds)))), (batch >= 0).sum()
+            return self._generate(variables, self._mesh.shard((inputs, np.concatenate(seeds)))), batch[batch >= 0]
 
-        def finish(generation: Generation, count: int) -> Candidates:
-            generation = self._clean(jax.tree.map(lambda leaf: leaf[:count], self._mesh.fetch_all(generation)))
-            return Candidates(generation, self._voter.votes(np.asarray(generation.reports.tokens)))
+        def finish(generation: Generation, real: np.ndarray) -> Candidates:
+            generation = jax.tree.map(lambda leaf: leaf[: len(real)], self._mesh.fetch_all(generation))
+            added: Added = {}
+            if self._clean:
+                texts = [findings.texts[row] for row in real] if findings else []
+                generation, added = self._clean(generation, texts, typed=bool(findings and findings.typed))
+            return Candidates(generation, self._voter.votes(np.asarray(generation.reports.tokens)), added)
 
         running = None  # the devices decode one batch while the host loads the next and votes on the last
         for batch in self._mesh.batches(rows, self._batch_size):
@@ -84,6 +126,7 @@ class SectionDecoder:
             yield finish(*running)
 
     def reports(self, variables: Variables, load: LoadInputs, rows: np.ndarray) -> Reports:
+        """The model's own words, by which its weights are chosen: no Impression is held to its Findings."""
         parts = [candidates.reports for candidates in self.candidates(variables, load, rows)]
         return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
 
@@ -95,26 +138,6 @@ def _additions(variables: Variables, extended: Variables) -> Variables:
 
 def texts_of(reports: Reports, codec: SectionCodec) -> list[str]:
     return [join_sentences(filter(None, codec.decode(tokens)), codec.language) for tokens in reports.tokens]
-
-
-class GivenFindings(NamedTuple):
-    """What Impression reads. It goes through text, so typed and generated Findings are treated alike."""
-
-    tokens: np.ndarray
-    terms: np.ndarray
-    places: np.ndarray
-
-    @classmethod
-    def of(cls, texts: Sequence[str], codec: SectionCodec) -> "GivenFindings":
-        encoded = (codec.encode(text, "findings") for text in texts)
-        tokens, terms = map(np.stack, zip(*((own.tokens, own.terms.any(0)) for own in encoded), strict=True))
-        placed = (joint_places(codec.labeller.all_mentions(text)) for text in texts)
-        names = codec.labeller.lexicon.terms
-        return cls(tokens, terms, np.array([[own.get(name, 0) for name in names] for own in placed], np.int8))
-
-    def added_to(self, inputs: Inputs, rows: np.ndarray) -> Inputs:
-        findings, stated, observed = (take_rows(part, rows) for part in self)
-        return inputs._replace(findings=findings, stated=stated, observed=observed, chances=None)  # type: ignore[arg-type]
 
 
 def with_indications(inputs: Inputs, texts: Sequence[str], run: Run) -> Inputs:

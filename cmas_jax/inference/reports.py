@@ -28,10 +28,7 @@ def blank_report(study_id: str, details: bool) -> Report:
 
 def add_typed_findings(report: Report, findings: str, language: str) -> None:
     report["findings"] = findings
-    report["sentences"] += [
-        {"section": "findings", "text": text, "writer": "user", "confidence": None}
-        for text in split_sentences(findings, language)
-    ]
+    report["sentences"] += [_not_generated("findings", text, "user") for text in split_sentences(findings, language)]
 
 
 def add_section(report: Report, run: Run, section: str, written: Candidates, row: int, views: int) -> None:
@@ -54,7 +51,8 @@ def _candidate(run: Run, section: str, written: Candidates, row: int, index: int
         side = math.isqrt(model_feature_shape(run.config.backbone, backbone_of(run).feature_shape)[0])
         maps = attention.reshape(len(attention), -1, side, side)[:, :views].astype(float).round(5).tolist()
     by_sentence = len(maps) == len(actions)
-    sentences = [
+    sentences = [_not_generated(section, text, "rule") for text in written.added.get((row, index), ())]
+    sentences += [
         {
             "section": section,
             "text": text,
@@ -74,6 +72,10 @@ def _candidate(run: Run, section: str, written: Candidates, row: int, index: int
         "sentences": sentences,
     }
     return candidate | {"attention": maps[0]} if maps and not by_sentence else candidate
+
+
+def _not_generated(section: str, text: str, writer: str) -> dict[str, Any]:
+    return {"section": section, "text": text, "writer": writer, "confidence": None}
 
 
 def _name(index: int, count: int, samples: int) -> str:

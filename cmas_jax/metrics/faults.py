@@ -4,7 +4,8 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 
 from cmas_jax.metrics.clinical import Sides, sides_conflict, sides_of
-from cmas_jax.text.contradictions import Claims, Contradictions, contradict
+from cmas_jax.text.conclusion import ImpressionCheck
+from cmas_jax.text.contradictions import Contradictions
 from cmas_jax.text.garbling import is_garbled
 from cmas_jax.text.sentences import split_sentences
 from cmas_jax.text.tokens import matching_form
@@ -17,21 +18,21 @@ def fault_rates(reports: Mapping[str, Sequence[str]], section: str, finder: Cont
     """The share of the studies in `reports` (each section's texts) whose `section` has each fault."""
     language, labeller = finder.language, finder.labeller
 
-    def claims(text: str, name: str) -> list[Claims]:
-        return [finder.claims(sentence, name) for sentence in split_sentences(text, language)]
+    def contradicts_itself(sentences: Sequence[str]) -> bool:
+        claims = {finder.claims(sentence, section) for sentence in sentences}
+        return any(one.denies(other) for one in claims for other in claims)
 
     def repeats(sentences: Sequence[str]) -> bool:
         return len({matching_form(sentence, language) for sentence in sentences}) < len(sentences)
 
     texts = reports[section]
     split = [split_sentences(text, language) for text in texts]
-    own = [claims(text, section) for text in texts]
     faults = {
         "unknown_word": [SPECIAL_TOKENS[UNK] in text for text in texts],
         "repeated_sentence": list(map(repeats, split)),
         "restated_sentence": [bool(finder.restated(sentences, section)) for sentences in split],
         "garbled_text": [any(is_garbled(sentence, language) for sentence in sentences) for sentences in split],
-        "contradiction": list(map(contradict, own, own)),
+        "contradiction": list(map(contradicts_itself, split)),
     }
     conflicts = [_any_conflict(sides_of(labeller, one, section) for one in sentences) for sentences in split]
     if section == "impression" and any(reports.get("findings", ())):
@@ -39,9 +40,7 @@ def fault_rates(reports: Mapping[str, Sequence[str]], section: str, finder: Cont
             within or _any_conflict([sides_of(labeller, text, section), sides_of(labeller, findings, "findings")])
             for within, text, findings in zip(conflicts, texts, reports["findings"], strict=True)
         ]
-        faults["contradicts_findings"] = list(
-            map(contradict, own, (claims(t, "findings") for t in reports["findings"]))
-        )
+        faults["contradicts_findings"] = list(map(ImpressionCheck(finder).contradicts, texts, reports["findings"]))
     faults["side_conflict"] = conflicts
     return {fault: sum(found) / len(found) for fault, found in faults.items()}
 

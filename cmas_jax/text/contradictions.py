@@ -3,17 +3,20 @@
 import functools
 import re
 import tomllib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from importlib import resources
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cmas_jax.text.labeller import Labeller
-from cmas_jax.text.lexicon import Lexicon
+from cmas_jax.text.lexicon import Lexicon, any_of
 
 _CACHED_SENTENCES = 2**14
-_GAP = {"en": r" (?:[^ ,;]+ ){0,8}?", "zh": "[^，；]{0,12}?"}
 _BOTH_SIDES = frozenset({"left", "right"})
 _NO = "!"  # stands for every word of negation
+
+
+def read_rules(name: str) -> dict[str, Any]:
+    return tomllib.loads(resources.files("cmas_jax.text").joinpath(f"resources/{name}.toml").read_text("utf-8"))
 
 
 class Claims(NamedTuple):
@@ -21,6 +24,7 @@ class Claims(NamedTuple):
 
     asserted: frozenset[str]
     deniable: frozenset[str]  # the asserted terms, less the incidental
+    acute: frozenset[str]  # the asserted terms, less the chronic and those that it calls old
     denied: frozenset[str]
     sides: frozenset[str]
 
@@ -28,6 +32,17 @@ class Claims(NamedTuple):
         """A denial on one side reaches only a sentence that names that side alone."""
         same_place = self.sides in (frozenset(), _BOTH_SIDES, other.sides)
         return same_place and bool(self.denied & other.deniable)
+
+
+class _Denial(NamedTuple):
+    """A statement that denies terms without naming them."""
+
+    pattern: re.Pattern[str]
+    exceptions: re.Pattern[str]
+    terms: frozenset[str]
+
+    def denied_by(self, form: str) -> frozenset[str]:
+        return self.terms if self.pattern.search(form) and not self.exceptions.search(form) else frozenset()
 
 
 class _Gist(NamedTuple):
@@ -55,32 +70,33 @@ class _Gist(NamedTuple):
 class Contradictions:
     def __init__(self, lexicon: Lexicon) -> None:
         self.language, self.labeller = lexicon.language, Labeller(lexicon)
-        file = resources.files("cmas_jax.text").joinpath(f"resources/denials_{lexicon.language}.toml")
-        rules = tomllib.loads(file.read_text(encoding="utf-8"))
-        self._entries = [entry for entry in lexicon.entries if entry.name not in rules["broad_terms"]]
-        self._separators, self._hedges, self._qualifiers = (
-            self._any_of(rules[key]) for key in ("separators", "hedges", "qualifiers")
+        self._any_of = functools.partial(any_of, language=lexicon.language)
+        kinds, rules = read_rules("denials_terms"), read_rules(f"denials_{lexicon.language}")
+        self._entries = [entry for entry in lexicon.entries if entry.name not in kinds["broad"]]
+        self._chronic, self._may_be_old = frozenset(kinds["chronic"]), frozenset(kinds["may_be_old"])
+        self._shadows = frozenset(kinds["shadows"])
+        self._separators, self._hedges, self._qualifiers, self._incidental, self._old = (
+            self._any_of(rules[key]) for key in ("separators", "hedges", "qualifiers", "incidental", "old")
         )
-        self._incidental = self._any_of(rules["incidental"]["patterns"]), frozenset(rules["incidental"]["terms"])
         self._sides = {side: self._any_of(patterns) for side, patterns in rules["sides"].items()}
-        self._normal = [
-            (self._any_of(rule["patterns"]), self._any_of(rule.get("except", [])), rule["denies"])
-            for rule in rules["normal"]
-        ]
+        terms = frozenset(lexicon.terms)
+        self._normal = [self._denial(rule, rule.get("denies", terms)) for rule in rules["normal"]]
+        self._normal.append(self._denial(rules["all_clear"], terms - self._chronic - self._may_be_old))
         self._filler, self._beside_term = (self._any_of(rules["restating"][key]) for key in ("filler", "beside_term"))
         self._synonyms = [(word, self._any_of(others)) for word, others in rules["restating"]["synonyms"].items()]
         self.claims = functools.lru_cache(_CACHED_SENTENCES)(self._claims)
         self._cached_gist = functools.lru_cache(_CACHED_SENTENCES)(self._gist)
 
     def to_drop(self, sentences: Sequence[str], section: str) -> list[int]:
-        """The denying sentences, as an abnormal one was written on purpose. No asserted term is lost."""
-        claims = [self.claims(sentence, section) for sentence in sentences]
-        kept = dict(enumerate(claims))
-        for index, own in enumerate(claims):
+        """The repeats, and the denying sentences, as an abnormal one was written on purpose. No term is lost."""
+        kept = {
+            n: self.claims(text, section) for n, text in enumerate(sentences) if not text or text not in sentences[:n]
+        }
+        for index, own in list(kept.items()):
             others = [other for place, other in kept.items() if place != index]
             if any(map(own.denies, others)) and own.asserted <= set().union(*(other.asserted for other in others)):
                 del kept[index]
-        return [index for index in range(len(claims)) if index not in kept]
+        return [index for index in range(len(sentences)) if index not in kept]
 
     def restated(self, sentences: Sequence[str], section: str) -> list[int]:
         """The sentences that add nothing to those before them, in the same words or in others."""
@@ -94,7 +110,7 @@ class Contradictions:
     def _gist(self, sentence: str, section: str) -> _Gist:
         form, claims = self.labeller.lexicon.form(sentence), self.claims(sentence, section)
         # "No consolidation" is no repeat of "the lungs are clear", which denies many terms and names none.
-        named = {terms[0] for pattern, _, terms in self._normal if len(terms) == 1 and pattern.search(form)}
+        named = {term for rule in self._normal if len(rule.terms) == 1 for term in rule.denied_by(form)}
         rest = form
         for entry in self._entries:
             if entry.name in claims.asserted | claims.denied and entry.pattern.search(form):
@@ -110,24 +126,34 @@ class Contradictions:
         words = (word.removesuffix("s") for word in form.split()) if self.language == "en" else form.replace(" ", "")
         return frozenset(words)
 
-    def _any_of(self, patterns: Sequence[str]) -> re.Pattern[str]:
-        gap = " ... " if self.language == "en" else "..."
-        expression = "|".join(pattern.replace(gap, _GAP[self.language]) for pattern in patterns) or "(?!)"
-        return re.compile(rf"(?<![^ ])(?:{expression})(?![^ ])" if self.language == "en" else expression)
+    def _denial(self, rule: dict[str, list[str]], terms: Iterable[str]) -> _Denial:
+        return _Denial(self._any_of(rule["patterns"]), self._any_of(rule.get("except", [])), frozenset(terms))
 
     def _claims(self, sentence: str, section: str) -> Claims:
         form = self.labeller.lexicon.form(sentence)
         asserted = self.labeller.label(sentence, section).terms
         denied = frozenset() if self._hedges.search(form) else frozenset(self._named(form, section)) - asserted
-        sides = frozenset(side for side, named in self._sides.items() if named.search(form))
-        marks, incidental = self._incidental
-        return Claims(asserted, asserted - incidental if marks.search(form) else asserted, denied, sides)
+        return Claims(
+            asserted=asserted,
+            deniable=asserted - self._shadows if self._incidental.search(form) else asserted,
+            acute=asserted - self._chronic - self._called_old(form, asserted & self._may_be_old),
+            denied=denied,
+            sides=frozenset(side for side, named in self._sides.items() if named.search(form)),
+        )
+
+    def _called_old(self, form: str, terms: frozenset[str]) -> set[str]:
+        """In "an old fracture and a nodule", only the fracture is."""
+        items, old = list(filter(None, self._separators.split(form))), set()
+        for entry in self.labeller.lexicon.entries:
+            naming = [item for item in items if entry.name in terms and entry.pattern.search(item)]
+            if naming and all(map(self._old.search, naming)):
+                old.add(entry.name)
+        return old
 
     def _named(self, form: str, section: str) -> Iterator[str]:
         """The terms that the sentence speaks of as a whole. Those that it does not assert, it denies."""
-        for pattern, exceptions, terms in self._normal:
-            if pattern.search(form) and not exceptions.search(form):
-                yield from terms
+        for rule in self._normal:
+            yield from rule.denied_by(form)
         cuts = [match.end() for match in self._separators.finditer(form)]
         qualifiers = [match.start() for match in self._qualifiers.finditer(form)]
         for entry in self._entries:
@@ -139,8 +165,3 @@ class Contradictions:
                     item = max((cut for cut in cuts if cut <= mention.start()), default=0)
                     if not any(item <= place < mention.end() for place in qualifiers):
                         yield entry.name
-
-
-def contradict(first: Sequence[Claims], second: Sequence[Claims]) -> bool:
-    """Whether a sentence of either denies one of the other. Give one section twice to check it against itself."""
-    return any(one.denies(other) or other.denies(one) for one in first for other in second)

@@ -4,7 +4,7 @@ import re
 
 from cmas_jax.text.tokens import matching_form
 
-_BLANK = re.compile(r"(?<![a-z])x{3,}(?![a-z])|_{3,}", re.IGNORECASE)  # what de-identification leaves
+BLANK = re.compile(r"(?<![a-z])x{3,}(?![a-z])|_{3,}", re.IGNORECASE)  # what de-identification leaves
 _NUMBER = r"\d+(?:\.\d+)?"
 # A number has a unit, counts something, or is named by the word before it.
 _NUMBER_IN_USE = {
@@ -35,4 +35,4 @@ _BROKEN = {
 def is_garbled(sentence: str, language: str) -> bool:
     """Whether it holds a de-identification blank, a stray number or a stutter, or breaks off."""
     form = _NUMBER_IN_USE[language].sub("#", matching_form(sentence, language))
-    return bool(_BLANK.search(sentence) or _BROKEN[language].search(form))
+    return bool(BLANK.search(sentence) or _BROKEN[language].search(form))

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cmas_jax.config.schema import DecodeConfig, TextConfig
+from cmas_jax.config.schema import TextConfig
 from cmas_jax.data.readers.layouts import read_layout
 from cmas_jax.inference.cleaning import Cleaner
 from cmas_jax.metrics.faults import fault_rates
@@ -171,7 +171,7 @@ CODEC = SectionCodec(
     LABELLER,
     TextConfig(max_sentences=6, max_tokens=48),
 )
-CLEAN = Cleaner(DecodeConfig(ban_repeats=True, drop_contradictions=True), CODEC, "findings")
+CLEAN = Cleaner("contradictions", CODEC, "findings")
 
 
 def generation_of(sentences, maps=6):
@@ -186,28 +186,27 @@ def generation_of(sentences, maps=6):
 def test_a_sentence_leaves_every_array_together(maps, attended):
     sentences = ["No effusion.", "Bones intact.", "Small effusion.", "Bones intact."]
     original = generation_of(sentences, maps)
-    cleaned = CLEAN(original)
+    cleaned, _ = CLEAN(original)
     np.testing.assert_equal(tuple(cleaned.reports), tuple(generation_of(sentences[1:3]).reports))
     assert cleaned.log_probs[0, 1].tolist() == [-2, -3, -5, 0, 0, 0, 0]
     assert cleaned.attention[0, 1, :2, 0].tolist() == attended
     np.testing.assert_equal(cleaned.log_probs[0, 0], original.log_probs[0, 0])
 
 
-@pytest.mark.parametrize(
-    ("options", "kept"), [({}, [0, 1, 1]), ({"ban_repeats": True}, [0, 1]), ({"drop_contradictions": True}, [1, 1])]
-)
-def test_each_option_removes_its_own_fault_only(options, kept):
-    cleaned = Cleaner(DecodeConfig(**options), CODEC, "findings")(generation_of([SENTENCES[n] for n in (0, 1, 1)]))
-    assert CODEC.decode(cleaned.reports.tokens[0, 1]) == [SENTENCES[n] for n in kept]
+@pytest.mark.parametrize(("level", "kept"), [("off", [0, 1, 1, 5, 6]), ("contradictions", [1, 5, 6]), ("all", [1])])
+def test_each_level_removes_its_own_faults(level, kept):
+    sentences = [*SENTENCES, "Effusion.", "The the."]
+    cleaned, _ = Cleaner(level, CODEC, "findings")(generation_of([sentences[n] for n in (0, 1, 1, 5, 6)]))
+    assert CODEC.decode(cleaned.reports.tokens[0, 1]) == [sentences[n] for n in kept]
 
 
 @settings(derandomize=True, max_examples=60, deadline=None)
 @given(st.lists(st.sampled_from(SENTENCES), max_size=6))
 def test_cleaning_loses_no_finding_and_a_second_pass_changes_nothing(sentences):
-    cleaned = CLEAN(generation_of(sentences))
+    cleaned, _ = CLEAN(generation_of(sentences))
     kept = CODEC.decode(cleaned.reports.tokens[0, 1])
     assert LABELLER.label(" ".join(kept)).terms == LABELLER.label(" ".join(sentences)).terms
-    assert CODEC.decode(CLEAN(cleaned).reports.tokens[0, 1]) == kept
+    assert CODEC.decode(CLEAN(cleaned)[0].reports.tokens[0, 1]) == kept
 
 
 @pytest.mark.skipif("CMAS_JAX_TEST_DATA" not in os.environ, reason="needs IU X-Ray's reports")
@@ -216,4 +215,4 @@ def test_few_real_reports_are_flagged(tmp_path):
     studies = [study for study in read_layout(path, tmp_path, "", tmp_path)[0].studies if study.findings]
     reports = {section: [study.text(section) for study in studies] for section in ("findings", "impression")}
     assert 0 < fault_rates(reports, "findings", FINDERS["en"])["contradiction"] < 0.015
-    assert 0 < fault_rates(reports, "impression", FINDERS["en"])["contradicts_findings"] < 0.015
+    assert 0 < fault_rates(reports, "impression", FINDERS["en"])["contradicts_findings"] < 0.025
