@@ -21,10 +21,11 @@ from typing import TypeVar
 import numpy as np
 from PIL import Image
 
+from cmas_jax.data import images as decoding
 from cmas_jax.data.cache_contents import note_use
 from cmas_jax.data.study import LISTS, TEXTS, Study
 from cmas_jax.errors import InputError
-from cmas_jax.images import decoding
+from cmas_jax.images.sources import open_image
 from cmas_jax.io import files
 from cmas_jax.io.threads import in_threads
 
@@ -160,12 +161,9 @@ def read_note(note: Path) -> str:
 
 def _file_digest(path: str) -> str:
     try:
-        decoding.check_image_file(Path(path))
-        with Path(path).open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except InputError:  # decoding will say why
-        return "refused"
-    except OSError:  # it may work next time
+        with open_image(path) as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+    except (InputError, OSError):  # decoding will say why, and it may work next time
         return ""
 
 

@@ -5,17 +5,18 @@ pydicom quotes header values in its errors, warnings and logs, so none of those 
 
 import functools
 import logging
+import re
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 
 from cmas_jax.errors import InputError
-from cmas_jax.images import dicom_display, dicom_kinds
-from cmas_jax.images.limits import MAX_PIXELS, several_frames, too_many_pixels
-from cmas_jax.io.files import PathLike
+from cmas_jax.images import dicom_display
+from cmas_jax.images.dicom_display import directions, values_of
+from cmas_jax.images.sources import MAX_PIXELS, ImageFile, open_image, several_frames, too_many_pixels
 
 if TYPE_CHECKING:
     from pydicom import Dataset
@@ -24,6 +25,26 @@ _logger = logging.getLogger(__name__)
 
 _PREAMBLE = 128
 _PYDICOM_MODULES = r"pydicom(\.|$)"
+_RADIOGRAPHY = ("CR", "DX", "RG", "DR", "XR", "RX", "")  # the standard has the first three, and devices write the rest
+_OTHER = ("OT", "SC")
+_RADIOGRAPH_CLASSES = re.compile("Computed Radiography|Digital X-Ray|Secondary Capture")
+_SCREENS = re.compile(r"SCREEN|DOSE|LOCALIZER")  # in ImageType
+_CHEST = re.compile(r"CHEST|TH?[OÓ]RAX|LUNG|HEART|MEDIASTIN|\bRIB|胸部")
+# Hospitals name the chest in their own languages, so only a name that is known to be of another part counts.
+_OTHER_PARTS = re.compile(
+    r"HEAD|SKULL|BRAIN|SINUS|ORBIT|FAC(E|IAL)|NASAL|JAW|MANDIBLE|MAXILLA|NECK|SPINE|SACRUM|COCCYX|ABD|\bKUB\b|PELVI"
+    r"|BREAST|SHOULDER|CLAVICLE|SCAPULA|HUMERUS|ELBOW|ARM\b|WRIST|HAND|FINGER|THUMB|\bHIPS?\b|FEMUR|THIGH|KNEE|PATELLA"
+    r"|LEG\b|TIBIA|FIBULA|ANKLE|CALCANEUS|FOOT|\bTOES?\b|EXTREMITY|LIMB|EXM\b"
+)
+_VIEW_CODES = {  # of context group 4010, in SNOMED CT and in its older form
+    "PA": ("272479007", "R-40888", "R-10214"),
+    "AP": ("399348003", "R-10206"),
+    "LL": ("399173006", "R-10236"),
+    "RL": ("399198007", "R-10232"),
+    "frontal": ("399033003", "R-10202"),
+    "lateral": ("399067008", "R-102CD"),
+}
+_VIEW_BY_ROW_DIRECTION = {"L": "frontal", "R": "frontal", "A": "lateral", "P": "lateral"}
 
 
 @dataclass(frozen=True)
@@ -40,24 +61,24 @@ class DicomIdentity:
     caveats: tuple[str, ...] = ()  # what the user should know if it is used
 
 
-def is_dicom(path: PathLike) -> bool:
+def is_dicom(file: ImageFile) -> bool:
     """Judged by content, whatever the extension. An export's index, DICOMDIR, does not count."""
-    path = Path(path)
+    if Path(str(file)).name.upper() == "DICOMDIR":
+        return False
     try:
-        if path.name.upper() == "DICOMDIR" or not path.is_file():
-            return False
-        with path.open("rb") as file:
-            start = file.read(_PREAMBLE + 4)
-    except OSError:
+        with open_image(file) as stream:
+            start = stream.read(_PREAMBLE + 4)
+    except (InputError, OSError):
         return False
     # Older systems write no preamble, and begin with an early tag of group 2 or 8.
     bare = len(start) > _PREAMBLE and start[:2] in (b"\x02\x00", b"\x08\x00") and start[2] <= 0x18 and start[3] == 0
     return start[_PREAMBLE:] == b"DICM" or bare
 
 
-def read_identity(path: PathLike) -> DicomIdentity:
+def read_identity(path: ImageFile) -> DicomIdentity:
     try:
-        header = _open(Path(path), stop_before_pixels=True)
+        with open_image(path) as stream:
+            header = _parse(stream, stop_before_pixels=True)
         patient, study_uid, accession = (
             str(header.get(name) or "").strip() for name in ("PatientID", "StudyInstanceUID", "AccessionNumber")
         )
@@ -65,24 +86,27 @@ def read_identity(path: PathLike) -> DicomIdentity:
             patient,
             study_uid,
             accession,
-            dicom_kinds.view(header),
+            _view(header),
             is_image="Rows" in header,
-            unfit=dicom_kinds.unfit(header),
-            doubtful=dicom_kinds.is_doubtful(header),
-            caveats=(*dicom_kinds.caveats(header), *dicom_display.caveats(header)),
+            unfit=_unfit(header),
+            doubtful=_is_doubtful(header),
+            caveats=(*_caveats(header), *dicom_display.caveats(header)),
         )
+    except InputError:
+        raise
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror or 'cut short'}). Export it again.") from None
     except Exception:
         raise InputError(f"{path}: the DICOM header is damaged. Export the file again.") from None
 
 
-def read_pixels(path: Path) -> np.ndarray:
+def read_pixels(path: ImageFile) -> np.ndarray:
     """float32[rows, columns] as a viewer shows it, on no particular scale: higher is brighter."""
     from cmas_jax.images.dicom_codecs import stored_pixels
 
     try:
-        dataset = _open(path, stop_before_pixels=False)
+        with open_image(path) as stream:
+            dataset = _parse(stream, stop_before_pixels=False)
         _check_is_one_image(dataset, path)
         if dicom_display.has_unusable_table(dataset):
             _warn_once(f"A DICOM file {dicom_display.UNUSABLE_TABLE}.")
@@ -101,11 +125,11 @@ def _warn_once(message: str) -> None:
     _logger.warning("%s", message)
 
 
-def _open(path: Path, stop_before_pixels: bool) -> "Dataset":
+def _parse(stream: BinaryIO, stop_before_pixels: bool) -> "Dataset":
     import pydicom
 
     _silence_pydicom()
-    dataset = pydicom.dcmread(path, stop_before_pixels=stop_before_pixels, defer_size="1 MB", force=True)
+    dataset = pydicom.dcmread(stream, stop_before_pixels=stop_before_pixels, force=True)
     if "TransferSyntaxUID" not in dataset.file_meta:
         implicit, _ = dataset.original_encoding
         dataset.file_meta.TransferSyntaxUID = (
@@ -121,10 +145,67 @@ def _silence_pydicom() -> None:
         warnings.filterwarnings("ignore", module=_PYDICOM_MODULES)
 
 
-def _check_is_one_image(dataset: "Dataset", path: Path) -> None:
+def _check_is_one_image(dataset: "Dataset", path: ImageFile) -> None:
     if "Rows" not in dataset or "PixelData" not in dataset:
         raise InputError(f"{path}: the DICOM file holds no image, or is cut short. Leave it out, or export it again.")
     if dataset.Rows * dataset.Columns > MAX_PIXELS:
         raise too_many_pixels(path)
     if int(dataset.get("NumberOfFrames") or 1) > 1:
         raise several_frames(path)
+
+
+def _view(header: "Dataset") -> str:
+    sideways = next((side for side in directions(header) if side in _VIEW_BY_ROW_DIRECTION), "")
+    return _named_view(header) or _VIEW_BY_ROW_DIRECTION.get(sideways, "")
+
+
+def _unfit(header: "Dataset") -> str:
+    """Why the model must not see it, or ''. A header that says nothing is trusted to be of a chest radiograph."""
+    modality, kind = _text(header, "Modality"), _storage_class(header)
+    part = _text(header, "BodyPartExamined") or _code(header, "AnatomicRegionSequence", "CodeMeaning").upper()
+    vouched_for = _named_view(header) or _CHEST.search(part) or _text(header, "ConversionType") == "DF"  # scanned film
+    if (
+        "Rows" not in header
+        or not (modality in _RADIOGRAPHY or (modality in _OTHER and vouched_for))
+        or ("Image Storage" in kind and not _RADIOGRAPH_CLASSES.search(kind))
+        or _text(header, "ConversionType") == "SD"  # a scanned document
+        or _SCREENS.search(_text(header, "ImageType"))
+    ):
+        return "is no radiograph"
+    if _OTHER_PARTS.search(part) and not _CHEST.search(part):
+        return "is not of the chest"
+    if _text(header, "PresentationIntentType") == "FOR PROCESSING" or "For Processing" in kind:
+        return "is not for presentation"
+    return ""
+
+
+def _is_doubtful(header: "Dataset") -> bool:
+    """Forms and dose sheets are filed like this, but so are the radiographs of some public collections."""
+    captured = "Secondary Capture" in _storage_class(header) or _text(header, "Modality") in _OTHER
+    return captured and not _named_view(header)
+
+
+def _caveats(header: "Dataset") -> list[str]:
+    burnt_in = _text(header, "BurnedInAnnotation") == "YES"
+    return ["has burnt-in text, which may name the patient or give away the findings"] * burnt_in
+
+
+def _named_view(header: "Dataset") -> str:
+    code = _code(header, "ViewCodeSequence", "CodeValue")
+    return (
+        str(header.get("ViewPosition") or "").strip()
+        or next((name for name, codes in _VIEW_CODES.items() if code in codes), "")
+        or _code(header, "ViewCodeSequence", "CodeMeaning")
+    )
+
+
+def _text(header: "Dataset", name: str) -> str:
+    return " ".join(values_of(header, name)).replace("_", " ")
+
+
+def _code(header: "Dataset", sequence: str, name: str) -> str:
+    return next((str(item.get(name) or "").strip() for item in header.get(sequence) or ()), "")
+
+
+def _storage_class(header: "Dataset") -> str:
+    return getattr(header.get("SOPClassUID"), "name", "")

@@ -5,8 +5,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image, ImageDraw
 
-from cmas_jax.images.dicom_kinds import directions, values_of
-
 if TYPE_CHECKING:
     from pydicom import Dataset
 
@@ -41,6 +39,20 @@ def caveats(header: "Dataset") -> list[str]:
 
 def has_unusable_table(header: "Dataset") -> bool:
     return any(header.get(name) and _table(header, name) is None for name in _TABLES)
+
+
+def values_of(header: "Dataset", name: str) -> list[str]:
+    """An attribute's values as text in capitals, whether it has none, one or several."""
+    if name not in header or header[name].is_empty:
+        return []
+    element = header[name]
+    return [str(value).strip().upper() for value in (element.value if element.VM > 1 else [element.value])]
+
+
+def directions(header: "Dataset") -> tuple[str, str]:
+    """The patient's side that rows run to, and that columns run to. An oblique's first letter is its main one."""
+    values = values_of(header, "PatientOrientation")
+    return (values[0][:1], values[1][:1]) if len(values) == 2 else ("", "")
 
 
 def _turns(dataset: "Dataset") -> tuple[bool, bool, bool]:

@@ -1,10 +1,11 @@
 """A trained run and images give reports."""
 
 import contextlib
-import json
+import copy
 import logging
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -12,21 +13,19 @@ import numpy as np
 
 from cmas_jax.errors import InputError
 from cmas_jax.features.encoder import FrozenEncoder
-from cmas_jax.images.novelty import Familiarity
 from cmas_jax.inference.decoder import Candidates, GivenFindings, SectionDecoder, take_rows, with_indications
-from cmas_jax.inference.given import Images
-from cmas_jax.inference.pixels import StudyPixels
-from cmas_jax.inference.readable import ReadablePixels
+from cmas_jax.inference.gate import Admitted, Gate
 from cmas_jax.inference.reports import Report, add_section, add_typed_findings, blank_report
 from cmas_jax.inference.seeing import Seeing
-from cmas_jax.inference.studies import StudyFiles
+from cmas_jax.inference.studies import GivenStudy, Images, Studies
 from cmas_jax.io.limits import MAX_REPORT_CHARACTERS
 from cmas_jax.io.progress import progress
 from cmas_jax.models.backbones.backbone import backbone_of
 from cmas_jax.models.interface import Inputs
 from cmas_jax.models.registry import model_of
+from cmas_jax.models.unused import refuse_unused
 from cmas_jax.parallel.mesh import DataMesh
-from cmas_jax.runs.run import Run
+from cmas_jax.runs.run import Run, stored_scores
 from cmas_jax.text.vocabulary import PAD, UNK
 
 _logger = logging.getLogger(__name__)
@@ -44,73 +43,101 @@ def _decoded_rows(run: Run) -> int:
     return config.eval.batch_size if skips_padding and fits else _BATCH_SIZE
 
 
+def _with_decoding(run: Run, decode: Mapping[str, object]) -> Run:
+    run = run.with_decoding(**decode)
+    refuse_unused(run.config, {f"decode.{name}": getattr(run.config.decode, name) for name in decode})
+    return run
+
+
 class Predictor:
     """Writes reports. For research, not for patient care. Keywords replace the run's `decode` settings."""
 
     def __init__(self, run: Run, /, **decode: object) -> None:
-        self.run = run = run.with_decoding(**decode)
-        mesh = DataMesh(jax.local_devices()[:1])
-        self._encoder = FrozenEncoder(backbone_of(run), run.read("backbone"), mesh)
+        self.run = run = _with_decoding(run, decode)
+        self._mesh = DataMesh(jax.local_devices()[:1])
+        self._gate = Gate(run, FrozenEncoder(backbone_of(run), run.read("backbone"), self._mesh))
         self._seeing = Seeing(run)
-        self._weights = {section: mesh.replicate(run.read(section)) for section in run.sections}
-        self._decoders = {
-            section: SectionDecoder.of(run, section, mesh, _decoded_rows(run)) for section in run.sections
-        }
-        self._familiarity = Familiarity.from_arrays(run.read("familiarity"))
-        scores = run.folder / "metrics.json"
-        self._metrics = scores.read_bytes() if scores.exists() else b"{}"  # now, as the run may be trained further
+        self._weights = {section: self._mesh.replicate(run.read(section)) for section in run.sections}
+        self._decoders = self._new_decoders()
+        self._metrics = stored_scores(run.folder)  # now, as the run may be trained further
         if run.synthetic:
             _logger.warning("This model was trained on synthetic phantoms. It cannot read real X-rays.")
 
     @property
     def metrics(self) -> dict[str, dict[str, dict[str, Any]]]:
         """The run's `metrics.json`, by section and system, with the run's own decoding. An export has none."""
-        return json.loads(self._metrics)
+        return copy.deepcopy(self._metrics)
+
+    def with_decoding(self, **decode: object) -> "Predictor":
+        """The same model with other `decode` settings. It shares the weights, and the last study's features."""
+        other = copy.copy(self)
+        other.run = _with_decoding(self.run, decode)
+        other._seeing = Seeing(other.run)
+        # The precision only chooses what the writers are given, so it needs nothing compiled again.
+        if replace(other.run.config.decode, precision=0) != replace(self.run.config.decode, precision=0):
+            other._decoders = other._new_decoders()
+        return other
+
+    def _new_decoders(self) -> dict[str, SectionDecoder]:
+        rows = _decoded_rows(self.run)
+        return {section: SectionDecoder.of(self.run, section, self._mesh, rows) for section in self.run.sections}
 
     def generate(
         self,
         images: Images,
         *,
         one_study: bool = False,
+        skip_bad: bool = False,
+        any_image: bool = False,
         findings: str | None = None,
         details: bool = False,
         indication: str | Sequence[str] | None = None,
     ) -> list[Report]:
         """One report for each study, as `cmas-jax predict --json` prints it.
 
-        An item of `images` is a path, a PIL image, an array, or a list of those as one study's views, frontal first.
-        An array is (height, width) or (height, width, channels), of numbers in any range, with bone bright.
-        Each item is a study, unless `one_study` makes them all the views of one; a folder's DICOMs are grouped by
-        study. With `findings`, only the Impression is written, from that text. `details` adds every candidate
-        report, with its vote and its attention maps. `indication` is a text for each study, if the run reads it.
+        An image is a path, a binary file or its bytes, a PIL image, or an array. An array is (height, width) or
+        (height, width, channels), of numbers in any range, with bone bright. Each item of `images` is a study: one
+        image, or a list of its views in any order. `images` may also be a dictionary of such items by their ids.
+        `one_study` makes all the items the views of one study, and a folder's DICOMs are grouped by study.
+
+        A study that is unreadable, or has no upright frontal chest, raises `InputError`. `skip_bad` leaves such studies
+        out, and `any_image` reports on whatever can be decoded. With `findings`, only the Impression is written, from
+        that text. `details` adds every candidate report, with its vote and its attention maps. `indication` is a text
+        for each study, if the run reads it.
         """
-        source = StudyPixels(images, self.run.config.data, one_study)
+        source = Studies(images, self.run.config.data, one_study, skip_bad, any_image)
         return [report for report, _ in self.stream(source, findings, details, indication=indication)]
 
     def stream(
         self,
-        source: StudyPixels | ReadablePixels,
-        findings: str | None,
-        details: bool,
+        source: Studies,
+        findings: str | None = None,
+        details: bool = False,
         show_progress: bool = True,
         indication: str | Sequence[str] | None = None,
     ) -> Iterator[tuple[Report, list[np.ndarray]]]:
-        """Each report with its study's pixels, as soon as its batch is done."""
+        """Each report with the pixels that the model saw. While a refusal could stop the call, none is given out."""
         doubts = [] if findings is None else self._check_typed(findings, len(source.studies))
-        indications = self._check_indications(indication, len(source.studies))
+        indications = self._check_indications(indication, source.studies)
+        held = list[tuple[Report, list[np.ndarray]]]()
         silent = contextlib.nullcontext(lambda _: None)
         with progress("Writing", len(source.studies), "reports") if show_progress else silent as report_progress:
             for start in range(0, len(source.studies), _BATCH_SIZE):
                 studies = source.studies[start : start + _BATCH_SIZE]
-                if read := {n: views for n, study in enumerate(studies, start) if (views := source.of(study))}:
-                    pixels, texts = list(read.values()), [indications[n] for n in read]
-                    batch = [
-                        self._begin(source.studies[n], views, doubts + self._doubts_of(indications[n]), details)
-                        for n, views in read.items()
+                if (admitted := self._gate.admit(source, studies)) and not source.has_failed:
+                    texts = [indications[study] for study in admitted]
+                    reports = [
+                        _begin(study, views, doubts + self._doubts_of(indications[study]), details)
+                        for study, views in admitted.items()
                     ]
-                    self._fill(batch, pixels, findings, texts)
-                    yield from zip(batch, pixels, strict=True)
+                    self._fill(reports, list(admitted.values()), findings, texts)
+                    held += zip(reports, (views.pixels for views in admitted.values()), strict=True)
+                if source.skip_bad or source.any_image:
+                    yield from held
+                    held.clear()
                 report_progress(start + len(studies))
+        source.raise_if_failed()
+        yield from held
 
     def _check_typed(self, findings: str, studies: int) -> list[str]:
         """Warnings of what the model cannot read in them."""
@@ -122,19 +149,22 @@ class Predictor:
             raise InputError("The typed Findings hold no words.")
         return self._unread(findings, "the typed words")
 
-    def _check_indications(self, given: str | Sequence[str] | None, studies: int) -> list[str]:
+    def _check_indications(
+        self, given: str | Sequence[str] | None, studies: Sequence[GivenStudy]
+    ) -> dict[GivenStudy, str]:
         if given is None:
-            return [""] * studies
+            return {study: study.indication if self.run.config.model.indication else "" for study in studies}
         if not self.run.config.model.indication:
             raise InputError(f"{self.run.folder} does not read the indication. Train with config.model.indication.")
         texts = list(given) if isinstance(given, Iterable) and not isinstance(given, str | Mapping | Set) else [given]
         if not all(isinstance(text, str) and len(text) <= MAX_REPORT_CHARACTERS for text in texts):
             raise InputError(f'An indication is text of at most {MAX_REPORT_CHARACTERS:,} characters, or "" for none.')
-        if len(texts) != studies:
+        if len(texts) != len(studies):
             raise InputError(
-                f"A study takes one indication, but there are {len(texts)} for {studies}. Pass --one-study for views."
+                f"A study takes one indication, but there are {len(texts)} for {len(studies)}. "
+                "Pass --one-study for views."
             )
-        return texts
+        return dict(zip(studies, texts, strict=True))
 
     def _doubts_of(self, indication: str) -> list[str]:
         if self.run.config.model.indication and not indication.strip():
@@ -146,24 +176,17 @@ class Predictor:
         unread = {"past its limit": encoded.cut_words, "not in its vocabulary": (encoded.tokens == UNK).sum()}
         return [f"The model cannot read {n} of {words}, which are {why}." for why, n in unread.items() if n]
 
-    def _begin(self, study: StudyFiles, pixels: Sequence[np.ndarray], doubts: list[str], details: bool) -> Report:
-        unfamiliar = zip(study.images, map(self._familiarity.warning, pixels), strict=True)
-        warnings = [*study.warnings, *(f"{path}: {warning}" for path, warning in unfamiliar if warning), *doubts]
-        for warning in warnings:
-            _logger.warning("%s", warning)
-        return blank_report(study.id, details) | {"images": list(study.images), "warnings": warnings}
-
     def _fill(
         self,
         reports: Sequence[Report],
-        pixels: Sequence[Sequence[np.ndarray]],
+        studies: Sequence[Admitted],
         typed: str | None,
         indications: Sequence[str],
     ) -> None:
-        sight = self._seeing.look(self._inputs(pixels))
+        sight = self._seeing.look(_frozen_inputs(studies))
         inputs = with_indications(sight.inputs, indications, self.run)
         # Sampling is seeded by the image, so that a study's report does not depend on what else is asked for.
-        salts = [zlib.crc32(views[0].tobytes()) for views in pixels]
+        salts = [zlib.crc32(study.pixels[0].tobytes()) for study in studies]
         if typed is not None:
             add_typed_findings(reports[0], typed, self.run.language)
         for section in self.run.sections if typed is None else ("impression",):
@@ -172,7 +195,7 @@ class Predictor:
                 inputs = given.added_to(inputs, np.arange(len(reports)))
             written = self._decode(section, inputs, salts)
             for row, report in enumerate(reports):
-                add_section(report, self.run, section, written, row, len(pixels[row]))
+                add_section(report, self.run, section, written, row, len(studies[row].pixels))
         self._seeing.add_observations(reports, sight)
 
     def _decode(self, section: str, inputs: Inputs, salts: Sequence[int]) -> Candidates:
@@ -182,9 +205,17 @@ class Predictor:
         (written,) = self._decoders[section].candidates(self._weights[section], load, np.arange(len(salts)), salts)
         return written
 
-    def _inputs(self, pixels: Sequence[Sequence[np.ndarray]]) -> Inputs:
-        counts, flat = np.array([len(views) for views in pixels]), [image for views in pixels for image in views]
-        views = np.arange(counts.max()) < counts[:, None]
-        features = np.zeros((*views.shape, *self._encoder.backbone.feature_shape), np.float16)
-        features[views] = self._encoder.encode(flat)
-        return Inputs(features, views)  # type: ignore[arg-type]
+
+def _begin(study: GivenStudy, admitted: Admitted, doubts: list[str], details: bool) -> Report:
+    warnings = [*admitted.warnings, *doubts]
+    for warning in warnings:
+        _logger.warning("%s", warning)
+    return blank_report(study.id, details) | admitted.description | {"warnings": warnings}
+
+
+def _frozen_inputs(studies: Sequence[Admitted]) -> Inputs:
+    counts = np.array([len(study.features) for study in studies])
+    views = np.arange(counts.max()) < counts[:, None]
+    features = np.zeros((*views.shape, *studies[0].features[0].shape), np.float16)
+    features[views] = [own for study in studies for own in study.features]
+    return Inputs(features, views)  # type: ignore[arg-type]

@@ -37,7 +37,7 @@ from cmas_jax.pipeline import resuming, workdir
 from cmas_jax.pipeline.backbone_stage import confirm_stored_features, freeze_backbone
 from cmas_jax.pipeline.section_stage import train_section
 from cmas_jax.rewards.registry import weighted_rewards
-from cmas_jax.runs.run import NO_DIAL, Run
+from cmas_jax.runs.run import Run
 from cmas_jax.sharing.rare_words import record_patient_counts
 
 _logger = logging.getLogger(__name__)
@@ -117,8 +117,6 @@ def _whole_run(path: str) -> Run:
 def _check_before_any_work(config: Config, folder: epath.Path) -> None:
     if config.init_from and epath.Path(config.init_from).resolve() == folder.resolve():
         raise InputError("--workdir and config.init_from name the same run. Name a new --workdir.")
-    if config.decode.precision and not config.backbone.reader:
-        raise InputError(NO_DIAL)
     check_meteor(config.eval.meteor)
     loaded_metrics(config.eval.options)
     voting_weights(config.decode.vote)

@@ -4,10 +4,16 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cmas_jax.data.phantoms import write_phantoms
-from cmas_jax.data.phantoms.drawing import draw_chest
-from cmas_jax.data.phantoms.findings import LEFT, RIGHT, TERMS, Finding, choose_findings
-from cmas_jax.data.phantoms.reports import write_report
+from cmas_jax.data.phantoms import (
+    LEFT,
+    RIGHT,
+    TERMS,
+    Finding,
+    choose_findings,
+    draw_chest,
+    write_phantoms,
+    write_report,
+)
 from cmas_jax.text.labeller import Labeller
 from cmas_jax.text.lexicon import Lexicon
 

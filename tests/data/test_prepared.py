@@ -12,11 +12,11 @@ import tensorflow_datasets as tfds
 from PIL import Image
 
 from cmas_jax.config.schema import DataConfig
+from cmas_jax.data import images as decoding
 from cmas_jax.data import pixel_store
 from cmas_jax.data.prepared import prepare, prepare_studies
 from cmas_jax.data.study import Study
 from cmas_jax.errors import InputError
-from cmas_jax.images import decoding
 
 SPLITS = ["train"] * 4 + ["validation", "test"]
 
@@ -226,7 +226,7 @@ def test_pixels_are_not_held_in_memory_while_preparing(folder, monkeypatch):
 JOB = """
 import os, pathlib, signal, sys
 from cmas_jax.config.schema import DataConfig
-from cmas_jax.images import decoding
+from cmas_jax.data import images as decoding
 from cmas_jax.data.prepared import prepare
 
 folder, read_image = pathlib.Path(sys.argv[1]), decoding.read_image

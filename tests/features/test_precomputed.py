@@ -16,8 +16,7 @@ from cmas_jax.data.phantoms import write_phantoms
 from cmas_jax.data.prepared import prepare
 from cmas_jax.errors import InputError
 from cmas_jax.features.cache import FeatureCache
-from cmas_jax.features.encoder import FrozenEncoder
-from cmas_jax.inference.pixels import read_pixels
+from cmas_jax.features.encoder import FilePixels, FrozenEncoder
 from cmas_jax.models.backbones.backbone import build_backbone
 from cmas_jax.parallel.mesh import DataMesh
 from tests.jobs import train
@@ -84,7 +83,7 @@ def test_training_and_prediction_read_each_images_own_file_as_it_is_now(tmp_path
     np.save(file_of(images[3], tmp_path), np.asfortranarray(-features_of(images[3]).astype(">f8")))
     wanted[3] *= -1
     np.testing.assert_array_equal(cached(tmp_path)[:, 0], wanted)
-    encoded = encoder_of(tmp_path).encode([read_pixels(str(image), 32) for image in images[:10]])
+    encoded = encoder_of(tmp_path).encode([FilePixels.of(read_image(image, 32), str(image)) for image in images[:10]])
     np.testing.assert_array_equal(encoded, wanted)
 
 

@@ -12,9 +12,9 @@ from PIL import Image
 from pydicom import uid
 from pydicom.encaps import encapsulate
 
-from cmas_jax.data.phantoms.drawing import draw_chest
+from cmas_jax.data.images import read_image
+from cmas_jax.data.phantoms import draw_chest
 from cmas_jax.errors import InputError
-from cmas_jax.images.decoding import read_image
 from cmas_jax.images.dicom import DicomIdentity, is_dicom, read_identity
 
 CHEST = draw_chest({}, 96, np.random.default_rng(0))[:, 4:-4]

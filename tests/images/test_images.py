@@ -10,10 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import ExifTags, Image
 
-from cmas_jax.data.phantoms.drawing import draw_chest
-from cmas_jax.data.phantoms.findings import LEFT, Finding
+from cmas_jax.data.images import read_image
+from cmas_jax.data.phantoms import LEFT, Finding, draw_chest
 from cmas_jax.errors import InputError
-from cmas_jax.images.decoding import read_image
 
 # Not square, not symmetric, and short of the full range at both ends.
 CHEST = draw_chest({"effusion": Finding(LEFT, True, 1.0)}, 160, np.random.default_rng(0))[:, 8:-8] // 4 * 3 + 20

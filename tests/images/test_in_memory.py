@@ -4,17 +4,17 @@ import pytest
 from PIL import ExifTags, Image
 
 from cmas_jax.config.schema import DataConfig
+from cmas_jax.data.images import read_image
 from cmas_jax.errors import InputError
-from cmas_jax.images.decoding import read_image
-from cmas_jax.inference.pixels import StudyPixels
+from cmas_jax.inference.studies import Studies
 
 RANDOM = np.random.default_rng(0)
 GREY = RANDOM.integers(3, 250, (150, 140), np.uint8)
 
 
 def studies(images, **options):
-    source = StudyPixels(images, DataConfig(stored_size=32), **options)
-    return [source.of(study) for study in source.studies]
+    source = Studies(images, DataConfig(stored_size=32), **options)
+    return [list(map(source.pixels, study.images)) for study in source.studies]
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16])

@@ -6,10 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from cmas_jax.data.phantoms.drawing import draw_chest
-from cmas_jax.data.phantoms.findings import choose_findings
+from cmas_jax.data.images import read_image
+from cmas_jax.data.phantoms import choose_findings, draw_chest
 from cmas_jax.errors import InputError
-from cmas_jax.images.decoding import read_image
 from cmas_jax.images.novelty import Familiarity
 
 NOISE = np.random.default_rng(0).integers(0, 256, (64, 64), np.uint8)

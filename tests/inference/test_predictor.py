@@ -16,7 +16,7 @@ from cmas_jax.cli import predict as command
 from cmas_jax.data.phantoms import write_phantoms
 from cmas_jax.data.study import SECTIONS
 from cmas_jax.errors import InputError
-from cmas_jax.inference import readable
+from cmas_jax.inference import studies
 from cmas_jax.inference.decoder import Candidates
 from cmas_jax.inference.reports import add_section, blank_report
 from cmas_jax.models.backbones.backbone import backbone_of
@@ -172,8 +172,8 @@ def test_skip_bad_lists_what_it_skips_and_reports_come_as_they_are_done(
     (tmp_path / "phantom00003x.png").write_text("not pixels")
     code, out, err = predict(tmp_path)
     assert (code, out) == (2, "") and "--skip-bad" in err
-    read = readable.read_pixels
-    monkeypatch.setattr(readable, "read_pixels", lambda path, size: print(end="\t") or read(path, size))
+    read = studies.decode
+    monkeypatch.setattr(studies, "decode", lambda *image: print(end="\t") or read(*image))
     code, out, err = predict(tmp_path, tmp_path / "absent.png", "--skip-bad", "--json")
     assert code == 0 and json.loads(out) == wanted
     assert out.index("findings") < out.rindex("\t"), "the first reports are out before the last image is read"

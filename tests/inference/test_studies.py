@@ -6,13 +6,16 @@ import pydicom
 import pytest
 
 from cmas_jax.config.schema import DataConfig
+from cmas_jax.data.study import Study
 from cmas_jax.errors import InputError
-from cmas_jax.inference import pixels
-from cmas_jax.inference.pixels import StudyPixels
+from cmas_jax.images.sources import ImageBytes
+from cmas_jax.inference import studies
+from cmas_jax.inference.studies import Studies
 
 
 def studies_of(paths, one_study=False, **config):
-    return StudyPixels(paths, DataConfig(stored_size=32, **config), one_study).studies
+    found = Studies(paths, DataConfig(stored_size=32, **config), one_study).studies
+    return {study.id: tuple(image.name for image in study.images) for study in found}
 
 
 @pytest.fixture
@@ -23,37 +26,42 @@ def export(tmp_path, write_dicom):
     return lateral, frontal, write_dicom(tmp_path / "c.dcm", "1.2.4", "LL", 2)
 
 
-def test_a_folders_dicoms_are_grouped_by_study_with_the_frontal_view_first(tmp_path, export, images, caplog):
+def test_a_folders_dicoms_are_grouped_by_study(tmp_path, export, images, caplog):
     lateral, frontal, other = export
     picture = shutil.copy(images[0], str(tmp_path / "d.PNG"))
     (tmp_path / "notes.txt").write_text("not an image")
     (tmp_path / "._d.PNG").write_text("a Mac's resource fork")
-    found = {study.id: study.images for study in studies_of(tmp_path)}
-    assert found == {"1.2.3": (frontal, lateral), "1.2.4": (other,), picture: (picture,)}
+    found = studies_of(tmp_path)
+    assert found == {"1.2.3": (lateral, frontal), "1.2.4": (other,), picture: (picture,)}
     assert "hold no image are left out: 2" in caplog.text
 
 
 def test_named_files_are_studies_unless_they_are_one(export):
     lateral, frontal, _ = export
-    assert [study.id for study in studies_of([lateral, Path(frontal), lateral])] == [lateral, frontal]
-    assert [study.images for study in studies_of([lateral, frontal], one_study=True)] == [(frontal, lateral)]
+    assert list(studies_of([lateral, Path(frontal), lateral])) == [lateral, frontal]
+    assert studies_of([lateral, frontal], one_study=True) == {lateral: (lateral, frontal)}
 
 
 def test_a_pseudonymised_run_gives_no_header_value(tmp_path, export):
-    assert {study.id for study in studies_of(tmp_path, pseudonymise=True)} == {export[0], export[2]}
+    assert studies_of(tmp_path, pseudonymise=True).keys() == {export[0], export[2]}
 
 
-@pytest.mark.parametrize("config", [{"max_views": 1}, {"views": "frontal"}])
-def test_views_that_training_would_leave_out_are_left_out_and_named(export, config):
-    lateral, frontal, _ = export
-    ((_, kept, (warning,)),) = studies_of([lateral, frontal], one_study=True, **config)
-    assert kept == (frontal,) and warning.startswith(f"{lateral}: left out")
+def test_studies_keep_the_callers_ids(images):
+    assert studies_of({"a": images[0], 7: images[1:3]}) == {"a": (images[0],), "7": tuple(images[1:3])}
+    listed = Study("s1", "p1", tuple(images[:2]), views=("LL", "PA"), indication="Cough.")
+    (study,) = Studies([listed], DataConfig()).studies
+    assert (study.id, study.indication, [image.named_view for image in study.images]) == ("s1", "Cough.", ["LL", "PA"])
 
 
-def test_a_study_with_no_wanted_view_is_kept_with_a_warning(export, images):
-    lateral, unnamed = studies_of([export[0], images[0]], views="frontal")
-    assert lateral.images == (export[0],) and "other views" in lateral.warnings[0]
-    assert unnamed.images == (images[0],) and not unnamed.warnings
+def test_bytes_and_open_files_are_read_as_their_paths_are(export, images):
+    for path in (Path(export[1]), Path(images[1])):
+        with path.open("rb") as file:
+            source = Studies([path, path.read_bytes(), file, ImageBytes("upload", path.read_bytes())], DataConfig())
+        given = [study.images[0] for study in source.studies]
+        assert [image.name for image in given] == [str(path), "images[1]", str(path), "upload"]
+        assert len({(source.pixels(image).tobytes(), image.named_view) for image in given}) == 1
+    with pytest.raises(InputError, match="upload: not an image"):
+        studies_of(ImageBytes("upload", b"a.png"))
 
 
 def test_what_is_no_chest_radiograph_gets_no_report(tmp_path, export, caplog):
@@ -66,9 +74,9 @@ def test_what_is_no_chest_radiograph_gets_no_report(tmp_path, export, caplog):
         dataset = pydicom.dcmread(path)
         dataset.update(header)
         dataset.save_as(path)
-    ((_, kept, (raw, burnt_in)),) = studies_of(tmp_path)
-    assert (kept, raw) == ((frontal,), f"{lateral}: left out, as it is not for presentation.")
-    assert burnt_in.startswith(f"{frontal}: has burnt-in text")
+    (study,) = Studies(tmp_path, DataConfig()).studies
+    assert ([image.name for image in study.images], study.unfit) == ([frontal], {lateral: "is not for presentation"})
+    assert study.images[0].header.caveats[0].startswith("has burnt-in text")
     assert f"{other}: left out, as it is no radiograph." in caplog.text and "no chest radiograph: 1." in caplog.text
     with pytest.raises(InputError, match="is no radiograph"):
         studies_of(other)
@@ -90,14 +98,17 @@ def test_every_unreadable_input_is_listed_at_once(tmp_path, images, write_dicom)
     assert named == ["absent.png", "cut.png", "empty", "report.dcm", "text.dcm", "x" * 999]
 
 
-@pytest.mark.parametrize("given", [np.zeros(8), [None], 3, b"a.png", [b"a.png"], ""])
+@pytest.mark.parametrize("given", [np.zeros(8), [None], 3, ""])
 def test_what_is_no_image_is_refused(given):
     with pytest.raises(InputError, match="path"):
         studies_of(given)
 
 
 def test_images_past_the_memory_limit_are_read_again(images, monkeypatch):
-    kept = StudyPixels(images[:2], DataConfig())
-    monkeypatch.setattr(pixels, "_KEPT_BYTES", 0)
-    again = StudyPixels(images[:2], DataConfig())
-    np.testing.assert_array_equal([*map(kept.of, kept.studies)], [*map(again.of, again.studies)])
+    def pixels():
+        source = Studies(images[:2], DataConfig())
+        return [source.pixels(study.images[0]) for study in source.studies]
+
+    kept = pixels()
+    monkeypatch.setattr(studies, "_KEPT_BYTES", 0)
+    np.testing.assert_array_equal(kept, pixels())
