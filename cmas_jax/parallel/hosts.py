@@ -31,6 +31,11 @@ def gather_rows(tree: T) -> T:
     return tree if jax.process_count() == 1 else multihost_utils.process_allgather(tree, tiled=True)
 
 
+def summed(counts: np.ndarray) -> np.ndarray:
+    """Whole numbers, added up over the hosts."""
+    return gather_rows(counts.astype(np.int32)[None]).sum(0)
+
+
 def from_lead(tree: T) -> T:
     """The lead's arrays. The others pass arrays of the same shapes."""
     return tree if jax.process_count() == 1 else multihost_utils.broadcast_one_to_all(tree)

@@ -94,9 +94,9 @@ def _validation(
 
     def by_reports(variables: Variables) -> dict[str, float]:
         written = context.decoder(section).reports(variables, examples.inputs, rows)
-        gains = reward.gains(written, Reports(examples.text.tokens, examples.text.actions))  # type: ignore[arg-type]
+        earned = reward(written, Reports(examples.text.tokens, examples.text.actions))  # type: ignore[arg-type]
         scored = scorer.score(texts_of(written, run.codec))
-        scores = {"reward": float(gains.sum(-1).mean())} | {name: scored[name] for name in _LOGGED_SCORES}
+        scores = {"reward": float(earned.scores.mean())} | {name: scored[name] for name in _LOGGED_SCORES}
         return scores | {"selection": sum(scores[name] for name in select.split("+") if name != "last")}
 
     return by_loss if select == "loss" else by_reports

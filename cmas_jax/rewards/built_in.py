@@ -4,7 +4,7 @@ Reports are ids in the layout of `text.encoding`. Row i is rewarded against refe
 """
 
 import functools
-from collections.abc import Sequence, Set
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from cmas_jax.metrics.overlap import (
     product_parts,
 )
 from cmas_jax.metrics.tags import tag_name
-from cmas_jax.rewards.registry import Episodes, register
+from cmas_jax.rewards.registry import Earned, Episodes, register
 from cmas_jax.text.encoding import ABNORMAL, NORMAL
 from cmas_jax.text.vocabulary import EOS, PAD, UNK
 
@@ -40,9 +40,27 @@ def _two_stream_bleu(episodes: Episodes) -> np.ndarray:
 
 
 @register("corpus_bleu4")
-def _corpus_bleu(episodes: Episodes) -> np.ndarray:
-    sentences, ignored = episodes.actions.shape[-1], _punctuation(episodes.codec.vocabulary.words)
-    return corpus_bleu_gains(episodes.tokens, episodes.reference_tokens, sentences, ignored)
+def _corpus_bleu(episodes: Episodes) -> Earned:
+    """What each sentence adds to the BLEU-4 of the whole batch, times its number of reports. EOS counts as ".".
+
+    This is the score that is published. A mean of single reports' scores instead favours short, stock reports.
+    """
+    tokens, references, sentences = episodes.tokens, episodes.reference_tokens, episodes.actions.shape[-1]
+    ignored, sentence_ids = _punctuation(episodes.codec.vocabulary.words), _sentence_ids(tokens)
+    present = references[:, 0] != PAD  # the number of padding rows depends on the devices
+    kept = present[:, None] & is_scored(tokens) & ~np.isin(tokens, ignored) & (sentence_ids < sentences)
+    written = NGrams.of_padded(_with_unmatchable_unk(tokens), kept)
+    wanted = NGrams.of_padded(references, is_scored(references) & ~np.isin(references, ignored))
+
+    def in_batch(values: np.ndarray | None) -> np.ndarray:
+        """The batch's counts if a report had only its first 0, 1, 2... sentences: [reports, sentences + 1, ORDERS]."""
+        own = np.pad(_prefix_sums(written, sentence_ids[kept], sentences, values), ((0, 0), (1, 0), (0, 0)))
+        return episodes.over_hosts(own[:, -1].sum(0)) - own[:, -1:] + own
+
+    reports, wanted_length = episodes.over_hosts(np.array([present.sum(), wanted.lengths.sum()]))
+    matches, guesses = in_batch(written.repeats < written.counts_in(wanted)), in_batch(None)
+    scores = bleu(matches, guesses, wanted_length, smooth=True)[..., -1]
+    return Earned(reports * np.diff(scores), scores[:, -1])
 
 
 @register("cider")
@@ -51,9 +69,18 @@ def _cider(episodes: Episodes) -> np.ndarray:
 
 
 @register("clinical_f1")
-def _clinical_f1(episodes: Episodes) -> np.ndarray:
+def _clinical_f1(episodes: Episodes) -> Earned:
+    """What each sentence's terms add to the report's F1. Saying nothing of a normal study scores 1."""
     true = [frozenset().union(*report) for report in _asserted(episodes, episodes.reference_sentences)]
-    return f1_gains(_asserted(episodes, episodes.sentences), true, episodes.actions.shape[-1])
+    gains, scores = np.zeros(episodes.actions.shape), np.array([float(not terms) for terms in true])
+    for row, sentences in enumerate(_asserted(episodes, episodes.sentences)):
+        said = set[str]()
+        for n, terms in enumerate(sentences[: gains.shape[1]]):
+            if terms:
+                said |= terms
+                gains[row, n] = 2 * len(said & true[row]) / (len(said) + len(true[row])) - scores[row]
+                scores[row] += gains[row, n]
+    return Earned(gains, scores)
 
 
 def two_stream_gains(
@@ -79,25 +106,6 @@ def two_stream_gains(
     return np.diff(scores, prepend=0).reshape(reports, len(_WRITERS), sentences).sum(axis=1)
 
 
-def corpus_bleu_gains(
-    tokens: np.ndarray, reference_tokens: np.ndarray, max_sentences: int, ignored: Sequence[int] = ()
-) -> np.ndarray:
-    """What each sentence adds to the BLEU-4 of all these reports together, times their number. EOS counts as ".".
-
-    This is the score that is published. A mean of single reports' scores instead favours short, stock reports.
-    """
-    sentence_ids = _sentence_ids(tokens)
-    kept = is_scored(tokens) & ~np.isin(tokens, ignored) & (sentence_ids < max_sentences)
-    written = NGrams.of_padded(_with_unmatchable_unk(tokens), kept)
-    wanted = NGrams.of_padded(reference_tokens, is_scored(reference_tokens) & ~np.isin(reference_tokens, ignored))
-    with_others = []
-    for values in (written.repeats < written.counts_in(wanted), None):
-        own = np.pad(_prefix_sums(written, sentence_ids[kept], max_sentences, values), ((0, 0), (1, 0), (0, 0)))
-        with_others.append(own + own[:, -1].sum(0) - own[:, -1:])
-    matches, guesses = with_others
-    return len(tokens) * np.diff(bleu(matches, guesses, wanted.lengths.sum(), smooth=True)[..., -1])
-
-
 def cider_gains(
     tokens: np.ndarray, reference_tokens: np.ndarray, frequencies: DocumentFrequencies, max_sentences: int
 ) -> np.ndarray:
@@ -111,19 +119,6 @@ def cider_gains(
     products, norms, guesses = (_prefix_sums(written, sentence_ids[kept], max_sentences, part) for part in parts)
     wanted_norms = wanted.sum_by_row(norm_parts(wanted, frequencies.squared_weights(wanted)))
     return np.diff(cider(products, norms, wanted_norms[:, None], guesses[..., 0], wanted.lengths[:, None]), prepend=0)
-
-
-def f1_gains(asserted: Sequence[Sequence[Set[str]]], wanted: Sequence[Set[str]], max_sentences: int) -> np.ndarray:
-    """What each sentence's terms add to the report's F1. Saying nothing of a normal study scores 1."""
-    gains = np.zeros((len(asserted), max_sentences))
-    for row, (sentences, true) in enumerate(zip(asserted, wanted, strict=True)):
-        said, score = set[str](), float(not true)
-        for n, terms in enumerate(sentences[:max_sentences]):
-            if terms:
-                said |= terms
-                gains[row, n] = 2 * len(said & true) / (len(said) + len(true)) - score
-                score += gains[row, n]
-    return gains
 
 
 def _asserted(episodes: Episodes, reports: list[list[str]]) -> list[list[frozenset[str]]]:

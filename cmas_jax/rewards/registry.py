@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from cmas_jax.text.encoding import SectionCodec
 class Episodes:
     """Sampled reports, in the layout of `text.encoding`. Row i answers reference row i.
 
-    A reward takes these, and returns what each sentence earns, in the shape of `actions`.
+    A reward takes these, and returns what each sentence earns, in the shape of `actions`, or an `Earned`.
     """
 
     tokens: np.ndarray  # [reports, length]
@@ -28,6 +29,8 @@ class Episodes:
     codec: SectionCodec
     frequencies: DocumentFrequencies  # of n-grams in the training reports
     config: ReinforceConfig
+    # Adds up counts over all hosts, each of which has some of the batch. Every host must call it.
+    over_hosts: Callable[[np.ndarray], np.ndarray]
 
     @functools.cached_property
     def sentences(self) -> list[list[str]]:
@@ -39,7 +42,14 @@ class Episodes:
         return list(map(self.codec.decode, self.reference_tokens))
 
 
-RewardFunction = Callable[[Episodes], np.ndarray]
+class Earned(NamedTuple):
+    """For a reward whose gains do not add up to the score that they raise."""
+
+    gains: np.ndarray  # [reports, sentences]: what is learned from
+    scores: np.ndarray  # [reports]: their mean is logged, and can select the weights
+
+
+RewardFunction = Callable[[Episodes], np.ndarray | Earned]
 
 _REWARDS = Registry[RewardFunction]("reinforce", ReinforceConfig, ("cmas_jax.rewards",))
 

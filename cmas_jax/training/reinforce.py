@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Float
 
 from cmas_jax.config.schema import DecodeConfig
 from cmas_jax.models.interface import Batch, Inputs, ReportModel, Reports, Term, Variables
+from cmas_jax.parallel import hosts
 from cmas_jax.parallel.mesh import DataMesh, as_keys
 from cmas_jax.training.imitation import Examples
 from cmas_jax.training.reward import Reward
@@ -66,13 +67,14 @@ class Reinforce(Objective):
         return sampled, jax.tree.map(lambda ours, base: jnp.concatenate([ours, base[:, :1]], 1), sampled, greedy)
 
     def reward(self, sampled: Reports, references: Reports) -> tuple[np.ndarray, np.ndarray]:
-        """The sampled reports' advantages, and their undiscounted rewards."""
+        """The sampled reports' advantages, and their scores, which are logged as the reward."""
         config, (studies, rollouts) = self._reward.config, sampled.tokens.shape[:2]
         rows = Reports(*(part.reshape(studies * rollouts, -1) for part in sampled))
         wanted = Reports(*(part.repeat(rollouts, 0) for part in references))
-        gains = self._reward.gains(rows, wanted).reshape(studies, rollouts, -1)
-        weights = advantages(discounted_returns(gains, config.discount), config.baseline)
-        return weights.astype(np.float32), gains[:, : weights.shape[1]].sum(-1, dtype=np.float32)
+        gains, scores = self._reward(rows, wanted, hosts.summed)
+        returns = discounted_returns(gains.reshape(studies, rollouts, -1), config.discount)
+        weights = advantages(returns, config.baseline).astype(np.float32)
+        return weights, scores.reshape(studies, rollouts)[:, : weights.shape[1]].astype(np.float32)
 
     def prepare(self, variables: Variables, batch: Batch, seeds: Array) -> Rollouts:
         sampled, rewarded = self.roll_out(variables, (batch.inputs, seeds))

@@ -1,5 +1,7 @@
 """What each written sentence earns: the mix of rewards, less a penalty for faults."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from cmas_jax.config.schema import ReinforceConfig
@@ -8,7 +10,7 @@ from cmas_jax.inference.cleaning import remove_sentences, sentences_to_drop
 from cmas_jax.metrics.ngrams import NGrams
 from cmas_jax.metrics.overlap import DocumentFrequencies
 from cmas_jax.models.interface import Reports
-from cmas_jax.rewards.registry import Episodes, weighted_rewards
+from cmas_jax.rewards.registry import Earned, Episodes, weighted_rewards
 from cmas_jax.text.contradictions import Contradictions
 from cmas_jax.text.encoding import SectionCodec
 from cmas_jax.text.vocabulary import EOS, PAD, UNK
@@ -23,23 +25,30 @@ class Reward:
         self._rewards = weighted_rewards(config)
         self._faults = FaultFinder(frequencies, codec, section) if config.fault_penalty else None
 
-    def gains(self, written: Reports, references: Reports) -> np.ndarray:
-        """[reports, sentences]. Row i is rewarded against reference row i."""
+    def __call__(
+        self, written: Reports, references: Reports, over_hosts: Callable[[np.ndarray], np.ndarray] = np.asarray
+    ) -> Earned:
+        """Row i is rewarded against reference row i. If other hosts have the rest of the batch, pass `over_hosts`."""
         (tokens, actions), (wanted, writers) = (map(np.array, reports) for reports in (written, references))
         faulty = self._faults(tokens, actions.shape[-1]) if self._faults else np.zeros(actions.shape, bool)
         for row in np.flatnonzero(faulty.any(-1)):
             remove_sentences(np.flatnonzero(faulty[row]).tolist(), tokens[row], actions[row])
-        earned = np.zeros(actions.shape)
-        episodes = Episodes(
-            tokens, actions, wanted, writers, self._section, self._codec, self._frequencies, self.config
-        )
+        setting = (self._section, self._codec, self._frequencies, self.config)
+        episodes = Episodes(tokens, actions, wanted, writers, *setting, over_hosts)
+        gains, scores = np.zeros(actions.shape), np.zeros(len(actions))
         for name, (weight, reward) in self._rewards.items():
-            gains = np.asarray(reward(episodes))
-            if gains.shape != earned.shape or not np.isfinite(gains).all():
-                raise InputError(f"The reward {name} must give finite numbers in the shape of the episodes' actions.")
-            earned += weight * gains
-        in_place = np.take_along_axis(earned, np.cumsum(~faulty, -1) - ~faulty, -1)
-        return np.where(faulty, -self.config.fault_penalty, in_place)
+            earned = _checked(name, reward(episodes), actions.shape)
+            gains, scores = gains + weight * earned.gains, scores + weight * earned.scores
+        in_place = np.take_along_axis(gains, np.cumsum(~faulty, -1) - ~faulty, -1)  # as before the faults were removed
+        penalty = self.config.fault_penalty
+        return Earned(np.where(faulty, -penalty, in_place), scores - penalty * faulty.sum(-1))
+
+
+def _checked(name: str, earned: np.ndarray | Earned, shape: tuple[int, ...]) -> Earned:
+    gains = np.asarray(earned.gains if isinstance(earned, Earned) else earned)
+    if gains.shape != shape or not np.isfinite(gains).all():
+        raise InputError(f"The reward {name} must give finite numbers in the shape of the episodes' actions.")
+    return earned if isinstance(earned, Earned) else Earned(gains, gains.sum(-1))
 
 
 class FaultFinder:

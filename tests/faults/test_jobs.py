@@ -35,6 +35,7 @@ SETTINGS = {
     "reinforce.imitation_epochs": 15,
     "reinforce.imitation_learning_rate": 0.03,
     "reinforce.rollouts": 2,
+    "reinforce.reward": "corpus_bleu4=1,bleu4=1",
     "train.epochs": 1,
     "train.batch_size": 7,
     "train.validate_every": 5,

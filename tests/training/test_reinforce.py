@@ -107,5 +107,5 @@ def test_baselines():
 def test_a_model_without_writers_is_rewarded_on_the_whole_section():
     tokens = np.array([[5, 6, 7, EOS, 8, 9, EOS]])
     reward, reference = Reward(ReinforceConfig(smooth=False), None, CODEC), Reports(tokens, np.array([[N, A]]))
-    assert reward.gains(Reports(tokens, np.full((1, 2), NO_WRITER)), reference).sum() == pytest.approx(1)
-    assert reward.gains(Reports(tokens, np.array([[A, N]])), reference).sum() == pytest.approx(0, abs=1e-6)
+    assert reward(Reports(tokens, np.full((1, 2), NO_WRITER)), reference).gains.sum() == pytest.approx(1)
+    assert reward(Reports(tokens, np.array([[A, N]])), reference).gains.sum() == pytest.approx(0, abs=1e-6)
