@@ -8,9 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from cmas_jax.text.contradictions import Contradictions, read_rules
 from cmas_jax.text.encoding import SectionCodec
-from cmas_jax.text.garbling import is_garbled
+from cmas_jax.text.faults import Contradictions, is_garbled, read_rules
 from cmas_jax.text.labeller import Labeller
 from cmas_jax.text.lexicon import any_of
 from cmas_jax.text.places import Mention

@@ -7,9 +7,8 @@ import numpy as np
 
 from cmas_jax.models.interface import Generation
 from cmas_jax.text.conclusion import ImpressionCheck
-from cmas_jax.text.contradictions import Contradictions
 from cmas_jax.text.encoding import SectionCodec
-from cmas_jax.text.garbling import is_garbled
+from cmas_jax.text.faults import Contradictions, is_garbled
 from cmas_jax.text.vocabulary import EOS, UNK
 
 # By row and candidate, the sentences that go before a model's own. They are text, as the vocabulary may lack a word.

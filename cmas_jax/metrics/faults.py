@@ -5,8 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from cmas_jax.metrics.clinical import Sides, sides_conflict, sides_of
 from cmas_jax.text.conclusion import ImpressionCheck
-from cmas_jax.text.contradictions import Contradictions
-from cmas_jax.text.garbling import is_garbled
+from cmas_jax.text.faults import Contradictions, is_garbled
 from cmas_jax.text.sentences import split_sentences
 from cmas_jax.text.tokens import matching_form
 from cmas_jax.text.vocabulary import SPECIAL_TOKENS, UNK

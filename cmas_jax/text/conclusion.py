@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from cmas_jax.text.contradictions import Claims, Contradictions, read_rules
+from cmas_jax.text.faults import Claims, Contradictions, read_rules
 from cmas_jax.text.lexicon import any_of
 from cmas_jax.text.sentences import split_sentences
 

@@ -11,9 +11,8 @@ from cmas_jax.data.readers.layouts import read_layout
 from cmas_jax.inference.cleaning import Cleaner
 from cmas_jax.metrics.faults import fault_rates
 from cmas_jax.models.interface import Generation, Reports
-from cmas_jax.text.contradictions import Contradictions
 from cmas_jax.text.encoding import SectionCodec
-from cmas_jax.text.garbling import is_garbled
+from cmas_jax.text.faults import Contradictions, is_garbled
 from cmas_jax.text.labeller import Labeller
 from cmas_jax.text.language import detect_language
 from cmas_jax.text.lexicon import Lexicon
