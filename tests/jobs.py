@@ -16,7 +16,7 @@ TINY = {
     "train.warmup_steps": 0,
     "train.decay": False,
     "train.validate_every": 4,
-    "decode.drop_faults": False,  # so small a model stutters, and would be left with nothing
+    "decode.clean": "contradictions",  # so small a model stutters, and would be left with nothing
     "eval.batch_size": 8,
 }
 

@@ -30,10 +30,6 @@ PRESETS: dict[str, dict[str, Any]] = {
         "train.validate_every": 4,
         "reinforce.imitation_epochs": 12,
         "reinforce.imitation_learning_rate": 1e-3,
-        "decode.ban_unknown": True,
-        "decode.ban_repeats": True,
-        "decode.drop_contradictions": True,
-        "decode.drop_faults": True,
         "decode.report_end_penalty": 3.0,
         "decode.sentence_end_penalty": 1.0,
     },
@@ -68,7 +64,6 @@ PRESETS: dict[str, dict[str, Any]] = {
         "train.validate_every": 8,
         "reinforce.imitation_epochs": 8,
         "reinforce.imitation_learning_rate": 4e-3,
-        "decode.ban_unknown": False,  # they have no rare word, and counting faults would compile each decoder twice
         "decode.findings_beam": 1,
         "decode.findings_bias": 0.0,
         "decode.report_end_penalty": 0.0,

@@ -179,11 +179,6 @@ class DecodeConfig:
         choices=("all", "contradictions", "off"),
         role=EXTENT,
     )
-    ban_unknown: bool = setting(False, "never write <unk>", role=EXTENT)
-    ban_repeats: bool = setting(False, "remove a sentence that repeats an earlier one", role=EXTENT)
-    drop_contradictions: bool = setting(
-        False, "remove a sentence that denies what another of its section asserts", role=EXTENT
-    )
     abnormal_bias: float = setting(0.0, "on the log-odds of calling the abnormality writer: more recall", role=EXTENT)
     precision: float = setting(
         0.0,
@@ -196,9 +191,6 @@ class DecodeConfig:
     report_end_penalty: float = setting(0.0, "off the log-odds of ending the Findings: more sentences", role=EXTENT)
     sentence_end_penalty: float = setting(
         0.0, "off the log-odds of ending a sentence of the Findings: longer ones", role=EXTENT
-    )
-    drop_faults: bool = setting(
-        False, "remove a sentence that is garbled, or that says again what others have said", role=EXTENT
     )
     findings_beam: int = setting(
         1, "if above 1, the Findings use a beam of this size in place of greedy words", low=1, role=EXTENT

@@ -103,7 +103,7 @@ def _oracle(context: Context, studies: np.ndarray, section: str, written: Report
 
 def _uncleaned(context: Context, studies: np.ndarray) -> Reports | None:
     """Decoded afresh, as cleaning also changes the votes and what Impression reads. None if nothing is cleaned."""
-    plain = context.with_decoding(ban_unknown=False, ban_repeats=False, drop_contradictions=False, drop_faults=False)
+    plain = context.with_decoding(clean="off")
     return None if plain.run.config == context.run.config else plain.write_reports(studies)
 
 

@@ -64,10 +64,6 @@ def _without(sentences: list[str], dropped: list[int]) -> list[str]:
     return ["" if n in dropped else text for n, text in enumerate(sentences)]
 
 
-def sentences_to_drop(sentences: list[str], section: str, _: bool, contradictions: Contradictions) -> list[int]:
-    return contradictions.to_drop(sentences, section)
-
-
 def remove_sentences(dropped: list[int], tokens: np.ndarray, *by_sentence: np.ndarray) -> None:
     """From one report's arrays, in place."""
     ends = tokens == EOS

@@ -8,7 +8,7 @@ import numpy as np
 
 from cmas_jax.data.prepared import PreparedData
 from cmas_jax.features.cache import FeatureCache
-from cmas_jax.inference.decoder import GivenFindings, SectionDecoder, texts_of, with_indications
+from cmas_jax.inference.decoder import GivenFindings, SectionDecoder, with_indications
 from cmas_jax.inference.seeing import Seeing, SeenArchive
 from cmas_jax.io.progress import progress
 from cmas_jax.metrics.registry import Metric
@@ -79,16 +79,13 @@ class Context:
         given = None if findings is None else GivenFindings.of(findings, self.run.codec)
 
         def load(rows: np.ndarray) -> Inputs:
-            inputs = self.inputs(
-                *(np.where(rows >= 0, own[rows], rows) for own in (studies, images) if own is not None)
-            )
-            return inputs if given is None else given.added_to(inputs, rows)
+            return self.inputs(*(np.where(rows >= 0, own[rows], rows) for own in (studies, images) if own is not None))
 
         weights = self.mesh.replicate(self.run.read(section))
         texts = list[str]()
         with progress(f"Writing the {section.capitalize()}", len(studies), "reports") as report:
-            for batch in self.decoder(section).candidates(weights, load, np.arange(len(studies))):
-                texts += texts_of(batch.reports, self.run.codec)
+            for batch in self.decoder(section).candidates(weights, load, np.arange(len(studies)), findings=given):
+                texts += batch.texts(self.run.codec)
                 report(len(texts))
         return texts
 

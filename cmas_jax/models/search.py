@@ -37,7 +37,7 @@ def penalised(logits: Float[Array, "... vocabulary"], options: DecodeConfig) -> 
     token = jnp.arange(logits.shape[-1])
     logits = logits - options.sentence_end_penalty * (token == EOS)
     # Half as low as the impossible, so that it still beats them where nothing else is allowed.
-    return logits + jnp.where(token == UNK, IMPOSSIBLE / 2, 0) if options.ban_unknown else logits
+    return logits + jnp.where(token == UNK, IMPOSSIBLE / 2, 0) if options.clean != "off" else logits
 
 
 def choose(

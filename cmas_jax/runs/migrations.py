@@ -26,6 +26,7 @@ _REMOVED_FIELDS = {
     "reinforce.entropy": 0.0,
     "reinforce.length": 1.0,
 }
+_CLEANING_FLAGS = ("ban_unknown", "ban_repeats", "drop_contradictions", "drop_faults")  # now `decode.clean`
 
 
 def run_description(stored: dict[str, Any]) -> dict[str, Any]:
@@ -39,7 +40,8 @@ def _run_format_2(stored: dict[str, Any]) -> dict[str, Any]:
     A removed field that had another value moves to the record of earlier settings, so that nothing is lost.
     """
     config, earlier = dict(stored["config"]), list(stored.get("earlier_settings", ()))
-    config["decode.clean"] = "all" if config.get("decode.drop_faults") else "contradictions"
+    cleaning = {name: config.pop(f"decode.{name}", False) for name in _CLEANING_FLAGS}
+    config["decode.clean"] = "all" if cleaning["drop_faults"] else "contradictions"  # which no report may hold
     removed = {name: config.pop(name) for name in _REMOVED_FIELDS if name in config}
     if used := {name: value for name, value in removed.items() if value != _REMOVED_FIELDS[name]}:
         earlier.append({"until_step": None, "config": used})

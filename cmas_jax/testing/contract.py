@@ -21,7 +21,7 @@ from cmas_jax.training.trainer import StepRows, TrainState, make_step
 
 # Normal sentences come first, as some models can write no other order.
 _LESSON = [sorted(report, key=lambda sentence: sentence[0]) for report in REPORTS]
-_SAMPLING = DecodeConfig("sample", samples=3)
+_SAMPLING = DecodeConfig("sample", samples=3, clean="off")
 
 
 class _Subject:

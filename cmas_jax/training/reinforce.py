@@ -59,11 +59,11 @@ class Reinforce(Objective):
     def _roll_out(self, variables: Variables, rows: tuple[Inputs, Array]) -> tuple[Reports, Reports]:
         """The reports to learn from, and those to reward, which end with the greedy one if that is the baseline."""
         config, variables, keys = self._reward.config, self._model.for_decoding(variables), as_keys(rows[1])
-        sampling = DecodeConfig("sample", samples=config.rollouts)
+        sampling = DecodeConfig("sample", samples=config.rollouts, clean="off")
         sampled = self._model.generate(variables, rows[0], keys, sampling).reports
         if config.baseline != "greedy":
             return sampled, sampled
-        greedy = self._model.generate(variables, rows[0], keys, DecodeConfig("greedy")).reports
+        greedy = self._model.generate(variables, rows[0], keys, DecodeConfig("greedy", clean="off")).reports
         return sampled, jax.tree.map(lambda ours, base: jnp.concatenate([ours, base[:, :1]], 1), sampled, greedy)
 
     def reward(self, sampled: Reports, references: Reports) -> tuple[np.ndarray, np.ndarray]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from cmas_jax.config.schema import ReinforceConfig
 from cmas_jax.errors import InputError
-from cmas_jax.inference.cleaning import remove_sentences, sentences_to_drop
+from cmas_jax.inference.cleaning import remove_sentences
 from cmas_jax.metrics.ngrams import NGrams
 from cmas_jax.metrics.overlap import DocumentFrequencies
 from cmas_jax.models.interface import Reports
@@ -64,7 +64,7 @@ class FaultFinder:
         faulty, claims_of = self._garbled(tokens, max_sentences), self._contradictions.claims
         for row, report in enumerate(tokens):
             sentences = ["" if faulty[row, n] else text for n, text in enumerate(self._codec.decode(report))]
-            faulty[row, sentences_to_drop(sentences, self._section, True, self._contradictions)] = True
+            faulty[row, self._contradictions.to_drop(sentences, self._section)] = True
             kept = {n: claims_of(text, self._section) for n, text in enumerate(sentences) if not faulty[row, n]}
             for n, own in reversed(list(kept.items())):
                 others = (claims.denied for place, claims in kept.items() if place != n)

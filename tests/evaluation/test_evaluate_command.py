@@ -130,11 +130,10 @@ def test_only_cleaning_decodes_twice_and_its_faults_are_scored_before_and_after(
     calls, write = [], Context.write_reports
     monkeypatch.setattr(Context, "write_reports", lambda *args: calls.append(1) or write(*args))
     sampled = ["--config.decode.method=sample", "--config.decode.temperature=0.6", "--config.decode.abnormal_bias=1"]
-    sampled.append("--config.decode.ban_unknown=False")
-    unclean = ["--config.decode.ban_repeats=False", "--config.decode.drop_contradictions=False"]
+    unclean = ["--config.decode.clean=off"]
     plain = evaluate(capsys, trained_run, *manifest(), *sampled, *unclean)["findings"]["model"]["faults"]
     assert len(calls) == 1
-    cleaning = ["--config.decode.ban_repeats", "--config.decode.drop_contradictions=True"]
+    cleaning = ["--config.decode.clean=contradictions"]
     cleaned = evaluate(capsys, trained_run, *manifest(), *sampled, *cleaning)["findings"]["model"]["faults"]
     assert cleaned["before_cleaning"] == plain["before_cleaning"] == plain["after_cleaning"]
     assert cleaned["before_cleaning"]["repeated_sentence"] > cleaned["after_cleaning"]["repeated_sentence"] == 0

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from pycocoevalcap.bleu.bleu import Bleu
 
 from cmas_jax.errors import InputError
-from cmas_jax.metrics import overlap as cider
+from cmas_jax.metrics import overlap
 from cmas_jax.metrics.overlap import DocumentFrequencies
 from cmas_jax.rewards.built_in import cider_gains, two_stream_gains
 from cmas_jax.text.encoding import ABNORMAL, NORMAL
@@ -114,7 +114,7 @@ def test_cider_gains_are_increments_of_coco_captions(padded, coco_cider, batch):
 
 def test_frequencies_ignore_padding_and_chunks_and_survive_storage(padded, monkeypatch, tmp_path):
     expected = DocumentFrequencies.build(TRAINING).to_arrays()
-    monkeypatch.setattr(cider, "_REPORTS_AT_ONCE", 2)
+    monkeypatch.setattr(overlap, "_REPORTS_AT_ONCE", 2)
     np.savez(tmp_path / "stored.npz", **DocumentFrequencies.build(padded([*TRAINING, []])).to_arrays())
     with np.load(tmp_path / "stored.npz") as stored:
         np.testing.assert_equal(DocumentFrequencies.from_arrays(stored).to_arrays(), expected)

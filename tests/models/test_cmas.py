@@ -70,7 +70,7 @@ def test_fast_beam_search_writes_what_the_plain_one_does(settings, size, some_ke
     for writer in ("writers_0", "writers_1"):  # so that words depend on those before, and sentences end unevenly
         for layer in (variables["params"][writer]["output"], *variables["params"][writer]["lstm"].values()):
             layer["kernel"] = 4 * layer["kernel"]
-    options = {"beam_size": size, "report_end_penalty": 5.0, "sentence_end_penalty": 0.3, "ban_unknown": True}
+    options = {"beam_size": size, "report_end_penalty": 5.0, "sentence_end_penalty": 0.3}
     ours, theirs = (generate(model, variables, batch.inputs, method="beam", **options) for model in (fast, plain))
     greedy = generate(fast, variables, batch.inputs, **options)
     assert (ours.reports.tokens != greedy.reports.tokens).any() and (ours.reports.tokens[..., -1] == EOS).any()
@@ -106,7 +106,7 @@ def test_options_steer_the_planner_and_ban_unknown_words():
     variables = initialise(model, batch)
     variables["params"]["planner"]["choice"]["bias"][ABNORMAL] = -20
     variables["params"]["writers_1"]["output"]["bias"][UNK] = 20
-    tokens, actions = generate(model, variables, batch.inputs, abnormal_bias=50.0, ban_unknown=True).reports
+    tokens, actions = generate(model, variables, batch.inputs, abnormal_bias=50.0).reports
     assert (actions[..., 0] == ABNORMAL).all()
     assert UNK not in tokens
 

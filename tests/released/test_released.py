@@ -19,6 +19,9 @@ from cmas_jax.main import main
 from cmas_jax.models import registry
 from cmas_jax.pipeline import stages
 from cmas_jax.runs.run import Run
+from cmas_jax.text.conclusion import ImpressionCheck
+from cmas_jax.text.contradictions import Contradictions
+from cmas_jax.text.sentences import split_sentences
 from tests.tiny import initialise, tiny_batch, tiny_spec
 
 STORED = [
@@ -47,11 +50,17 @@ def test_a_stored_run_writes_the_reports_that_it_wrote_then_and_is_not_rewritten
     before, run, wanted = contents(name), Run.open(name), json.loads(Path(f"{name}.expected.json").read_text())
     run = dataclasses.replace(run, scored_terms={k: terms for k, terms in run.scored_terms.items() if run.has(k)})
     assert "findings" in run.sections
+    check = ImpressionCheck(Contradictions(run.lexicon))  # an Impression that it faults has since been mended
     for report, then in zip(Predictor(run).generate("images"), wanted, strict=True):
-        assert all(report[key] == then[key] for key in ("id", "images", "warnings", *run.sections))
-        sentences = [sentence for sentence in then["sentences"] if sentence["section"] in run.sections]
-        for key, olds in (("sentences", sentences), ("observations", then.get("observations", []))):
-            for own, old in zip(report.get(key, []), olds, strict=True):
+        is_sound = check.revise(split_sentences(then["impression"], "en"), then["findings"]) == ([], [])
+        kept = run.sections if is_sound else ("findings",)
+        assert all(report[key] == then[key] for key in ("id", "images", "warnings", *kept))
+        assert not check.contradicts(report["impression"], report["findings"])
+        for key in ("sentences", "observations"):
+            owns, olds = (
+                [x for x in one.get(key, []) if x.get("section", "findings") in kept] for one in (report, then)
+            )
+            for own, old in zip(owns, olds, strict=True):
                 assert {name: own[name] for name in old if name != "peak"} == pytest.approx(
                     {name: value for name, value in old.items() if name != "peak"}, abs=2e-3
                 )
