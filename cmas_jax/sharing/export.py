@@ -20,8 +20,8 @@ from cmas_jax.models.backbones.backbone import backbone_of
 from cmas_jax.models.interface import Inputs, Variables
 from cmas_jax.models.registry import model_of
 from cmas_jax.runs.run import Run
-from cmas_jax.sharing.model_card import model_card
-from cmas_jax.sharing.rare_words import blanked
+from cmas_jax.sharing.model_card import model_card, quoted_sentences
+from cmas_jax.sharing.words import blanked
 
 CARD = "MODEL_CARD.md"
 
@@ -49,7 +49,7 @@ def export_run(run: Run, out: Path, min_patients: int, named: Sequence[str]) -> 
         else:  # there is no vote, and should a user ask for samples, BLEU-4 needs no training n-grams
             config = dataclasses.replace(config, decode=dataclasses.replace(config.decode, vote="bleu4"))
     partial = out.with_name(f".{out.name}.{uuid.uuid4().hex}.partial")
-    vocabulary = blanked(run, min_patients, named)
+    vocabulary = blanked(run, min_patients, named, quoted_sentences(run))
     shared = dataclasses.replace(
         run, folder=epath.Path(partial), config=config, vocabulary=vocabulary, data_fingerprint=""
     )

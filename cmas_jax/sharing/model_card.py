@@ -10,7 +10,7 @@ from cmas_jax.metrics.scorer import plugin_keys, title_of
 from cmas_jax.models.registry import model_of
 from cmas_jax.plugins import modules_of
 from cmas_jax.runs.run import Run
-from cmas_jax.sharing.rare_words import is_blank
+from cmas_jax.sharing.words import is_blank
 from cmas_jax.text.lexicon import Lexicon
 from cmas_jax.text.vocabulary import SPECIAL_TOKENS
 
@@ -47,16 +47,16 @@ This folder holds no image, report file, path, list of studies or patients, or s
 {remains}
 
 **Weights can memorise.** The model can write a training sentence or a whole report word for word, and an attack may
-show whether a person was in the training data. Blanking hides a word's spelling, not the text around it, and its place
-in the vocabulary hints at it. A name in many patients' reports, such as a doctor's, remains unless it was blanked by
-name. This export is not anonymisation: share it only as the training data's licence and consent allow.
+show whether a person was in the training data. Names and long numbers are left out, but a name that is also a plain
+word, such as White, may remain as that word. This export is not anonymisation: share it only as the training data's
+licence and consent allow.
 """
 
 
 def model_card(run: Run, source: Run, min_patients: int) -> str:
     """`run` is the export of `source`."""
     words = [word for word in run.vocabulary.words[len(SPECIAL_TOKENS) :] if not is_blank(word)]
-    templates = _templates(run)
+    templates = quoted_sentences(run)
     plugins = sorted(set(modules_of(members(run.config)).values()))
     card = _CARD.format(
         run=run,
@@ -78,7 +78,8 @@ def model_card(run: Run, source: Run, min_patients: int) -> str:
     )
 
 
-def _templates(run: Run) -> list[str]:
+def quoted_sentences(run: Run) -> list[str]:
+    """The training sentences that the model stores: templates, or a phrasebook."""
     tables = (model_of(run, section).quoted_sentences(run.read(section)) for section in run.sections)
     return [sentence for table in tables for row in table for sentence in run.codec.decode(row)]
 

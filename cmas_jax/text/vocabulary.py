@@ -1,7 +1,7 @@
 """The words that a model knows, and their ids."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, SupportsIndex
@@ -19,10 +19,10 @@ class Vocabulary:
     words: tuple[str, ...] = SPECIAL_TOKENS  # by id, the special tokens first
 
     @classmethod
-    def build(cls, sentences: Iterable[Sequence[str]], min_count: int) -> "Vocabulary":
+    def build(cls, sentences: Iterable[Iterable[str]], min_count: int) -> "Vocabulary":
         return cls().extended(sentences, min_count)
 
-    def extended(self, sentences: Iterable[Sequence[str]], min_count: int) -> "Vocabulary":
+    def extended(self, sentences: Iterable[Iterable[str]], min_count: int) -> "Vocabulary":
         """Appends the new words, commonest first. Old ids keep their place, and the order of sentences is no matter."""
         counts = Counter(word for sentence in sentences for word in sentence)
         known = set(self.words)

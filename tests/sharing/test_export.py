@@ -12,7 +12,7 @@ from cmas_jax.data.study import Study
 from cmas_jax.models.registry import model_class
 from cmas_jax.runs.run import Run
 from cmas_jax.sharing import export
-from cmas_jax.sharing.rare_words import blanked, record_patient_counts
+from cmas_jax.sharing.words import blanked, record_patient_counts
 from cmas_jax.text.lexicon import Lexicon
 from cmas_jax.text.vocabulary import Vocabulary
 
@@ -61,7 +61,7 @@ def planted(run):
 
 
 def test_a_planted_name_id_and_path_are_absent(planted, tmp_path):
-    assert main(["export", str(planted.folder), str(tmp_path / "out"), "--blank", f"Dr {DOCTOR.title()}"]) == 0
+    assert main(["export", str(planted.folder), str(tmp_path / "out")]) == 0
     before, after = contents(tmp_path / "run"), contents(tmp_path / "out")
     for secret in (PATIENT, NAME, DOCTOR, FOLDER, planted.data_fingerprint):
         assert secret.encode() in before
@@ -73,10 +73,23 @@ def test_a_planted_name_id_and_path_are_absent(planted, tmp_path):
     assert "effusion" in Run.open(tmp_path / "out").vocabulary.words
 
 
-def test_a_name_of_many_patients_remains_unless_blanked_and_the_card_lists_it(planted, tmp_path):
-    assert main(["export", str(planted.folder), str(tmp_path / "out")]) == 0
+def test_a_run_that_recorded_only_counts_loses_its_names_too(planted):
+    words = (*planted.vocabulary.words[:-6], "umbrella", "svc", *planted.vocabulary.words[-4:])
+    run = dataclasses.replace(planted, vocabulary=Vocabulary(words))
+    run.write("word-patients", {"counts": np.full(len(words), 50)})
+    kept = set(blanked(run, 3, [], ["Read by Dr Umbrella.", "No effusion."]).words)
+    assert set(words) - kept == {"umbrella", NAME, PATIENT, DOCTOR, f"{DOCTOR}'s"}
+
+
+def test_a_default_export_keeps_every_word_that_its_run_learned(run):
+    assert blanked(run, run.config.text.min_count, []) == run.vocabulary
+
+
+def test_a_named_word_is_blanked_and_the_card_lists_the_rest(planted, tmp_path):
+    assert main(["export", str(planted.folder), str(tmp_path / "out"), "--blank", "Dr Effusion"]) == 0
     card = (tmp_path / "out" / export.CARD).read_text()
-    assert DOCTOR in card.partition("## Vocabulary")[2].split()
+    listed = card.partition("## Vocabulary")[2].split()
+    assert listed == ["```text", "no", "```"]  # the only other word of three patients
     assert "Weights can memorise" in card
     assert "N-gram" not in card
 
