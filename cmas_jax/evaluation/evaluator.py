@@ -18,7 +18,7 @@ from cmas_jax.metrics.registry import loaded_metrics
 from cmas_jax.metrics.tags import TagScorer, tags_to_score
 from cmas_jax.models.backbones.backbone import backbone_of
 from cmas_jax.models.registry import model_of
-from cmas_jax.text.contradictions import Contradictions
+from cmas_jax.text.faults import Contradictions
 
 Systems = dict[str, list[str]]  # each system's text for every study
 

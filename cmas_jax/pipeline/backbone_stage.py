@@ -176,6 +176,5 @@ def _tune(
         config.epochs,
         validate,
         checkpoint_seconds=run.config.train.checkpoint_seconds,
-        profile=run.config.runtime.profile,
     )
     return objective.tuned(train(trainer, stage, objective.variables(pretrained), run.folder)[0])

@@ -11,8 +11,8 @@ from cmas_jax.metrics.ngrams import NGrams
 from cmas_jax.metrics.overlap import DocumentFrequencies
 from cmas_jax.models.interface import Reports
 from cmas_jax.rewards.registry import Earned, Episodes, weighted_rewards
-from cmas_jax.text.contradictions import Contradictions
 from cmas_jax.text.encoding import SectionCodec
+from cmas_jax.text.faults import Contradictions
 from cmas_jax.text.vocabulary import EOS, PAD, UNK
 from cmas_jax.training.imitation import blank_ids
 

@@ -16,7 +16,7 @@ from scoreboard import Reports, Scoreboard, written
 from cmas_jax.data.study import SECTIONS
 from cmas_jax.io.files import read_json, write_text
 from cmas_jax.metrics.faults import fault_rates
-from cmas_jax.text.contradictions import Contradictions
+from cmas_jax.text.faults import Contradictions
 
 Scores = dict[str, Any]
 

@@ -17,8 +17,8 @@ from cmas_jax.metrics.faults import fault_rates
 from cmas_jax.models.interface import Reports, TrainingData
 from cmas_jax.models.registry import build_model
 from cmas_jax.testing.tiny import random_variables, row_keys, tiny_batch, tiny_spec
-from cmas_jax.text.contradictions import Contradictions
 from cmas_jax.text.encoding import SectionCodec
+from cmas_jax.text.faults import Contradictions
 from cmas_jax.text.labeller import Labeller
 from cmas_jax.text.lexicon import Lexicon
 from cmas_jax.text.places import PLACES

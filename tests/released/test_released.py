@@ -20,7 +20,7 @@ from cmas_jax.models import registry
 from cmas_jax.pipeline import stages
 from cmas_jax.runs.run import Run
 from cmas_jax.text.conclusion import ImpressionCheck
-from cmas_jax.text.contradictions import Contradictions
+from cmas_jax.text.faults import Contradictions
 from cmas_jax.text.sentences import split_sentences
 from tests.tiny import initialise, tiny_batch, tiny_spec
 

@@ -1,1 +1,0 @@
-from cmas_jax.text.faults import Contradictions  # noqa: F401
