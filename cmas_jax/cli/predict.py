@@ -28,7 +28,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run_folder", metavar="RUN", help="a run folder")
     parser.add_argument("images", metavar="IMAGE_OR_DIR", nargs="+", help="PNG, JPEG, TIFF or DICOM files, or folders")
     parser.add_argument("--one-study", action="store_true", help="the images are views of one study")
-    parser.add_argument("--skip-bad", action="store_true", help="leave out and list what cannot be read, and go on")
+    parser.add_argument("--skip-bad", action="store_true", help="leave out and list what gets no report, and go on")
+    parser.add_argument(
+        "--any-image", action="store_true", help="report even on what does not look like an upright frontal chest"
+    )
     parser.add_argument("--findings", metavar="TEXT", help="write only the Impression, for these Findings")
     parser.add_argument("--indication", metavar="TEXT", help="why the study was ordered, for a run that reads it")
     parser.add_argument(
@@ -43,16 +46,14 @@ def run(args: argparse.Namespace) -> int:
     if args.html is not None:
         _check_page_path(Path(args.html))
     # Imported late, so that a mistyped flag is answered at once.
-    from cmas_jax.inference.pixels import StudyPixels
     from cmas_jax.inference.predictor import NOTICE
-    from cmas_jax.inference.readable import ReadablePixels
+    from cmas_jax.inference.studies import Studies
 
     _logger.info(NOTICE)
     _keep_compiled_steps()
     predictor = load(args.run_folder, **decoding_values(args))
-    reading = (args.images, predictor.run.config.data, args.one_study)
     try:
-        source = ReadablePixels(*reading) if args.skip_bad else StudyPixels(*reading)
+        source = Studies(args.images, predictor.run.config.data, args.one_study, args.skip_bad, args.any_image)
     except InputError as error:
         raise InputError(f"{error}\nMend that, or pass --skip-bad to leave out what cannot be read.") from error
     # In a terminal the reports are their own progress, and a bar would overwrite them.
@@ -79,7 +80,7 @@ def run(args: argparse.Namespace) -> int:
 
         write_text(args.html, predictions_page(predictor.run, *zip(*for_page, strict=True)))
         _logger.info("Wrote %s, which holds the images.", args.html)
-    if isinstance(source, ReadablePixels) and source.skipped:
+    if args.skip_bad and source.skipped:
         _logger.warning("Reports written: %d. Skipped, as listed above: %d.", count, len(source.skipped))
     return 0
 
@@ -122,7 +123,8 @@ def _print_report(report: dict[str, Any], sections: Sequence[str]) -> None:
                 print(printable(f"  {candidate['name'].capitalize()} ({vote}): {candidate['text']}"))
             _print_attention(candidate.get("attention"))
             for sentence in candidate["sentences"]:
-                print(printable(f"    [{sentence['writer']}, {sentence['confidence']:.2f}] {sentence['text']}"))
+                confidence = "" if sentence["confidence"] is None else f", {sentence['confidence']:.2f}"
+                print(printable(f"    [{sentence['writer']}{confidence}] {sentence['text']}"))
                 _print_attention(sentence.get("attention"))
     for seen in (one for one in report.get("observations", ()) if one["asserted"]):
         place = "".join(f", {word}" for word in (seen["side"], seen["zone"]) if word)
