@@ -5,13 +5,12 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from cmas_jax.cli.scoring import add_scoring_arguments, labeller_note, scoring_options
+from cmas_jax.cli.score import add_scoring_arguments, labeller_note, scoring_options
 from cmas_jax.cli.table_formats import escaped, format_table, printable
 from cmas_jax.io import files
 from cmas_jax.metrics.clinical import AVERAGES, PREFIX
 from cmas_jax.metrics.scorer import labeller_of, title_of
-from cmas_jax.scoring.comparison import Row, System, compare_rows, grouped_rows
-from cmas_jax.scoring.system_scores import SHUFFLED
+from cmas_jax.scoring.compare import SHUFFLED, System, compare_systems
 
 _SIGNIFICANT = 0.05
 _CSV_HEADER = (
@@ -33,10 +32,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    rows = [*grouped_rows(args.systems), *(Row(name, seeds) for name, *seeds in args.row)]
+    rows = [(name, seeds) for name, *seeds in args.row]
     columns = (column.partition("=") for column in args.columns.split(",") if column.strip())
     titles = {key.strip(): title.strip() for key, _, title in columns}
-    systems = compare_rows(rows, args.references or None, titles, scoring_options(args))
+    systems = compare_systems(args.systems, rows, args.references or None, list(titles), scoring_options(args))
     if args.format == "csv":
         seeds = [seed for system in systems for seed in system["seeds"]]
         sys.stdout.write(files.csv_text(_CSV_HEADER, [row for one in (*systems, *seeds) for row in _csv_rows(one)]))

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from cmas_jax.cli.console import print_json
-from cmas_jax.scoring.labels import label
+from cmas_jax.scoring.label import label
 from cmas_jax.text.labeller import UNCERTAIN_POLICIES
 from cmas_jax.text.language import LANGUAGES
 from cmas_jax.text.lexicon import SECTIONS

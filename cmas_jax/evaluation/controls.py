@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from cmas_jax.data.study import Study
-from cmas_jax.features.probe import Probe
+from cmas_jax.features.probe import Probe, label_table
 from cmas_jax.inference.context import Reports
 from cmas_jax.io.progress import tracked
 from cmas_jax.metrics.fixed_report import best_fixed_report
@@ -124,7 +124,7 @@ class TrainingControls:
 
         def targets(studies: np.ndarray) -> np.ndarray:
             asserted = (run.labeller.whole_report_terms(self._studies[index].text, run.sections) for index in studies)
-            return np.array([[term in own for term in terms] for own in asserted], bool)
+            return label_table(asserted, terms)
 
         if not terms:
             return {section: [""] * len(self._scored) for section in run.sections}

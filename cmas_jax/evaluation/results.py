@@ -9,6 +9,7 @@ from cmas_jax.evaluation.evaluator import Evaluation
 from cmas_jax.evaluation.verdict import SYSTEM_NAMES
 from cmas_jax.io.files import write_csv, write_json
 from cmas_jax.metrics.scorer import plugin_keys, title_of
+from cmas_jax.runs.run import PREDICTIONS, SCORES
 
 _COLUMNS = (
     *("bleu1", "bleu4", "rouge_l", "cider", "meteor", "meteor_exact_stem"),
@@ -33,8 +34,8 @@ def write_results(evaluation: Evaluation, folder: epath.Path) -> None:
     if any(study.tags is not None for study in studies):
         header.append("tags")
         rows = [[*row, "|".join(study.tags or ())] for row, study in zip(rows, studies, strict=True)]
-    write_csv(folder / "predictions.csv", header, rows)
-    write_json(folder / "metrics.json", metrics_of(evaluation))
+    write_csv(folder / PREDICTIONS, header, rows)
+    write_json(folder / SCORES, metrics_of(evaluation))
 
 
 def metrics_of(evaluation: Evaluation) -> dict[str, dict[str, dict[str, Any]]]:

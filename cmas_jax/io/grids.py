@@ -1,4 +1,4 @@
-"""The rows of a CSV, xlsx or JSON Lines file, as text, before any of them is known to be the header."""
+"""The rows of a CSV, xlsx or JSON file, as text, before any of them is known to be the header."""
 
 import csv
 import io
@@ -6,7 +6,8 @@ import json
 import re
 import warnings
 import zipfile
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -16,9 +17,18 @@ from cmas_jax.io.files import unguard_cell
 
 # Called, it starts at the top and yields each row's number, as a spreadsheet shows it, and its cells.
 Grid = Callable[[], Iterator[tuple[int, list[str]]]]
+Record = dict[str, Any]  # a row that names its own columns
 
 _DELIMITERS = ",\t;|"
 _TEXT_FORMULA = re.compile(r'="([^"]*)"')  # how exports make Excel keep leading zeros
+_WRAPPERS = ("annotations", "results", "predictions", "outputs", "samples", "data")  # keys that hold all the rows
+_SPLITS = {"train", "val", "validation", "test"}
+_PROSE = re.compile(r"\w \w+ \w|[^\W\d] ?[.。](\s|$)|[\u4e00-\u9fff]{4}")
+
+
+def is_prose(text: str) -> bool:
+    """Whether a cell reads as a sentence, and not as a name or an id."""
+    return bool(_PROSE.search(text))
 
 
 def delimited_grids(text: str, name: str) -> list[Grid]:
@@ -94,10 +104,22 @@ def _sheet_cell(cell: Any) -> str:
 
 def parse_json(text: str, where: str) -> Any:
     """Numbers stay as they were written, since they are ids."""
+
+    def without_repeats(pairs: list[tuple[str, Any]]) -> Record:
+        if len(record := dict(pairs)) < len(pairs):
+            raise InputError(f"{where}: repeats the key {Counter(key for key, _ in pairs).most_common(1)[0][0]!r}.")
+        return record
+
+    as_written: dict[str, Any] = {"parse_int": str, "parse_float": str, "parse_constant": lambda _: None}
     try:
-        return json.loads(text, parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False)
+        return json.loads(text, object_pairs_hook=without_repeats, strict=False, **as_written)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{where}: not valid JSON ({error}).") from error
+
+
+def is_json_lines(text: str) -> bool:
+    """Its first line is a whole object, and something follows that does not go on with it."""
+    return bool(re.match(r"\s*\{.*\} *\n\s*[^\s,}]", text))
 
 
 def json_cell(value: Any) -> str:
@@ -106,21 +128,50 @@ def json_cell(value: Any) -> str:
     return text.encode(errors="replace").decode()  # JSON can spell half a surrogate pair, which no file can hold
 
 
-def json_grid(text: str, name: str) -> Grid:
-    """JSON Lines, or one JSON list of objects. The keys become a header, in row 0."""
-    if text.lstrip().startswith("["):
-        records = list(enumerate(parse_json(text, name), 1))
-    else:
-        lines = enumerate(text.split("\n"), 1)
-        records = [(number, parse_json(line, f"{name}, row {number}")) for number, line in lines if line.strip()]
-    for number, record in records:
-        if not isinstance(record, dict):
-            raise InputError(f'{name}, row {number}: expected a JSON object, such as {{"id": "1", ...}}.')
-    keys = list(dict.fromkeys(key for _, record in records for key in record))
+def json_line_records(text: str, name: str) -> Iterator[tuple[int, Record]]:
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.strip():
+            if not isinstance(record := parse_json(line, f"{name}, row {number}"), dict):
+                raise InputError(f'{name}, row {number}: expected a JSON object, such as {{"id": "1", ...}}.')
+            yield number, record
 
-    def rows() -> Iterator[tuple[int, list[str]]]:
-        yield 0, [json_cell(key) for key in keys]
-        for number, record in records:
-            yield number, [json_cell(record.get(key)) for key in keys]
 
-    return rows
+def json_records(whole: Any, name: str, is_column: Callable[[str], bool]) -> list[Record]:
+    """The rows of a JSON value. A bare text gets the column `text`, and the key that a row lies under gets `key`."""
+    if isinstance(whole, list):
+        return _entries(enumerate(whole, 1), name)
+    if not isinstance(whole, dict):
+        raise InputError(f'{name}: expected a list of objects, such as [{{"id": "1", "findings": "..."}}].')
+    lists = {key: own for key, own in whole.items() if isinstance(own, list) and own and isinstance(own[0], dict)}
+    if _SPLITS & set(map(str.lower, lists)):  # R2Gen's annotation.json
+        return [one | {"split": split} for split, own in lists.items() for one in _entries(enumerate(own, 1), name)]
+    if wrapper := next(filter(lists.__contains__, _WRAPPERS), None):
+        return _entries(enumerate(lists[wrapper], 1), name)
+    if any(map(is_column, whole)):
+        return _by_columns(whole, name)
+    return [one | {"key": key} for key, one in zip(whole, _entries(whole.items(), name), strict=True)]
+
+
+def _entries(entries: Iterable[tuple[object, Any]], name: str) -> list[Record]:
+    records = []
+    for place, entry in entries:
+        if isinstance(entry, list) and len(entry) > 1:
+            raise InputError(f"{name}: entry {place!r} lists {len(entry)} reports. Give each study one.")
+        value = next(iter(entry), None) if isinstance(entry, list) else entry
+        records.append(value if isinstance(value, dict) else {"text": value})
+    return records
+
+
+def _by_columns(whole: Record, name: str) -> list[Record]:
+    """A list or a mapping for each column, as pandas writes. Without any, the object is a single row."""
+    columns = {
+        column: dict(enumerate(values)) if isinstance(values, list) else values
+        for column, values in whole.items()
+        if isinstance(values, list | dict)
+    }
+    if any(isinstance(value, str) and is_prose(value) for value in whole.values()) or not columns:
+        return [whole]
+    rows = next(iter(columns.values())).keys()
+    if any(column.keys() != rows for column in columns.values()):
+        raise InputError(f"{name}: {', '.join(map(repr, columns))} differ in length. Give each one value a study.")
+    return [{column: values[row] for column, values in columns.items()} for row in rows]

@@ -7,7 +7,7 @@ import itertools
 import re
 import unicodedata
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +19,12 @@ from cmas_jax.io.files import PathLike
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".xlsx", ".xlsm", ".csv.gz", ".tsv.gz", ".jsonl.gz")
 
 _HEADER_SEARCH_ROWS = 50
+_TITLE_ROWS = 10  # a file that may lack a header has none if these rows hold none
+_JSON_START = re.compile(r'\s*(\[\s*[\[{"]|\{\s*["}])')
+_BARE_ID = re.compile(r"\S*\d\S*")
+_LINE_WITH_ID = re.compile(r"(?=\S*\d)(?=\S*[^\W\d]|\d+:|\d{4})(\S+?):? (.*)")
+_NO_VALUE = frozenset({"na", "n/a", "#n/a", "nan", "null", "<na>", "\\n", "-"})
+_PYTHON_LIST = re.compile(r"""\[\s*(?:(['"]).*['"]\s*)?\]""", re.DOTALL)
 _WORKBOOK_MARK = b"PK\x03\x04"
 _FENCE = re.compile(r"`{3,} ?\w*")  # Markdown's, around text that was pasted from a chat or a page
 _FENCED = re.compile(rf"\s*{_FENCE.pattern} *\n(.*\n) *`{{3,}}\s*", re.DOTALL)
@@ -59,6 +65,11 @@ class Table:
         keys = {column_key(name) for name in self.header} - {""}
         return next((column for column in columns if column_key(column) in keys), "")
 
+    def spelt(self, columns: Iterable[str]) -> list[str]:
+        """Those of these columns that the table has, as it spells them."""
+        header = {column_key(name): name for name in self.header if column_key(name)}
+        return list(dict.fromkeys(header[key] for key in map(column_key, columns) if key in header))
+
     def require(self, *columns: str, advice: str = "") -> str:
         """As `find`, but having none of them is an error."""
         if found := self.find(*columns):
@@ -66,6 +77,18 @@ class Table:
         wanted = " or ".join(map(repr, columns))
         present = ", ".join(repr(name[:40]) for name in self.header[:30] if name)
         raise InputError(f"{self.name}: has no column {wanted}. Its columns are {present}. {advice}".strip())
+
+
+def cell(row: Row, column: str) -> str:
+    """A cell's text, or '' where a database or a spreadsheet wrote its word for nothing."""
+    text = row[column]
+    return "" if len(text) < 5 and text.casefold() in _NO_VALUE else text
+
+
+def split_list(text: str) -> list[str]:
+    if _PYTHON_LIST.fullmatch(text):  # how pandas saves a list
+        return [item.strip() for _, item in re.findall(r"""(['"])(.*?)\1""", text)]
+    return [item.strip() for item in re.split(r"[|\n]", text)] if text else []
 
 
 def read_bytes(path: PathLike, limit: int = limits.MAX_TABLE_BYTES) -> bytes:
@@ -97,26 +120,76 @@ def _is_fence(cells: list[str]) -> bool:
     return bool(cells and _FENCE.fullmatch(cells[0]) and not any(cells[1:]))
 
 
-def read_table(path: PathLike, expected: Collection[str] = ()) -> Table:
-    """A CSV, TSV, JSON Lines or xlsx file, whatever its suffix says.
+def read_table(path: PathLike, expected: Collection[str] | Callable[[str], bool] = (), headless: bool = False) -> Table:
+    """A CSV, TSV, JSON, JSON Lines or xlsx file, whatever its suffix says.
 
-    `expected` are the columns that the caller may read. They tell the header from a title above it, and pick the
-    delimiter or the sheet. Without any of them, the header is the first of the widest rows.
+    `expected` are the columns that the caller may read, or a test for their names. They tell the header from a title
+    above it, and pick the delimiter or the sheet. Without any of them, the header is the first of the widest rows.
+    With `headless`, a file of reports may lack a header: it then gets the column `text`, and `id` if it has ids.
     """
-    name = Path(path).name
-    keys = {column_key(column) for column in expected} - {""}
-    content = read_bytes(path)
-    grid, header_number, header = _find_header(_grids(content, name), keys, name)
+    name, content = Path(path).name, read_bytes(path)
+    is_column = expected if callable(expected) else is_one_of(expected)
+    if content.startswith(_WORKBOOK_MARK):
+        return _headed_table(grids.workbook_grids(content, name), name, is_column)
+    if content.startswith(b"\xd0\xcf\x11\xe0"):
+        raise InputError(f"{name}: an old or password-protected Excel file. Save it as plain xlsx, or as CSV.")
+    text = decode_text(content, name)
+    bare, suffix = _unfenced(text), Path(name.lower().removesuffix(".gz")).suffix
+    if grids.is_json_lines(bare) or (suffix in (".jsonl", ".ndjson") and not bare.lstrip().startswith("[")):
+        return table_of(grids.json_line_records(bare, name), name, is_column)
+    if _JSON_START.match(bare) or suffix == ".json":
+        records = grids.json_records(grids.parse_json(bare, name), name, is_column)
+        return table_of(enumerate(records, 1), name, is_column)
+    if headless and (table := _headless_table(bare, name, is_column)):
+        return table
+    table = _headed_table(grids.delimited_grids(text, name), name, is_column)
+    _refuse_shifted_rows(table.rows, len(table.header))
+    return table
+
+
+def is_one_of(columns: Iterable[str]) -> Callable[[str], bool]:
+    keys = set(map(column_key, columns)) - {""}
+    return lambda name: column_key(name) in keys
+
+
+def table_of(records: Iterable[tuple[int, grids.Record]], name: str, is_column: Callable[[str], bool] = bool) -> Table:
+    """From numbered objects. The keys of an object within one become columns too, as `meta.id`."""
+    flat = [(number, _flattened(record)) for number, record in records]
+    keys = list(dict.fromkeys(key for _, record in flat for key in record))
+    header = tuple(map(grids.json_cell, keys))
+    positions = _positions(header, name, is_column)
+    _check_length(len(flat), name)
+    rows = [Row(name, number, [grids.json_cell(record.get(key)) for key in keys], positions) for number, record in flat]
+    return Table(name, header, rows)
+
+
+def _flattened(record: grids.Record) -> grids.Record:
+    inner = {key: value for key, value in record.items() if isinstance(value, dict)}
+    flat = {f"{key}.{name}": value for key, own in inner.items() for name, value in own.items()}
+    return {key: value for key, value in record.items() if key not in inner} | flat
+
+
+def _positions(header: Sequence[str], name: str, is_column: Callable[[str], bool]) -> dict[str, int]:
     if len(header) > limits.MAX_TABLE_COLUMNS:
         raise InputError(f"{name}: has over the limit of {limits.MAX_TABLE_COLUMNS:,} columns.")
     positions: dict[str, int] = {}
     for position, key in enumerate(map(column_key, header)):
-        if key and positions.setdefault(key, position) != position and key in keys:
+        if key and positions.setdefault(key, position) != position and is_column(header[position]):
             raise InputError(f"{name}: two columns are named {header[position]!r}. Rename or remove one.")
+    return positions
+
+
+def _check_length(rows: int, name: str) -> None:
+    if rows > limits.MAX_TABLE_ROWS:
+        raise InputError(f"{name}: has over the limit of {limits.MAX_TABLE_ROWS:,} rows.")
+
+
+def _headed_table(candidates: list[grids.Grid], name: str, is_column: Callable[[str], bool]) -> Table:
+    grid, header_number, header = _find_header(candidates, is_column, name)
+    positions = _positions(header, name, is_column)
     rows, outside = [], False
     for number, cells in grid():
-        if number > limits.MAX_TABLE_ROWS:
-            raise InputError(f"{name}: has over the limit of {limits.MAX_TABLE_ROWS:,} rows.")
+        _check_length(number, name)
         if number <= header_number or not any(cells) or cells == header:  # joined files repeat their header
             continue
         if _is_fence(cells):
@@ -125,9 +198,37 @@ def read_table(path: PathLike, expected: Collection[str] = ()) -> Table:
             raise InputError(f"{name}, row {number}: text follows the ``` that ends the table. Remove one of them.")
         else:
             rows.append(Row(name, number, cells, positions))
-    if not content.startswith(_WORKBOOK_MARK):
-        _refuse_shifted_rows(rows, len(header))
     return Table(name, tuple(header), rows)
+
+
+def _headless_table(text: str, name: str, is_column: Callable[[str], bool]) -> Table | None:
+    """Rows of an id and a report, a CSV file of reports alone, or lines of text. None if there is a header."""
+    candidates, is_table = grids.delimited_grids(text, name), name.lower().endswith(TABLE_SUFFIXES)
+    tops = [[cells for _, cells in itertools.islice(_top_rows(grid), _TITLE_ROWS)] for grid in candidates]
+    for cells in itertools.chain(*tops):  # spreadsheets save tables as .txt too
+        if any(map(is_column, cells)) and not any(map(grids.is_prose, cells)) and (is_table or len(cells) > 1):
+            return None
+    for grid, top in zip(candidates, tops, strict=True):
+        if not (top and any(map(grids.is_prose, top[0]))):
+            continue
+        with contextlib.suppress(InputError):  # a wrong delimiter trips over quotes
+            rows = [(number, cells if grids.is_prose(top[0][-1]) else cells[::-1]) for number, cells in grid()]
+            if all(len(cells) == 2 and _BARE_ID.fullmatch(cells[0]) for _, cells in rows if any(cells)):
+                return table_of(((n, {"id": cells[0], "text": cells[1]}) for n, cells in rows if any(cells)), name)
+            if is_table and grid is candidates[0] and all(len(cells) < 2 for _, cells in rows):
+                return table_of(((number, {"text": "".join(cells)}) for number, cells in rows), name)
+    return None if is_table else _line_table(text, name, is_column)
+
+
+def _line_table(text: str, name: str, is_column: Callable[[str], bool]) -> Table:
+    """One report a line, which has an id only if each of several lines opens with one of its own."""
+    lines = list(enumerate(text.removesuffix("\n").split("\n") if text else [], 1))
+    if lines and is_column(lines[0][1]) and not grids.is_prose(lines[0][1]):
+        del lines[0]
+    matches = {number: _LINE_WITH_ID.fullmatch(line) for number, line in lines if line.strip()}
+    if len({match[1] for match in matches.values() if match}) == len(matches) > 2:
+        return table_of(((n, {"id": match[1], "text": match[2]}) for n, match in matches.items() if match), name)
+    return table_of(((number, {"text": line}) for number, line in lines), name)
 
 
 def _refuse_shifted_rows(rows: list[Row], columns: int) -> None:
@@ -142,17 +243,6 @@ def _refuse_shifted_rows(rows: list[Row], columns: int) -> None:
         )
 
 
-def _grids(content: bytes, name: str) -> list[grids.Grid]:
-    if content.startswith(_WORKBOOK_MARK):
-        return grids.workbook_grids(content, name)
-    if content.startswith(b"\xd0\xcf\x11\xe0"):
-        raise InputError(f"{name}: an old or password-protected Excel file. Save it as plain xlsx, or as CSV.")
-    text = decode_text(content, name)
-    if re.match(r'\s*(\[\s*)?\{\s*["}]', _unfenced(text)) or name.lower().endswith((".jsonl", ".ndjson")):
-        return [grids.json_grid(_unfenced(text), name)]
-    return grids.delimited_grids(text, name)
-
-
 def _top_rows(grid: grids.Grid) -> Iterator[tuple[int, list[str]]]:
     with contextlib.suppress(InputError):  # a wrong delimiter trips over quotes; the right one is read again in full
         filled = (
@@ -161,17 +251,20 @@ def _top_rows(grid: grids.Grid) -> Iterator[tuple[int, list[str]]]:
         yield from itertools.islice(filled, _HEADER_SEARCH_ROWS)
 
 
-def _find_header(candidates: list[grids.Grid], keys: set[str], name: str) -> tuple[grids.Grid, int, list[str]]:
+def _find_header(
+    candidates: list[grids.Grid], is_column: Callable[[str], bool], name: str
+) -> tuple[grids.Grid, int, list[str]]:
     def likeness(row: tuple[int, list[str]]) -> tuple[int, int]:
-        names = {column_key(cell) for cell in row[1][: limits.MAX_TABLE_COLUMNS] if len(cell) < 100} - {""}
-        known = len(names & keys)
+        names = {column_key(text): text for text in row[1][: limits.MAX_TABLE_COLUMNS] if len(text) < 100}
+        names.pop("", None)
+        known = sum(map(is_column, names.values()))
         return known, 0 if known else len(names)
 
     headers = []
     for grid in candidates:
         rows = list(_top_rows(grid))
         if rows:
-            best = rows[0] if rows[0][0] == 0 else max(rows, key=likeness)
+            best = max(rows, key=likeness)
             headers.append((likeness(best), grid, *best))
     if not headers:
         for grid in candidates:

@@ -10,6 +10,7 @@ from cmas_jax.metrics.ngrams import NGrams, look_up, number_words
 from cmas_jax.metrics.overlap import bleu, guess_counts
 from cmas_jax.metrics.protocols import Protocol
 
+FIXED_REPORTS = {"constant": "fixed report"}  # each one's key among the scores, and its name in tables
 MOST_CANDIDATES = 20_000
 _CANDIDATES_AT_ONCE = 2_000
 

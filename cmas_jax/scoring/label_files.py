@@ -4,10 +4,9 @@ import logging
 import re
 from collections.abc import Sequence
 
-from cmas_jax.data.readers.manifest import cell
 from cmas_jax.errors import InputError
 from cmas_jax.io.files import PathLike
-from cmas_jax.io.tables import Row, read_table
+from cmas_jax.io.tables import Row, cell, read_table
 from cmas_jax.metrics.clinical import CLASSES, CONDITIONS, NO_FINDING, OutsideLabeller
 from cmas_jax.text.sections import tidy
 

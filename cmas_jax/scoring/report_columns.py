@@ -2,13 +2,13 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-from cmas_jax.data.readers.columns import expected_columns
-from cmas_jax.data.readers.manifest import cell
+from cmas_jax.data.readers.columns import expected_columns, field_names
 from cmas_jax.data.study import SECTIONS
 from cmas_jax.errors import InputError
-from cmas_jax.io.tables import Table, column_key
+from cmas_jax.io.grids import is_prose
+from cmas_jax.io.tables import Table, cell, column_key, is_one_of
 from cmas_jax.text.language import HAN
 
 PREDICTION, REFERENCE = "prediction", "reference"
@@ -28,30 +28,16 @@ _ID_WORD = re.compile(r"u?ids?|\w{4,}id|key|accession|paths?|file(s|names?)?|ima
 _COUNTER_NAME = re.compile(r"unnamed\d*|index|idx|row(number)?|no?|序号")
 _WORD = re.compile(rf"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[{HAN}]{{1,2}}")
 _JOINED_WORD = re.compile("(?=report|text|finding|impression|caption)")
-_PROSE = re.compile(rf"\w \w+ \w|[^\W\d] ?[.。](\s|$)|[{HAN}]{{4}}")
 _WHOLE_NUMBER = re.compile(r"\d+(\.0)?")
 _NO_ID = re.compile(r"[-+]?\d*[.,]\d+(e-\d+)?|\d{4}-\d\d-\d\d([ T][\d:.]+Z?)?|[\[{].*", re.DOTALL)  # a score or a date
+_SHORT_NAMES = ("pred", "preds", "hyp", "hyps", "output", "response", "candidate", "gt", "ref", "refs", "target")
+_OTHER_NAMES = ("image_id", "dicom_id", "section_findings", "section_impression")
+_is_usual = is_one_of((*expected_columns({}), *_ALWAYS_TEXT, *_WHOLE_REPORT, *_SHORT_NAMES, *_OTHER_NAMES))
 
 
-def field_names(field: str) -> list[str]:
-    """The names that a manifest may give this field's column."""
-    others = set(expected_columns({field: ""}))
-    return [name for name in expected_columns({}) if name not in others]
-
-
-def known_columns() -> list[str]:
-    marked = ("pred", "gt", "target", "output", *(f"{name}_{s}" for name in ("reference", "section") for s in SECTIONS))
-    return [*expected_columns({}), *_ALWAYS_TEXT, *_WHOLE_REPORT, *marked, "image_id", "dicom_id"]
-
-
-def spelt(table: Table, names: Iterable[str]) -> list[str]:
-    """Those of `names` that the table has, as it spells them."""
-    header = {column_key(name): name for name in table.header if column_key(name)}
-    return list(dict.fromkeys(header[key] for key in map(column_key, names) if key in header))
-
-
-def is_prose(text: str) -> bool:
-    return bool(_PROSE.search(text))
+def is_known_column(name: str) -> bool:
+    """Whether a cell shows that its row is the header. A lone word such as "True" may be a value."""
+    return _is_usual(name) or (len(name) < 40 and len(_words(name)) > 1 and is_marked(name))
 
 
 def section_of(column: str) -> str:
@@ -63,7 +49,7 @@ def section_of(column: str) -> str:
 
 def marked_columns(table: Table, role: str) -> list[str]:
     """The columns of text whose names say that they hold predictions, or references."""
-    always = spelt(table, _ALWAYS_TEXT)
+    always = table.spelt(_ALWAYS_TEXT)
     named = [column for column in table.header if _roles(column) == [role]]
     return [column for column in named if column in always or _holds_prose(table, column, if_blank=is_marked(column))]
 
@@ -81,9 +67,9 @@ def text_column(table: Table, role: str, section: str) -> str:
 
 def id_columns(table: Table, texts: Sequence[str]) -> list[str]:
     """Every column that could be an id, likeliest first. Mere numbers count only where there is nothing better."""
-    usual = spelt(table, (name for field in ("id", "accession", "study_uid", "images") for name in field_names(field)))
-    patients = spelt(table, field_names("patient"))
-    other_fields = spelt(table, (name for field in ("split", "view", "tags") for name in field_names(field)))
+    usual = table.spelt(field_names("id", "accession", "study_uid", "images"))
+    patients = table.spelt(field_names("patient"))
+    other_fields = table.spelt(field_names("split", "view", "tags"))
     named, words, numbers = list[str](), list[str](), list[str]()
     for column in dict.fromkeys([*usual, *table.header]):
         values = [value for row in table.rows if (value := cell(row, column))]
@@ -130,7 +116,7 @@ def _likeliest_columns(table: Table, role: str, section: str) -> list[str]:
     own = marked_columns(table, role)
     if plain := list(filter(is_marked, own)):
         return by_section(plain, own)
-    usual = spelt(table, (name for field in (*SECTIONS, "report") for name in field_names(field)))
+    usual = table.spelt(field_names(*SECTIONS, "report"))
     free = [column for column in table.header if column_key(column) and not _roles(column)]
     named = [column for column in free if _words(column) and all(map(_PLAIN_WORD.fullmatch, _words(column)))]
     prose = [column for column in free if _holds_prose(table, column)]

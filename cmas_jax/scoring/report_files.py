@@ -1,41 +1,42 @@
 """Files of reports without images: any system's predictions, their references, or training reports."""
 
+import contextlib
 import functools
 import logging
-import re
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from cmas_jax.data.readers.layouts import read_layout
-from cmas_jax.data.readers.manifest import cell, split_list
+from cmas_jax.data.readers.columns import field_names
+from cmas_jax.data.readers.layouts import is_whole_archive, read_layout
 from cmas_jax.data.readers.public_sets import is_chexpert_plus
 from cmas_jax.data.splits import split_named
 from cmas_jax.data.study import SECTIONS
 from cmas_jax.errors import InputError
 from cmas_jax.io.files import PathLike, cache_root
-from cmas_jax.io.tables import Table
-from cmas_jax.io.tarballs import TAR_SUFFIXES
+from cmas_jax.io.tables import Table, cell, column_key, is_one_of, read_table, split_list, table_of
+from cmas_jax.runs.run import DESCRIPTION, PREDICTIONS, Run, stored_scores
 from cmas_jax.scoring.report_columns import (
     PREDICTION,
     REFERENCE,
-    field_names,
     id_columns,
+    is_known_column,
     marked_columns,
     section_of,
-    spelt,
     text_column,
 )
-from cmas_jax.scoring.report_tables import given_table, read_report_table
 from cmas_jax.text.sections import cut_report, tidy
 
 logger = logging.getLogger(__name__)
 
-RUN_PREDICTIONS = "predictions.csv"
+# The path of a file or a run, or what a JSON file of reports would hold: texts, objects, or texts by id.
+GivenReports = PathLike | Iterable[str] | Iterable[Mapping[str, Any]] | Mapping[str, str]
+
+RUN_PREDICTIONS = PREDICTIONS
 
 _RUN_COLUMNS = ("id", "patient", *SECTIONS, *(f"reference_{section}" for section in SECTIONS))
-_MIMIC_TABLE = re.compile(r"mimic-cxr-.*(split|metadata)\.csv(\.gz)?")
 _MOST_COLUMNS_SHOWN = 12
 
 
@@ -54,6 +55,8 @@ class Report:
 
 @dataclass(frozen=True)
 class ReportFile:
+    """One section of the predictions, or of the references, that a source holds."""
+
     name: str
     reports: list[Report]
     account: str  # what was read, for the user
@@ -61,56 +64,106 @@ class ReportFile:
     text_column: str = ""
     is_manifest: bool = False  # so it may hold more studies than a system answered
     ids_were_named: bool = False
+    stored: Mapping[str, Any] = field(default_factory=dict)  # of a run: each system's scores of this section
+
+
+class Source:
+    """A table, a text file, a run folder, an archive or a list of reports. A table is read once, whatever is asked.
+
+    `name` stands in messages for reports that are in memory. `columns` are those that the user named.
+    """
+
+    def __init__(self, given: GivenReports, name: str, columns: Sequence[str] = ()) -> None:
+        self.path, self._folder = path_of(given), None
+        self.table: Table | None
+        if not self.path:
+            self.name, self.table = f"<{name}>", _given_table(given, name)
+            return
+        file, is_named = Path(self.path), is_one_of(columns)
+        if (file / PREDICTIONS).is_file() or (file / DESCRIPTION).is_file():
+            file /= PREDICTIONS
+        self.name, self._folder = str(file), file.parent if file.name == PREDICTIONS else None
+        if is_whole_archive(file):
+            self.table = None
+        else:
+            table = read_table(file, lambda column: is_named(column) or is_known_column(column), headless=True)
+            self.table = _with_index_named(table)
+
+    @functools.cached_property
+    def run(self) -> Run | None:
+        with contextlib.suppress(InputError):  # another program's files may bear the names of a run's
+            return Run.find(self._folder) if self._folder else None
+        return None
+
+    def _stored_scores(self, section: str) -> dict[str, Any]:
+        match self._folder and stored_scores(self._folder):
+            case {**sections} if isinstance(systems := sections.get(section), dict):
+                return {name: scores for name, scores in systems.items() if isinstance(scores, dict)}
+        return {}
+
+    def read(self, role: str, section: str, texts: Sequence[str] = (), ids: Sequence[str] = ()) -> ReportFile:
+        """`texts` and `ids` are columns that the user named. A table that has none of them is read as if none were."""
+        table = self.table
+        if table is None or (role == REFERENCE and is_chexpert_plus(table) and not table.spelt([*texts, *ids])):
+            file = _from_archive(Path(self.name), section)
+        else:
+            file = _from_table(table, self.name, role, section, texts, ids)
+        if not file.reports:
+            raise InputError(f"{self.name}: holds no reports.")
+        return replace(file, stored=self._stored_scores(section))
+
+    def has_references(self, section: str, texts: Sequence[str]) -> bool:
+        """Whether a system's file holds references beside its predictions, as a run's does."""
+        if not (self.path and self.table):
+            return False
+        if self.table.spelt(texts) or marked_columns(self.table, REFERENCE):
+            return True
+        return bool(marked_columns(self.table, PREDICTION) and text_column(self.table, REFERENCE, section))
 
 
 def read_reports(
     path: PathLike, role: str, section: str, texts: Sequence[str] = (), ids: Sequence[str] = ()
 ) -> ReportFile:
-    """The predictions or the references of a table, a text file, a run folder or an archive.
-
-    `texts` and `ids` are columns that the user named. A table that has none of them is read as if there were none.
-    """
-    path = _source(path)
-    table = None if _is_archive(path) else read_report_table(path, [*texts, *ids])
-    if table is None or (role == REFERENCE and is_chexpert_plus(table) and not spelt(table, [*texts, *ids])):
-        file = _from_archive(path, section)
-    else:
-        file = _from_table(table, path, role, section, texts, ids)
-    if not file.reports:
-        raise InputError(f"{path}: holds no reports.")
-    return file
+    return Source(path, role, [*texts, *ids]).read(role, section, texts, ids)
 
 
-def given_reports(
-    reports: Sequence[str | Mapping[str, Any]],
-    name: str,
-    role: str,
-    section: str,
-    texts: Sequence[str],
-    ids: Sequence[str],
-) -> ReportFile:
-    """`read_reports` for a list in memory, which is read as a JSON file of it would be."""
-    table = given_table(reports, f"<{name}>")
-    return _from_table(table, table.name, role, section, texts, ids)
+def path_of(given: object) -> str:
+    """Empty for what is no path. A lone string is always a path, so that a mistyped one is never read as a report."""
+    if not isinstance(given, str | os.PathLike):
+        return ""
+    path = os.fspath(given)
+    if isinstance(given, str) and (" " in path or not path) and not os.path.lexists(path):
+        raise InputError(f"{path[:200]}: no such file or folder. From Python, texts go in a list.")
+    return path
 
 
-def carries_references(path: PathLike, section: str, texts: Sequence[str] = ()) -> bool:
-    """Whether a system's file holds references beside its predictions, as a run's does."""
-    if _is_archive(path := _source(path)):
-        return False
-    table = read_report_table(path, texts)
-    if spelt(table, texts) or marked_columns(table, REFERENCE):
-        return True
-    return bool(marked_columns(table, PREDICTION) and text_column(table, REFERENCE, section))
+def items_of(given: object, name: str, kinds: tuple[type, ...] = (str,)) -> list[Any]:
+    # A set has no order, and a table would give the names of its columns.
+    if not isinstance(given, Iterable) or isinstance(given, Set | Mapping | bytes) or getattr(given, "ndim", 1) != 1:
+        raise InputError(f"The {name} are a {type(given).__name__}. Give a list of texts, or the path of a file.")
+    items = list(given)
+    for place, item in enumerate(items):
+        if not isinstance(item, kinds):
+            raise InputError(f"{name}[{place}] is {item!r:.60}, which is no text. An empty report is ''.")
+    return items
 
 
-def _source(path: PathLike) -> Path:
-    is_run = any(Path(path, name).is_file() for name in (RUN_PREDICTIONS, "run.json"))
-    return Path(path, RUN_PREDICTIONS) if is_run else Path(path)
+def _given_table(given: object, name: str) -> Table:
+    if isinstance(given, Mapping):
+        given = [
+            {"id": str(key), "text": text} for key, text in zip(given, items_of(given.values(), name), strict=True)
+        ]
+    records = ({"text": one} if isinstance(one, str) else dict(one) for one in items_of(given, name, (str, Mapping)))
+    return table_of(enumerate(records, 1), f"<{name}>")
 
 
-def _is_archive(path: Path) -> bool:
-    return path.is_dir() or path.name.lower().endswith((*TAR_SUFFIXES, ".xml")) or bool(_MIMIC_TABLE.match(path.name))
+def _with_index_named(table: Table) -> Table:
+    """pandas leaves its index column without a name, and the index may be the ids."""
+    if not (table.rows and table.header) or column_key(table.header[0]) or table.find("index"):
+        return table
+    positions = {"index": 0, **table.rows[0].positions}
+    rows = [replace(row, positions=positions) for row in table.rows]
+    return replace(table, header=("index", *table.header[1:]), rows=rows)
 
 
 def _from_archive(path: Path, section: str) -> ReportFile:
@@ -127,7 +180,7 @@ def _from_archive(path: Path, section: str) -> ReportFile:
 
 
 def _from_table(
-    table: Table, path: PathLike, role: str, section: str, named_texts: Sequence[str], named_ids: Sequence[str]
+    table: Table, path: str, role: str, section: str, named_texts: Sequence[str], named_ids: Sequence[str]
 ) -> ReportFile:
     if not table.rows:
         raise InputError(f"{path}: holds no reports.")
@@ -146,7 +199,7 @@ def _from_table(
             f"{table.name}: has no column of the {role}s' {section}. Its columns are {_listed(table.header)}. "
             f"Name one with --{role}-column, or choose the other section with --section."
         )
-    chosen = spelt(table, named_ids)[:1]
+    chosen = table.spelt(named_ids)[:1]
     ids = chosen or id_columns(table, [column])
     reports = [
         Report(
@@ -166,12 +219,12 @@ def _from_table(
         parts.append(f"ignored {_listed(ignored)}")
     if left_out:
         parts.append(f"left out {left_out:,} characters under other headings")
-    return ReportFile(str(path), reports, "; ".join(parts), ids, column, bool(split or images), bool(chosen))
+    return ReportFile(path, reports, "; ".join(parts), ids, column, bool(split or images), bool(chosen))
 
 
 def _is_annotation(table: Table, path: PathLike) -> bool:
     """R2Gen's `report` is the Findings alone."""
-    return Path(path).suffix.lower() == ".json" and len(spelt(table, ("report", "image_path", "split"))) == 3
+    return Path(path).suffix.lower() == ".json" and len(table.spelt(("report", "image_path", "split"))) == 3
 
 
 def _section_texts(table: Table, column: str, section: str, are_whole: bool) -> tuple[list[str], int]:
@@ -204,7 +257,7 @@ def _studies(rows: list[Report], id_column: str) -> list[Report]:
 
 
 def _first(table: Table, names: Sequence[str]) -> str:
-    return next(iter(spelt(table, names)), "")
+    return next(iter(table.spelt(names)), "")
 
 
 def _listed(columns: Sequence[str]) -> str:

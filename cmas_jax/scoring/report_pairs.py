@@ -6,9 +6,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from cmas_jax.data.readers.columns import field_names
 from cmas_jax.errors import InputError
 from cmas_jax.io.tables import column_key
-from cmas_jax.scoring.report_columns import counts_rows, field_names, is_named_as_id
+from cmas_jax.scoring.report_columns import counts_rows, is_named_as_id
 from cmas_jax.scoring.report_files import Report, ReportFile
 
 logger = logging.getLogger(__name__)

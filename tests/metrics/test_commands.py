@@ -195,7 +195,7 @@ def test_an_outside_labeller_replaces_ours(score, command):
     assert "no row for the report 'Small right effusion.'" in command(
         "score", "run", "run", "--labels", "r.csv", code=2
     )
-    assert CLEAR in command("score", *arguments, "--train", "manifest.csv", code=2)
+    assert "constant" not in score(*arguments, "--train", "manifest.csv", "--section", "findings")
     files.write_csv("p.csv", header, [[PREDICTIONS[0], "0.7", "", ""]])
     assert "row 2: pleural_effusion is '0.7'" in command("score", *arguments, code=2)
 

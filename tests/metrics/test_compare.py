@@ -7,14 +7,20 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from etils import epath
 
 import cmas_jax
 from cmas_jax.cli import main
+from cmas_jax.config.values import to_config
 from cmas_jax.io import files
 from cmas_jax.metrics import meteor
 from cmas_jax.metrics.measure import Measure, estimates_of, over_seeds
 from cmas_jax.metrics.meteor import installed_jar
 from cmas_jax.metrics.registry import register
+from cmas_jax.runs.run import Run
+from cmas_jax.text.lexicon import Lexicon
+from cmas_jax.text.vocabulary import Vocabulary
+from tests.metrics.conftest import LEXICON
 
 CLEAR, EFFUSION = "The lungs are clear.", "There is a left effusion."
 REFERENCES = [EFFUSION, CLEAR] * 4
@@ -36,7 +42,8 @@ def write_run(name, found, seed, first_study=0, **config):
         for n, (own, wanted) in enumerate(zip(texts(found), REFERENCES, strict=True), first_study)
     ]
     files.write_csv(f"{name}/predictions.csv", HEADER, rows)
-    files.write_json(f"{name}/run.json", {"data_fingerprint": "d", "config": {"seed": seed, **config}})
+    lexicon = Lexicon.parse(LEXICON, "the tests' lexicon")
+    Run(epath.Path(name), to_config({"seed": seed, **config}), Vocabulary(), lexicon, {}, "d", False).save()
     systems = {"model": {"studies": 8, "tag_f1": f1(found), "f1": 0.123}, "constant": {"report": CLEAR}}
     files.write_json(
         f"{name}/metrics.json", {"findings": systems | {"shuffled_images": {"tag_f1": seed / 10, "f1": 0.0}}}

@@ -71,6 +71,11 @@ def parse_mapping(mapping: str) -> dict[str, str]:
     return named
 
 
+def field_names(*fields: str) -> list[str]:
+    """The names that these fields' columns may have."""
+    return [name for field in fields for name in _NAMES[field]]
+
+
 def expected_columns(named: dict[str, str]) -> list[str]:
     return [name for field, names in _NAMES.items() for name in ((named[field],) if field in named else names)]
 

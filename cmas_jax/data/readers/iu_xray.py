@@ -12,13 +12,12 @@ from xml.etree.ElementTree import ParseError
 
 from defusedxml import DefusedXmlException, ElementTree
 
-from cmas_jax.data.readers.manifest import cell
 from cmas_jax.data.splits import split_named
 from cmas_jax.data.study import SECTIONS, Archive, Skipped, Study
 from cmas_jax.errors import InputError
 from cmas_jax.io import limits
 from cmas_jax.io.grids import json_cell, parse_json
-from cmas_jax.io.tables import Row, column_key, read_bytes, read_table, read_text
+from cmas_jax.io.tables import Row, cell, column_key, read_bytes, read_table, read_text
 from cmas_jax.io.tarballs import tar_files
 
 OPEN_I_REPORTS = "NLMCXR_reports.tgz"
@@ -120,14 +119,14 @@ def read_kaggle(folder: Path) -> Archive:
     return archive
 
 
-def read_r2gen(path: Path) -> Archive:
+def read_r2gen(text: str, path: Path) -> Archive:
     """Its reports are Findings alone. The MIMIC-CXR file names patients; IU X-Ray has one study a patient."""
-    return _read_annotation(path)[0]
+    return _read_annotation(text, path)[0]
 
 
-def _read_annotation(path: Path) -> tuple[Archive, list[str]]:
+def _read_annotation(text: str, path: Path) -> tuple[Archive, list[str]]:
     """Also each entry's study in the original collection, since the MIMIC-CXR file has an entry for each image."""
-    annotation = parse_json(read_text(path), str(path))
+    annotation = parse_json(text, str(path))
     lists = (
         {key: value for key, value in annotation.items() if isinstance(value, list)}
         if isinstance(annotation, dict)
@@ -162,7 +161,7 @@ def _open_i_id(r2gen_id: str) -> str:
 
 def apply_r2gen_split(archive: Archive, path: Path) -> None:
     """Gives the archive's studies the file's split, and leaves out those that it does not list."""
-    listed, originals = _read_annotation(path)
+    listed, originals = _read_annotation(read_text(path), path)
     if listed.skipped:
         raise InputError.listing(f"{path}: cannot serve as a split.", [entry.detail for entry in listed.skipped])
     splits: dict[str, str] = {}

@@ -17,10 +17,12 @@ from cmas_jax.data.readers.public_sets import (
 from cmas_jax.data.readers.report_files import read_paired_files
 from cmas_jax.data.study import Archive
 from cmas_jax.errors import InputError
+from cmas_jax.io.grids import is_json_lines
 from cmas_jax.io.tables import TABLE_SUFFIXES, read_table, read_text
 from cmas_jax.io.tarballs import TAR_SUFFIXES, unpack_images
 
 _KAGGLE_FILES = (iu_xray.KAGGLE_REPORTS, iu_xray.KAGGLE_PROJECTIONS)
+_MIMIC_TABLE = re.compile(r"mimic-cxr-.*(split|metadata)\.csv(\.gz)?")
 _PROBES = 50  # images to look for, as a copy may lack some
 
 
@@ -40,17 +42,22 @@ def read_layout(path: Path, images: Path | None, columns: str, cache: Path) -> t
     return archive, ImageFinder(_open_i_images(archive, folder, cache) if archive.layout == "open_i" else folder)
 
 
+def is_whole_archive(path: Path) -> bool:
+    """Whether only an archive's reader can read it, as it is no table that stands by itself."""
+    return path.is_dir() or path.name.lower().endswith((*TAR_SUFFIXES, ".xml")) or bool(_MIMIC_TABLE.match(path.name))
+
+
 def _read_file(path: Path, images: Path | None, columns: str) -> Archive:
     name = path.name.lower()
     if name.endswith(TAR_SUFFIXES):
         return iu_xray.read_open_i_tar(path)
     if name.endswith(".xml"):
         return iu_xray.read_open_i_files([path])
-    if name.endswith(".json") and _is_one_object(read_text(path)):
-        return iu_xray.read_r2gen(path)
+    if name.endswith(".json") and (text := read_text(path)).lstrip()[:1] != "[" and not is_json_lines(text):
+        return iu_xray.read_r2gen(text, path)
     if path.name in _KAGGLE_FILES and not columns:
         return iu_xray.read_kaggle(path.parent)
-    if re.fullmatch(r"mimic-cxr-.*(split|metadata)\.csv(\.gz)?", name):
+    if _MIMIC_TABLE.fullmatch(name):
         return read_mimic(path.parent)
     named = parse_mapping(columns)
     table = read_table(path, [*expected_columns(named), *CHEXPERT_COLUMNS.values()])
@@ -60,11 +67,6 @@ def _read_file(path: Path, images: Path | None, columns: str) -> Archive:
     if chosen["images"]:
         return read_manifest(table, chosen)
     return read_dicom_join(table, chosen, images or path.parent)
-
-
-def _is_one_object(text: str) -> bool:
-    """Not a list of rows, nor JSON Lines under the suffix .json."""
-    return not re.match(r"\s*\[|\s*\{.*\}\s*\n\s*\{", text)
 
 
 def _read_folder(folder: Path, images: Path | None, columns: str) -> Archive:

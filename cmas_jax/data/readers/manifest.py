@@ -14,24 +14,10 @@ from cmas_jax.data.study import Archive, Skipped, Study
 from cmas_jax.errors import InputError
 from cmas_jax.images.dicom import DicomIdentity, is_dicom, read_identity
 from cmas_jax.io import limits
-from cmas_jax.io.tables import Row, Table
+from cmas_jax.io.tables import Row, Table, cell, split_list
 
-_NO_VALUE = frozenset({"na", "n/a", "#n/a", "nan", "null", "<na>", "\\n", "-"})
 _ROUNDED_NUMBER = re.compile(r"\d[.,]\d+E\+\d+", re.IGNORECASE)
-_PYTHON_LIST = re.compile(r"""\[\s*(?:(['"]).*['"]\s*)?\]""", re.DOTALL)
 _SHARED_FIELDS = ("patient", "findings", "impression", "split")
-
-
-def cell(row: Row, column: str) -> str:
-    """A cell's text, or '' where a database or a spreadsheet wrote its word for nothing."""
-    text = row[column]
-    return "" if len(text) < 5 and text.casefold() in _NO_VALUE else text
-
-
-def split_list(text: str) -> list[str]:
-    if _PYTHON_LIST.fullmatch(text):  # how pandas saves a list
-        return [item.strip() for _, item in re.findall(r"""(['"])(.*?)\1""", text)]
-    return [item.strip() for item in re.split(r"[|\n]", text)] if text else []
 
 
 def read_manifest(table: Table, columns: Columns, derived: Sequence[str] = ()) -> Archive:

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from cmas_jax.data.image_files import ImageFinder
 from cmas_jax.data.readers.columns import choose_columns
-from cmas_jax.data.readers.manifest import cell, read_manifest
+from cmas_jax.data.readers.manifest import read_manifest
 from cmas_jax.data.readers.report_files import add_with_report
 from cmas_jax.data.study import Archive, Study
 from cmas_jax.errors import InputError
 from cmas_jax.io.files import PathLike, is_remote
-from cmas_jax.io.tables import Row, Table, column_key, read_table
+from cmas_jax.io.tables import Row, Table, cell, column_key, read_table
 
 _logger = logging.getLogger(__name__)
 
