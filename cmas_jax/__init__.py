@@ -7,8 +7,9 @@ from cmas_jax.errors import InputError
 
 if TYPE_CHECKING:
     from cmas_jax.api import load, train
-    from cmas_jax.scoring.labels import label
-    from cmas_jax.scoring.scores import compare, score
+    from cmas_jax.scoring.compare import compare
+    from cmas_jax.scoring.label import label
+    from cmas_jax.scoring.score import score
 
 __all__ = ["InputError", "compare", "label", "load", "score", "train"]
 
@@ -16,9 +17,9 @@ __all__ = ["InputError", "compare", "label", "load", "score", "train"]
 _HOMES = {
     "train": "api",
     "load": "api",
-    "score": "scoring.scores",
-    "compare": "scoring.scores",
-    "label": "scoring.labels",
+    "score": "scoring.score",
+    "compare": "scoring.compare",
+    "label": "scoring.label",
 }
 
 

@@ -10,11 +10,10 @@ from PIL import Image
 
 from cmas_jax.cli.console import printable
 from cmas_jax.config.schema import Config
-from cmas_jax.data.phantoms.drawing import draw_chest
-from cmas_jax.data.phantoms.findings import choose_findings
+from cmas_jax.data.images import read_image
+from cmas_jax.data.phantoms import choose_findings, draw_chest
 from cmas_jax.evaluation.evaluator import Evaluation
 from cmas_jax.evaluation.verdict import CONTROLS, SYSTEM_NAMES
-from cmas_jax.images.decoding import read_image
 from cmas_jax.io.files import cache_root, fingerprint, is_remote, write_bytes
 
 _EXAMPLES = 3

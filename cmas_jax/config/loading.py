@@ -152,7 +152,7 @@ def _inherit(read: _Read, preset: str, values: Values, flags: Values, parent: Va
     """The parent's model, text settings and data fill every field that neither the file nor a flag assigns."""
     data = ("data.stored_size", "data.pseudonymise") if _names_data(values) else ("data",)
     inherited = under(parent, "model", "backbone", "text", "decode", *data)
-    del inherited["text.lexicon"]  # the parent holds its own copy
+    inherited = without(inherited, "text.lexicon", "data.as_listed")  # the parent holds its own copy of the lexicon
     merged = to_values(to_config(read(preset, inherited) | flags))
     shaping = under(parent, "backbone", "model").items()
     fixed = {name: value for name, value in shaping if not FIELDS[name].metadata["may_change"]}

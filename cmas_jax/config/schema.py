@@ -19,6 +19,7 @@ class DataConfig:
     columns: str = setting("", "other column names, as in 'id=Accession No,findings=Body'")
     views: str = setting("", "the views to keep, as in 'PA,AP' or 'frontal'. Empty keeps all")
     max_views: int = setting(2, "the most images of one study that the model sees", low=1, high=16)
+    as_listed: bool = setting(False, "use images as the archive lists them: untrimmed, and ordered by its view names")
     any_dicom: bool = setting(False, "also use DICOMs whose headers say they are no chest radiograph for presentation")
     validation_share: float = setting(0.1, "of patients, when the archive has no split", low=0, high=1)
     test_share: float = setting(0.2, "of patients, when the archive has no split", low=0, high=1)

@@ -11,13 +11,12 @@ from cmas_jax.config.schema import DataConfig
 from cmas_jax.data.buckets import on_disk, read_from_bucket
 from cmas_jax.data.image_files import ImageFinder, ImageMatches
 from cmas_jax.data.pseudonyms import HIDDEN_DETAIL, load_secret, pseudonymise
-from cmas_jax.data.radiographs import keep_radiographs, may_be_dicom
 from cmas_jax.data.readers.iu_xray import apply_r2gen_split
 from cmas_jax.data.readers.layouts import read_layout
 from cmas_jax.data.shares import ALONE, Shares
 from cmas_jax.data.splits import empty_splits, shared_patients, split_by_patient, split_named
 from cmas_jax.data.study import NOTE_TOPICS, SECTIONS, SPLITS, Archive, Study
-from cmas_jax.data.views import parse_views, select_views
+from cmas_jax.data.views import keep_radiographs, may_be_dicom, parse_views, select_views
 from cmas_jax.io import files, limits
 from cmas_jax.text.language import detect_language
 from cmas_jax.text.sections import tidy

@@ -11,11 +11,11 @@ import numpy as np
 
 from cmas_jax.config.schema import DataConfig, TextConfig
 from cmas_jax.data.archive import read_archive
+from cmas_jax.data.images import read_image
 from cmas_jax.data.pseudonyms import HIDDEN_DETAIL
 from cmas_jax.data.splits import empty_splits
 from cmas_jax.data.study import SECTIONS, SPLITS, Archive, Study
 from cmas_jax.errors import InputError
-from cmas_jax.images.decoding import read_image
 from cmas_jax.images.near_duplicates import near_identical_groups, sketch
 from cmas_jax.io.threads import in_threads
 from cmas_jax.text.encoding import SectionCodec

@@ -7,12 +7,12 @@ from pathlib import Path
 from etils import epath
 
 from cmas_jax.data.image_files import ImageFinder
-from cmas_jax.data.radiographs import may_be_dicom
 from cmas_jax.data.readers.columns import choose_columns, expected_columns, parse_mapping
 from cmas_jax.data.readers.manifest import read_manifest
 from cmas_jax.data.study import Archive
+from cmas_jax.data.views import may_be_dicom
 from cmas_jax.errors import InputError
-from cmas_jax.images.limits import MAX_FILE_BYTES
+from cmas_jax.images.sources import MAX_FILE_BYTES
 from cmas_jax.io import files, limits
 from cmas_jax.io.tables import TABLE_SUFFIXES, read_table
 from cmas_jax.io.tarballs import TAR_SUFFIXES

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from cmas_jax.errors import InputError
+from cmas_jax.images.sources import ImageFile
 from cmas_jax.io.files import fingerprint
 from cmas_jax.models.backbones.backbone import Backbone
 from cmas_jax.models.backend import on_accelerator
@@ -24,10 +25,10 @@ _BATCHES_AT_ONCE = 2  # where one leaves a core idle, between two operations or 
 class FilePixels(np.ndarray):
     """An image's pixels, with the file that they came from: stored features are found by that."""
 
-    path = ""
+    path: ImageFile = ""
 
     @classmethod
-    def of(cls, pixels: np.ndarray, path: str) -> "FilePixels":
+    def of(cls, pixels: np.ndarray, path: ImageFile) -> "FilePixels":
         own = pixels.view(cls)
         own.path = path
         return own
@@ -74,9 +75,9 @@ class FrozenEncoder:
         return np.concatenate(parts)[: len(images)]
 
 
-def _stored_features(read: Callable[[str], np.ndarray], pixels: np.ndarray) -> np.ndarray:
+def _stored_features(read: Callable[[ImageFile], np.ndarray], pixels: np.ndarray) -> np.ndarray:
     if not isinstance(pixels, FilePixels):
-        raise InputError("This run's features are precomputed for each image file. Give paths, and no image in memory.")
+        raise InputError("This run's features are precomputed for each image file. Give files, and not their pixels.")
     try:
         return read(pixels.path)
     except InputError as error:

@@ -16,7 +16,7 @@ from cmas_jax.data.study import SECTIONS
 from cmas_jax.errors import InputError
 from cmas_jax.io.files import fingerprint, read_json, write_json
 from cmas_jax.runs.checkpoints import markers, saved_progress
-from cmas_jax.runs.run import VOCABULARY, Run
+from cmas_jax.runs.run import Run
 
 _logger = logging.getLogger(__name__)
 
@@ -121,11 +121,6 @@ def _changed_inputs(old: Run, run: Run, data: PreparedData) -> list[str]:
         changes.append(f"the data set differs: {'; '.join(_changed_parts(then, now, run.config.data.pseudonymise))}")
     elif old.config.model.indication and then["indications"] != now["indications"]:
         changes.append("the data set differs: its indications have changed")
-    if old.vocabulary != run.vocabulary:
-        words = sorted(set(old.vocabulary.words) ^ set(run.vocabulary.words))
-        cause = f"only one has {', '.join(map(repr, words[:5]))}" if words else "their order has changed"
-        counts = f"{len(old.vocabulary)} words then, {len(run.vocabulary)} now"
-        changes.append(f"the vocabulary differs: {counts}, and {cause} (see {run.folder / VOCABULARY})")
     if old.lexicon.digest != run.lexicon.digest:
         changes.append("the lexicon differs")
     parent, named = old.config.init_from, run.config.init_from

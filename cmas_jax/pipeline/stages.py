@@ -38,7 +38,7 @@ from cmas_jax.pipeline.backbone_stage import confirm_stored_features, freeze_bac
 from cmas_jax.pipeline.section_stage import train_section
 from cmas_jax.rewards.registry import weighted_rewards
 from cmas_jax.runs.run import Run
-from cmas_jax.sharing.rare_words import record_patient_counts
+from cmas_jax.sharing.words import record_patient_counts
 
 _logger = logging.getLogger(__name__)
 

@@ -23,11 +23,9 @@ from cmas_jax.metrics.clinical import frequent_terms
 from cmas_jax.parallel import hosts
 from cmas_jax.pipeline import resuming
 from cmas_jax.runs.run import SPLITS_FILE, Run
+from cmas_jax.sharing.words import choose_vocabulary
 from cmas_jax.text.labeller import Labeller
 from cmas_jax.text.lexicon import Lexicon
-from cmas_jax.text.sentences import split_sentences
-from cmas_jax.text.tokens import sentence_words
-from cmas_jax.text.vocabulary import Vocabulary
 
 _logger = logging.getLogger(__name__)
 
@@ -78,7 +76,8 @@ def plan_run(config: Config, data: PreparedData, parent: Run | None, folder: epa
     """The vocabulary and the scored terms come from the training split alone."""
     if parent and parent.language != data.language:
         raise InputError(f"{parent.folder} writes {parent.language!r}, but these reports are in {data.language!r}.")
-    lexicon = _lexicon(config, data.language, parent, folder)
+    begun = resuming.begun_run(folder)  # it keeps its words and its lexicon, which its weights know by number
+    lexicon = _lexicon(config, data.language, parent, begun)
     labeller = Labeller(lexicon, config.text.uncertain)
     texts = {}
     for section in SECTIONS:
@@ -100,10 +99,9 @@ def plan_run(config: Config, data: PreparedData, parent: Run | None, folder: epa
         _logger.warning(
             "No training study has %s, so unlike its parent this run will not write it.", section.capitalize()
         )
-    learned = [*texts.values(), _indications(data) if config.model.indication else []]
-    sentences = (s for section in learned for text in section for s in split_sentences(text, data.language))
-    words = (sentence_words(sentence, data.language) for sentence in sentences)
-    vocabulary = (parent.vocabulary if parent else Vocabulary()).extended(words, config.text.min_count)
+    if config.model.indication:
+        _check_indications(data)
+    vocabulary = begun.vocabulary if begun else choose_vocabulary(data.studies, config, labeller, parent)
     terms = {
         section: frequent_terms(labeller.label(text, section) for text in tracked("Labelling", own, "reports"))
         for section, own in texts.items()
@@ -114,23 +112,20 @@ def plan_run(config: Config, data: PreparedData, parent: Run | None, folder: epa
     return Run(folder, config, vocabulary, lexicon, terms, data.fingerprint, data.synthetic)
 
 
-def _indications(data: PreparedData) -> list[str]:
-    """Of the training split."""
+def _check_indications(data: PreparedData) -> None:
     if long := [s.origin for s in data.studies if len(s.indication) > MAX_REPORT_CHARACTERS]:
         raise InputError.listing(f"These indications are over the limit of {MAX_REPORT_CHARACTERS:,} characters:", long)
-    if not (texts := [study.indication for study in data.studies if study.split == "train" and study.indication]):
+    if not any(study.indication for study in data.studies if study.split == "train"):
         raise InputError(
             "config.model.indication is True, but no training study has an indication. "
             "Name its column, as in data.columns='indication=Reason'."
         )
-    return texts
 
 
-def _lexicon(config: Config, language: str, parent: Run | None, folder: epath.Path) -> Lexicon:
-    """A run keeps the built-in lexicon that it began with, as its weights know the terms by number."""
+def _lexicon(config: Config, language: str, parent: Run | None, begun: Run | None) -> Lexicon:
     if not config.text.lexicon:
-        if (old := resuming.begun_run(folder)) and not old.config.text.lexicon and old.language == language:
-            return old.lexicon
+        if begun and not begun.config.text.lexicon and begun.language == language:
+            return begun.lexicon
         if parent:
             return parent.lexicon
     return Lexicon.load(config.text.lexicon, language)

@@ -40,6 +40,7 @@ def _run_format_2(stored: dict[str, Any]) -> dict[str, Any]:
     A removed field that had another value moves to the record of earlier settings, so that nothing is lost.
     """
     config, earlier = dict(stored["config"]), list(stored.get("earlier_settings", ()))
+    config["data.as_listed"] = True  # so that its data keeps its fingerprint
     cleaning = {name: config.pop(f"decode.{name}", False) for name in _CLEANING_FLAGS}
     config["decode.clean"] = "all" if cleaning["drop_faults"] else "contradictions"  # which no report may hold
     removed = {name: config.pop(name) for name in _REMOVED_FIELDS if name in config}

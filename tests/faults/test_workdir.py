@@ -64,9 +64,11 @@ def test_a_changed_config_is_refused_by_name(open_run, tmp_path, settings, messa
     assert (tmp_path / "run" / "run.json").read_bytes() == before
 
 
-def test_a_changed_vocabulary_is_refused(open_run):
-    with pytest.raises(InputError, match=r"vocabulary differs: \d+ words then, 5 now, and only one has"):
-        open_run(vocabulary=Vocabulary())
+def test_a_run_keeps_the_vocabulary_that_it_began_with(open_run, tmp_path):
+    then = Vocabulary((*Run.open(tmp_path / "run").vocabulary.words, "quill"))
+    write_json(tmp_path / "run/vocabulary.json", then.to_json())
+    open_run()
+    assert Run.open(tmp_path / "run").vocabulary == then
 
 
 def test_changed_data_is_refused_with_the_part_that_changed(open_run, tmp_path):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from cmas_jax.config.schema import BackboneConfig
-from cmas_jax.data.phantoms.drawing import draw_chest
+from cmas_jax.data.phantoms import draw_chest
 from cmas_jax.models.backbones.backbone import build_backbone
 from cmas_jax.pipeline.job import planned
 

@@ -15,9 +15,9 @@ import cmas_jax
 from cmas_jax import cli
 from cmas_jax.cli.ending import ending
 from cmas_jax.config.values import to_config
+from cmas_jax.data.images import read_image
 from cmas_jax.data.study import SECTIONS, Study
 from cmas_jax.evaluation.evaluator import Evaluation
-from cmas_jax.images.decoding import read_image
 from cmas_jax.pipeline.backbone_stage import _tuning_set, without_held_out
 from cmas_jax.pipeline.section_stage import grown
 from cmas_jax.runs.run import Run

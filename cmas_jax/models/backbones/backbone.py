@@ -14,6 +14,7 @@ from jaxtyping import Array, Float, Key, UInt8
 
 from cmas_jax.config.schema import BackboneConfig
 from cmas_jax.errors import InputError
+from cmas_jax.images.sources import ImageFile
 from cmas_jax.models.backbones.vit import FrozenVit
 from cmas_jax.models.interface import Variables
 from cmas_jax.plugins import Registry, options_of
@@ -39,7 +40,7 @@ class Backbone:
     network: Any
     pretrained: Callable[[], Variables] | None = field(default=None, repr=False, compare=False)
     pin: Callable[[], dict[str, Any]] = field(default=dict, repr=False, compare=False)
-    stored: Callable[[str], np.ndarray] | None = field(default=None, repr=False, compare=False)
+    stored: Callable[[ImageFile], np.ndarray] | None = field(default=None, repr=False, compare=False)
 
     @property
     def feature_shape(self) -> tuple[int, int]:

@@ -16,6 +16,7 @@ import numpy as np
 
 from cmas_jax.config.schema import BackboneConfig, PrecomputedOptions
 from cmas_jax.errors import InputError
+from cmas_jax.images.sources import ImageFile, open_image
 from cmas_jax.io.files import absolute
 from cmas_jax.models.backbones.backbone import Backbone, register_backbone
 
@@ -37,7 +38,7 @@ class FeatureFiles:
     def feature_shape(self, _: int) -> tuple[int, int]:
         return self.shape
 
-    def read(self, image: str) -> np.ndarray:
+    def read(self, image: ImageFile) -> np.ndarray:
         """Errors leave it to the caller to name the image, as its path may hold a patient's id."""
         path = self._find(image)
         features = _open(path)
@@ -64,9 +65,9 @@ class FeatureFiles:
         _logger.info("The features have %d positions and %d channels, as %s has.", *shape, path)
         return {"positions": shape[0], "channels": shape[1]}
 
-    def _find(self, image: str) -> Path:
-        with Path(image).open("rb") as file:
-            name = f"{hashlib.file_digest(file, 'sha256').hexdigest()}.npy"
+    def _find(self, image: ImageFile) -> Path:
+        with open_image(image) as file:
+            name = f"{hashlib.sha256(file.read()).hexdigest()}.npy"
         for folder in self.folders:
             if (folder / name).exists():
                 return folder / name

@@ -7,9 +7,9 @@ from typing import Any
 
 import flask
 
+from cmas_jax.data.images import read_for_viewing
 from cmas_jax.data.study import Study
 from cmas_jax.errors import InputError
-from cmas_jax.images.decoding import read_for_viewing
 from cmas_jax.io.files import csv_text
 from cmas_jax.pages.pictures import lossless, reduced
 from cmas_jax.pages.render import render

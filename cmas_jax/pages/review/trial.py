@@ -14,8 +14,8 @@ import flask
 import numpy as np
 from werkzeug.datastructures import FileStorage
 
+from cmas_jax.data.images import read_for_viewing
 from cmas_jax.errors import InputError
-from cmas_jax.images.decoding import read_for_viewing
 from cmas_jax.images.dicom import is_dicom, read_identity
 from cmas_jax.inference.pixels import StudyPixels
 from cmas_jax.inference.predictor import Predictor

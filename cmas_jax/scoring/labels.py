@@ -1,1 +1,0 @@
-from cmas_jax.scoring.label import label  # noqa: F401

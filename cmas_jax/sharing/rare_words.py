@@ -1,1 +1,0 @@
-from cmas_jax.sharing.words import record_patient_counts as record_patient_counts
