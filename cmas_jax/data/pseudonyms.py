@@ -1,7 +1,6 @@
 """Keyed hashes in place of study and patient ids."""
 
 import hmac
-import logging
 import os
 import secrets
 from dataclasses import replace
@@ -10,8 +9,6 @@ from pathlib import Path
 from cmas_jax.data.study import Archive
 from cmas_jax.errors import InputError
 from cmas_jax.io import files
-
-_logger = logging.getLogger(__name__)
 
 SECRET_VARIABLE = "CMAS_JAX_PSEUDONYM_SECRET"
 HIDDEN_DETAIL = "run `cmas-jax check` without --pseudonymise to see the file"
@@ -22,29 +19,18 @@ def secret_file() -> Path:
     return Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config").expanduser() / "cmas_jax" / "pseudonyms" / "secret"
 
 
-def load_secret(cache: Path) -> bytes:
+def load_secret(cache: Path | None = None) -> bytes:
     """Ids are few enough to try them all, so a hash without a secret would hide nothing."""
     if given := os.environ.get(SECRET_VARIABLE):
         return os.fsencode(given)
-    path, in_cache = secret_file(), cache / "pseudonyms" / "secret"  # the latter is where release 0.1 kept it
-    carried = _read_secret(in_cache) if in_cache.exists() else b""
+    path = secret_file()
     try:
         with files.locked(path.parent):
             if not path.exists():
                 path.parent.mkdir(0o700, exist_ok=True)
-                files.write_bytes(path, carried or secrets.token_hex(32).encode())
+                files.write_text(path, secrets.token_hex(32))
     except OSError as error:
-        if carried:
-            return carried
         raise InputError(f"{path}: the key cannot be kept there ({error.strerror}). Set {SECRET_VARIABLE}.") from error
-    if carried and carried != _read_secret(path):
-        _logger.warning(
-            "Using the key in %s, which differs from %s. Keep it when you delete the cache.", in_cache, path
-        )
-    return carried or _read_secret(path)
-
-
-def _read_secret(path: Path) -> bytes:
     if not (secret := path.read_bytes().strip()):
         raise InputError(f"{path}: the key is lost. Restore it, or delete the file to get new pseudonyms.")
     return secret

@@ -62,7 +62,6 @@ def train_section(context: Context, section: str, parent: Run | None) -> None:
             validate_first=inherits or index > 0,
             keep_last=settings.select == "last",
             checkpoint_seconds=settings.checkpoint_seconds,
-            profile=config.runtime.profile,
         )
         ahead = not context.archive.asks_other_hosts
         trainer = Trainer(objective, optimiser, mesh, settings.batch_size, config.seed, settings.accumulate, ahead)

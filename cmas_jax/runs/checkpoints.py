@@ -17,13 +17,13 @@ from etils import epath
 from cmas_jax.errors import InputError, RunStoppedError
 from cmas_jax.io.files import absolute, is_full_disk, is_remote, read_json
 from cmas_jax.parallel import hosts
+from cmas_jax.runs import migrations
+from cmas_jax.runs.migrations import CHECKPOINT_FORMAT
 from cmas_jax.runs.tensors import checksum
 
 _logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
-
-FORMAT_VERSION = 2  # 1 held the arrays by name, not as a tree
 
 
 @functools.cache
@@ -65,7 +65,7 @@ class Checkpoints:
 
     def _save(self, step: int, state: Any, progress: dict[str, Any]) -> None:
         ocp, alone = _orbax()
-        marker = {"version": FORMAT_VERSION, "crc32": checksum(_named(state)), "progress": progress}
+        marker = {"version": CHECKPOINT_FORMAT, "crc32": checksum(_named(state)), "progress": progress}
         with self._reporting():
             if not self._manager:
                 self.folder.mkdir(parents=True, exist_ok=True)
@@ -93,12 +93,12 @@ class Checkpoints:
     def restore(self, template: T) -> tuple[T, dict[str, Any]] | None:
         """The newest sound checkpoint, in the shape of `template`, and its progress."""
         arrays = _named(template)
-        progress = hosts.on_lead(lambda: self._read_newest(jax.tree.map(np.asarray, template), arrays))
+        progress = hosts.on_lead(lambda: self._read_newest(arrays))
         if progress is None:
             return None
         return jax.tree.unflatten(jax.tree.structure(template), hosts.from_lead(list(arrays.values()))), progress
 
-    def _read_newest(self, template: Any, arrays: dict[str, np.ndarray]) -> dict[str, Any] | None:
+    def _read_newest(self, arrays: dict[str, np.ndarray]) -> dict[str, Any] | None:
         """Replaces the values of `arrays`."""
         whole = markers(self.folder)
         for folder in reversed(whole):
@@ -107,18 +107,20 @@ class Checkpoints:
                 ocp.PyTreeCheckpointHandler(multiprocessing_options=alone), multiprocessing_options=alone
             )
             try:
-                marker = read_json(whole[folder])
-                if (version := marker["version"]) in (1, FORMAT_VERSION):
-                    stored = _named(reader.restore(folder / "state", item=arrays if version == 1 else template))
+                marker = migrations.checkpoint_progress(read_json(whole[folder]))
+                if (version := marker["version"]) == CHECKPOINT_FORMAT:
+                    stored = _named(reader.restore(folder / "state"))
                     if checksum(stored) != marker["crc32"]:
                         raise ValueError("its checksum does not match")
+                    if jax.tree.map(np.shape, stored) != jax.tree.map(np.shape, arrays):
+                        raise ValueError("its arrays are not those of this model")
                     arrays.update(stored)
                     self._sound = folder
                     return marker["progress"]
             except Exception as error:  # damage can surface as any error of Orbax's or TensorStore's
                 _logger.warning("The checkpoint %s is damaged, and is passed over: %.200s", folder, error)
             else:
-                raise InputError(f"{folder} has format version {version}, not {FORMAT_VERSION}. Upgrade cmas-jax.")
+                raise InputError(f"{folder} has format version {version}, not {CHECKPOINT_FORMAT}. Upgrade cmas-jax.")
         if whole:
             raise InputError(f"{self.folder}: no checkpoint can be read. Remove that folder to redo its stage.")
         return None
@@ -126,7 +128,7 @@ class Checkpoints:
 
 def markers(stage: epath.Path) -> dict[epath.Path, epath.Path]:
     """The folder of each save that was not cut off, oldest first, and the file of its progress."""
-    found = {path.parent: path for path in stage.glob("*/progress.json")}  # format 1 wrote it last
+    found = migrations.earlier_checkpoints(stage)
     for path in stage.glob("*/progress/metadata"):
         folder = path.parent.parent  # Orbax renames it when it is whole. In a bucket it adds a file
         if folder.name.isdigit() and (not is_remote(folder) or (folder / "commit_success.txt").exists()):

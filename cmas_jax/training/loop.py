@@ -29,7 +29,6 @@ _logger = logging.getLogger(__name__)
 
 _STEPS_IN_FLIGHT = 2  # the host reads a step's outcome this much later, so the devices never wait for it
 _STEPS_PER_RECORD = 200
-_PROFILED_STEPS = range(5, 10)
 # Adam's steps are bounded, so a rate that is far too high can leave every number finite.
 _DIVERGED_LOSS = 100  # times the first step's
 _DIVERGED_STEPS = 3  # in a row, as one odd batch proves nothing
@@ -67,7 +66,7 @@ class Progress:
 def train(trainer: Trainer, stage: Stage, variables: Variables, folder: epath.Path) -> tuple[Variables, Progress]:
     """Trains from `variables`, or from the stage's checkpoint in the run `folder`. Returns the selected weights."""
     loop = _Loop(trainer, stage, variables, folder)
-    with deferred_interrupts() as signals, contextlib.closing(loop.checkpoints):
+    with deferred_interrupts() as signals, contextlib.closing(loop.checkpoints), contextlib.closing(loop.log):
         loop.run(signals)
     return loop.best, loop.progress
 
@@ -119,19 +118,10 @@ class _Loop:
         _logger.info("%s: keeping the weights of epoch %d.", stage.name, progress.best_step // self.epoch_steps)
 
     def _take_steps(self, signals: list[int], last: int) -> None:
-        stage, batches = self.stage, self.trainer.batches(self.progress.step, last)
-        with (
-            contextlib.closing(batches),
-            progress_bar(stage.name, last, "steps") as show,
-            contextlib.ExitStack() as profile,
-        ):
-            for taken, (batch, seeds) in enumerate(batches):
-                if stage.profile and taken == _PROFILED_STEPS.start and hosts.is_lead():
-                    profile.enter_context(jax.profiler.trace(str(self.folder / "logs" / "tensorboard" / stage.name)))
+        batches = self.trainer.batches(self.progress.step, last)
+        with contextlib.closing(batches), progress_bar(self.stage.name, last, "steps") as show:
+            for batch, seeds in batches:
                 self._step(batch, seeds, signals, last)
-                if stage.profile and taken == _PROFILED_STEPS[-1]:
-                    jax.block_until_ready(self.state)
-                    profile.close()
                 show(self.progress.step)
                 if self.stop_due or self.out_of_patience or self.progress.step == last:
                     return

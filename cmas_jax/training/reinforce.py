@@ -24,9 +24,6 @@ class Rollouts(NamedTuple):
     present: Bool[Array, " batch"]
 
 
-Sampled = Reports
-
-
 def discounted_returns(gains: np.ndarray, gamma: float) -> np.ndarray:
     """CMAS eq. 15: [..., sentences] to [..., sentences + 1]. The last column is the STOP after a full report."""
     returns = np.zeros((*gains.shape[:-1], gains.shape[-1] + 1))

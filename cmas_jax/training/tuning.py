@@ -57,7 +57,7 @@ class BackboneTuning(Objective):
 
     def loss(self, variables: Variables, batch: LabelledViews, keys: Array | None) -> dict[str, Term]:
         rows, views = batch.views.shape
-        keys = jnp.repeat(keys, views) if keys is not None and self._config.augment else None
+        keys = None if keys is None else jnp.repeat(keys, views)  # with keys, the images are augmented
         features = self._backbone.features(
             self.tuned(variables), batch.pixels.reshape(-1, *batch.pixels.shape[2:]), keys
         )

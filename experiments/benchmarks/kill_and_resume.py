@@ -28,7 +28,6 @@ SETTINGS = {
     "model.dropout": 0.1,
     "tuning.stages": 2,
     "tuning.epochs": 6,
-    "tuning.augment": True,
     "reinforce.imitation_epochs": 12,
     "reinforce.imitation_learning_rate": 0.01,
     "train.epochs": 12,

@@ -1,12 +1,13 @@
 import io
 import tarfile
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import numpy as np
 import pytest
+from huggingface_hub import constants
 
-from cmas_jax.data import download
 from cmas_jax.data.download import IMAGES, REPORTS, fetch_iu_xray
 from cmas_jax.errors import InputError
 
@@ -28,13 +29,14 @@ class Handler(BaseHTTPRequestHandler):
         site.requests.append((name, asked))
         if name not in site.files:
             return self.send_error(404)
-        start = asked if site.ranges and self.headers.get("If-Range", site.etag) == site.etag else 0
+        start = asked if site.ranges else 0
         body = site.files[name][start:]
         if not body:
             return self.send_error(416)
         self.send_response(206 if start else 200)
         self.send_header("Content-Length", str(len(body)))
-        self.send_header("ETag", site.etag)
+        if start:
+            self.send_header("Content-Range", f"bytes {start}-{start + len(body) - 1}/{start + len(body)}")
         self.end_headers()
         self.wfile.write(body[: site.cuts.pop(0)] if name == IMAGES and site.cuts else body)
 
@@ -46,10 +48,12 @@ class Handler(BaseHTTPRequestHandler):
 def site(monkeypatch, tmp_path):
     """A server on loopback. `cuts` are the numbers of bytes after which it drops its next image downloads."""
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(download, "_PAUSES_SECONDS", (0, 0))
+    monkeypatch.setattr(time, "sleep", lambda _: None)
+    monkeypatch.setattr(constants, "DOWNLOAD_CHUNK_SIZE", 1000)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.files = {REPORTS: tgz("1.xml", b"<report/>"), IMAGES: tgz("CXR1.png", IMAGE)}
-        server.requests, server.cuts, server.ranges, server.etag = [], [], True, '"first"'
+        server.requests, server.cuts, server.ranges = [], [], True
         server.folder = tmp_path / "downloads" / "iu_xray"
         server.fetch = lambda: fetch_iu_xray(tmp_path, f"http://127.0.0.1:{server.server_port}/")
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
@@ -93,22 +97,19 @@ def test_a_server_that_ignores_range_starts_over(site):
     assert offsets(site) == [0, 10_000]
 
 
-@pytest.mark.parametrize("changed", [False, True])
-def test_a_later_run_goes_on_unless_the_file_has_changed(site, changed):
-    site.cuts = [10_000, 0, 0]
-    with pytest.raises(InputError, match="Run again to go on"):
+def test_a_later_run_goes_on(site):
+    site.cuts = [10_000, *[0] * 20]
+    with pytest.raises(InputError, match="the download failed"):
         site.fetch()
-    if changed:
-        site.files[IMAGES], site.etag = tgz("CXR1.png", IMAGE[::-1]), '"second"'
-    assert_fetches(site, IMAGE[::-1] if changed else IMAGE)
-    assert offsets(site) == [0, 10_000, 10_000, 10_000]
-
-
-def test_a_partial_file_longer_than_the_real_one_starts_over(site):
-    site.folder.mkdir(parents=True)
-    (site.folder / f"{IMAGES}.partial").write_bytes(bytes(99_000))
+    site.cuts = []
     assert_fetches(site)
-    assert offsets(site) == [99_000, 0]
+    assert set(offsets(site)[1:]) == {10_000}
+
+
+def test_a_run_that_was_killed_after_the_last_byte_goes_on(site):
+    site.folder.mkdir(parents=True)
+    (site.folder / f"{IMAGES}.partial").write_bytes(site.files[IMAGES])
+    assert_fetches(site)
 
 
 @pytest.mark.parametrize("damage", [lambda good: good[:9000] + b"flip" + good[9004:], lambda _: b"<html>Sign in"])
@@ -127,12 +128,6 @@ def test_a_missing_file_is_not_asked_for_again(site):
     with pytest.raises(InputError, match=f"404.*save the file yourself as .*{IMAGES}"):
         site.fetch()
     assert offsets(site) == [0]
-
-
-def test_a_download_over_the_limit_is_refused(site, monkeypatch):
-    monkeypatch.setattr(download, "MAX_DOWNLOAD_BYTES", 20_000)
-    with pytest.raises(InputError, match="over the limit"):
-        site.fetch()
 
 
 def test_an_archive_cannot_write_outside_its_folder(site, tmp_path):

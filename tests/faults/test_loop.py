@@ -2,9 +2,12 @@ import dataclasses
 import errno
 import json
 import logging
+import os
 import shutil
 import signal
 import struct
+import subprocess
+import sys
 import threading
 from types import SimpleNamespace
 
@@ -125,8 +128,8 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(unbroken, tmp_path, ca
 @pytest.mark.parametrize(("marker", "message"), [("", "no checkpoint can be read"), ('{"version": 9}', "version 9")])
 def test_unreadable_checkpoints_are_never_trained_over(tmp_path, marker, message):
     folder = tmp_path / "checkpoints" / "toy" / "00000005"
-    folder.mkdir(parents=True)
-    (folder / "progress.json").write_text(marker)
+    (folder / "progress").mkdir(parents=True)
+    (folder / "progress/metadata").write_text(marker)
     with pytest.raises(InputError, match=message):
         fit(tmp_path)
     assert folder.exists()
@@ -209,3 +212,14 @@ def test_logs_hold_each_step_once_after_a_crash(unbroken, tmp_path):
     assert [(e.step, e.summary.value[0].tag.split("/")[0]) for e in events] == [
         (r["step"], r["split"]) for r in history
     ]
+
+
+def test_logging_does_not_import_pytorch(tmp_path, monkeypatch):
+    (tmp_path / "torch.py").write_text("raise SystemExit(3)")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    log = "StageLog(epath.Path('logs'), 'toy').write([{'step': 1, 'split': 'train', 'loss': 2.0}])"
+    script = (
+        f"from etils import epath; from cmas_jax.training.logs import StageLog; {log}; print('logged'); import torch"
+    )
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.stdout, done.returncode) == ("logged\n", 3), done.stderr
