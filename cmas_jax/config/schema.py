@@ -105,7 +105,6 @@ class TuningConfig:
     table: str = setting("", "ChestX-ray14's Data_Entry table", role=RATE, path=True)
     images: str = setting("", "ChestX-ray14's images. Empty means beside the table", role=RATE, path=True)
     stages: int = setting(2, "how many stages to tune, counted from the top; 5 includes the stem", low=1, high=5)
-    augment: bool = setting(True, "random crop, rotation, brightness and contrast; never a flip, as sides matter")
     epochs: int = setting(5, "passes over the tuning images", low=1)
     batch_size: int = setting(16, "studies in a step, over all devices", low=1)
     learning_rate: float = setting(1e-4, "Adam's peak rate, which then falls along a cosine", low=0)
@@ -274,7 +273,6 @@ class RuntimeConfig:
     dtype: str = setting(
         "float32", "of matrix products; weights stay float32", choices=("float32", "bfloat16"), role=RATE
     )
-    profile: bool = setting(False, "write a JAX profile of a few steps into the run's logs", role=INCIDENTAL)
     distributed: bool = setting(
         False, "start jax.distributed, which finds a TPU pod or a Slurm job by itself", role=INCIDENTAL
     )

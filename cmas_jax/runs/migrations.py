@@ -25,6 +25,8 @@ _REMOVED_FIELDS = {
     "train.order": "numpy",
     "reinforce.entropy": 0.0,
     "reinforce.length": 1.0,
+    "tuning.augment": True,
+    "runtime.profile": False,
 }
 _CLEANING_FLAGS = ("ban_unknown", "ban_repeats", "drop_contradictions", "drop_faults")  # now `decode.clean`
 

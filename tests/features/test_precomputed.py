@@ -147,7 +147,7 @@ def test_an_export_predicts_and_evaluates_on_new_images(trained, tmp_path, monke
     assert cli.main(["predict", str(export), str(image), "--json", "--skip-bad", *must_write]) == 0
     (report,) = json.loads(capsys.readouterr().out)
     assert report["findings"] and report["images"] == [str(image)]
-    with pytest.raises(InputError, match="Give paths"):
+    with pytest.raises(InputError, match="Give files"):
         cmas_jax.load(export).generate([read_image(image, 32)])
     assert cli.main(["evaluate", str(export), str(tmp_path / "manifest.csv"), "--split=all", "--json"]) == 0
     assert "findings" in json.loads(capsys.readouterr().out)
