@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from cmas_jax.errors import InputError, RunStoppedError
-from cmas_jax.io.files import FULL_DISK_ADVICE, is_full_disk
+from cmas_jax.io.files import FULL_DISK_ADVICE, is_full_disk, private_files
 
 _MEMORY_ADVICE = (
     "In training, run again with --config.train.accumulate=4, which takes a batch in parts, or with a lower "
@@ -47,6 +47,10 @@ def _fault_of_the_machine(error: Exception) -> str | None:
     if isinstance(error, MemoryError) or re.search("RESOURCE_EXHAUSTED|Out of memory", str(error)):
         cause = str(error).partition("\n")[0][:200].rstrip(".")
         return f"stopped: memory ran out{f' ({cause})' if cause else ''}. {_MEMORY_ADVICE}"
+    if isinstance(error, ImportError) and "gcsfs" in str(error):
+        return "error: a gs:// path needs gcsfs. Install the extra `gcs`: pip install '.[gcs]'"
+    if type(error).__module__.startswith(("gcsfs", "aiohttp", "google.auth")):
+        return f"error: the bucket cannot be reached ({error}). Check its name, your access and the network."
     return f"error: {error}" if isinstance(error, OSError) else None
 
 
@@ -61,7 +65,8 @@ def run_command(command: Callable[[], int]) -> int:
     logger.setLevel(logging.INFO)
     logger.propagate = False
     try:
-        return command()
+        with private_files():
+            return command()
     except InputError as error:
         _say(f"error: {error}")
         return 2

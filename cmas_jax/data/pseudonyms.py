@@ -27,7 +27,6 @@ def load_secret(cache: Path | None = None) -> bytes:
     try:
         with files.locked(path.parent):
             if not path.exists():
-                path.parent.mkdir(0o700, exist_ok=True)
                 files.write_text(path, secrets.token_hex(32))
     except OSError as error:
         raise InputError(f"{path}: the key cannot be kept there ({error.strerror}). Set {SECRET_VARIABLE}.") from error

@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all, on local disk or in a bucket."""
+"""Files that appear whole or not at all, on local disk or in a bucket, and that only their owner can read."""
 
 import contextlib
 import csv
@@ -17,11 +17,15 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import fsspec.config
 from etils import epath
 
 from cmas_jax.errors import InputError, RunStoppedError
 
 _logger = logging.getLogger(__name__)
+
+# gcsfs would remember its listings for good, and so miss what TensorStore and the other hosts write.
+fsspec.config.conf.setdefault("gcs", {})["use_listings_cache"] = False
 
 PathLike = str | os.PathLike[str]
 
@@ -45,18 +49,37 @@ def absolute(path: str) -> str:
     return path if is_remote(path) else os.path.abspath(Path(path).expanduser())  # noqa: PTH100 (keeps symlinks)
 
 
+@contextlib.contextmanager
+def private_files() -> Iterator[None]:
+    """Keeps other accounts out of what libraries create for us, too: checkpoints, compiled steps and databases."""
+    callers = os.umask(0o077)
+    try:
+        yield
+    finally:
+        os.umask(callers)
+
+
+def make_folder(path: PathLike) -> None:
+    """Makes it and its missing parents, for their owner alone. A folder that exists keeps its permissions."""
+    if not (is_remote(path) or (folder := Path(path)).is_dir()):  # a bucket has no folders
+        make_folder(folder.parent)
+        folder.mkdir(0o700, exist_ok=True)
+
+
 def write_bytes(path: PathLike, content: bytes) -> None:
     if is_remote(path):  # a bucket's objects are atomic already
         epath.Path(path).write_bytes(content)
         return
     target = Path(path)
-    target.parent.mkdir(parents=True, exist_ok=True)
+    make_folder(target.parent)
     partial = target.with_name(f".{target.name}.{uuid.uuid4().hex}.partial")
     try:
-        with naming_full_disk(target.parent), partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
+        with naming_full_disk(target.parent):
+            partial.touch(0o600)
+            with partial.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
@@ -65,7 +88,7 @@ def write_bytes(path: PathLike, content: bytes) -> None:
 def link_or_copy(source: PathLike, target: PathLike) -> None:
     """A hard link takes no space and, unlike a symbolic one, still works when either name is moved or removed."""
     if not (is_remote(source) or is_remote(target)):
-        Path(target).parent.mkdir(parents=True, exist_ok=True)
+        make_folder(Path(target).parent)
         with contextlib.suppress(OSError):  # another disk, or one without links
             return os.link(source, target)
     write_bytes(target, epath.Path(source).read_bytes())
@@ -163,7 +186,7 @@ def cache_root(configured: str = "") -> Path:
 @contextlib.contextmanager
 def locked(path: Path) -> Iterator[None]:
     """Waits until no other job is building `path`. The lock dies with its process, given flock."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    make_folder(path.parent)
     lock = filelock.FileLock(f"{path}.lock")
     try:
         held = lock.acquire(timeout=_SECONDS_OF_SILENT_WAITING)
@@ -183,7 +206,7 @@ def build_folder_once(folder: Path, build: Callable[[Path], None]) -> Path:
         if not folder.exists():
             partial = folder.with_name(f"{folder.name}.partial")
             shutil.rmtree(partial, ignore_errors=True)
-            partial.mkdir()
+            make_folder(partial)
             try:
                 with naming_full_disk(folder.parent):
                     build(partial)

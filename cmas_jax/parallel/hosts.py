@@ -15,6 +15,7 @@ from cmas_jax.data.batches import PADDING_ROW
 from cmas_jax.data.shares import ALONE, Read, Shares
 from cmas_jax.data.study import Study
 from cmas_jax.errors import InputError, RunStoppedError
+from cmas_jax.io.files import write_bytes
 
 T = TypeVar("T")
 
@@ -55,8 +56,7 @@ def all_see(folder: epath.Path) -> bool:
     mark = folder / gather_json(f".{uuid.uuid4().hex}")[0]
     if is_lead():
         with contextlib.suppress(OSError):  # then nobody finds it
-            folder.mkdir(parents=True, exist_ok=True)
-            mark.touch()
+            write_bytes(mark, b"")
     gather_json(None)  # waits for the lead
     seen = gather_json(mark.exists())
     if is_lead() and seen[0]:

@@ -15,7 +15,7 @@ import numpy as np
 from etils import epath
 
 from cmas_jax.errors import InputError, RunStoppedError
-from cmas_jax.io.files import absolute, is_full_disk, is_remote, read_json
+from cmas_jax.io.files import absolute, is_full_disk, is_remote, read_json, write_bytes
 from cmas_jax.parallel import hosts
 from cmas_jax.runs import migrations
 from cmas_jax.runs.migrations import CHECKPOINT_FORMAT
@@ -68,7 +68,8 @@ class Checkpoints:
         marker = {"version": CHECKPOINT_FORMAT, "crc32": checksum(_named(state)), "progress": progress}
         with self._reporting():
             if not self._manager:
-                self.folder.mkdir(parents=True, exist_ok=True)
+                # The manager lists the folder, which in a bucket exists only while it holds an object.
+                write_bytes(self.folder / ".keep", b"")
                 for path in self.folder.iterdir():  # the manager would count damaged ones among those that it keeps
                     if path != self._sound and path.is_dir():
                         path.rmtree()
