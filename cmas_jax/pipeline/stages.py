@@ -37,6 +37,7 @@ from cmas_jax.pipeline import resuming, workdir
 from cmas_jax.pipeline.backbone_stage import confirm_stored_features, freeze_backbone
 from cmas_jax.pipeline.section_stage import train_section
 from cmas_jax.rewards.registry import weighted_rewards
+from cmas_jax.runs.claim import claimed
 from cmas_jax.runs.run import Run
 from cmas_jax.sharing.words import record_patient_counts
 
@@ -50,7 +51,7 @@ def train_and_evaluate(config: Config, path: PathLike) -> Evaluation:
     workdir.refuse_unlike_hosts(config)
     _check_before_any_work(config, folder)
     parent = _whole_run(config.init_from) if config.init_from else None
-    with workdir.claimed(folder), in_use(cache):
+    with claimed(folder, config.runtime.peer_timeout), in_use(cache):
         hosts.on_lead(lambda: resuming.refuse_changed_config(config, folder))
         data = prepare(config.data, cache, ("train", "validation", config.eval.split), job_shares())
         workdir.describe_data(data)

@@ -1,13 +1,9 @@
 """Makes a run folder, or checks that it can be resumed."""
 
-import contextlib
 import dataclasses
 import logging
 from collections import Counter
-from collections.abc import Iterator
-from pathlib import Path
 
-import filelock
 from etils import epath
 
 from cmas_jax.config.schema import Config
@@ -16,7 +12,7 @@ from cmas_jax.config.values import to_values, with_role, without
 from cmas_jax.data.prepared import PreparedData
 from cmas_jax.data.study import SECTIONS, SPLITS
 from cmas_jax.errors import InputError
-from cmas_jax.io.files import is_remote, remove_partial_files, write_csv
+from cmas_jax.io.files import write_csv
 from cmas_jax.io.limits import MAX_REPORT_CHARACTERS
 from cmas_jax.io.progress import tracked
 from cmas_jax.metrics.clinical import frequent_terms
@@ -28,35 +24,6 @@ from cmas_jax.text.labeller import Labeller
 from cmas_jax.text.lexicon import Lexicon
 
 _logger = logging.getLogger(__name__)
-
-
-@contextlib.contextmanager
-def claimed(folder: epath.Path) -> Iterator[None]:
-    """Refuses a second job on the folder. The claim dies with its process, given flock. Buckets have no locks."""
-    with contextlib.ExitStack() as stack:
-
-        def claim() -> None:
-            if is_remote(folder):
-                return
-            try:
-                Path(folder).mkdir(parents=True, exist_ok=True)
-                stack.enter_context(filelock.FileLock(Path(folder) / ".lock", timeout=0))
-            except filelock.Timeout:
-                raise InputError(
-                    f"Another job is using {folder}. Wait for it, or name another --workdir. "
-                    f"If no job is running, the lock is stale: delete {folder / '.lock'}."
-                ) from None
-            except OSError as error:
-                raise InputError(
-                    f"{folder} cannot be a run folder ({error.strerror}). Name another --workdir."
-                ) from error
-            for own in (Path(folder), Path(folder, "model"), *Path(folder).glob("logs/**/")):
-                remove_partial_files(own, older_than=0)
-
-        hosts.on_lead(claim)
-        if not (is_remote(folder) or all(hosts.gather_json((folder / ".lock").exists()))):
-            raise InputError(f"Not every host sees {folder}. Name a --workdir on a shared disk, or in a bucket.")
-        yield
 
 
 def refuse_unlike_hosts(config: Config) -> None:

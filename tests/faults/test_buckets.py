@@ -22,6 +22,7 @@ from cmas_jax.data.shares import Shares
 from cmas_jax.errors import InputError
 from cmas_jax.io.files import write_json
 from cmas_jax.pipeline import workdir
+from cmas_jax.runs.claim import claimed
 from cmas_jax.runs.run import Run
 from cmas_jax.runs.tensors import read_tree, write_tree
 from tests.faults.toy import fit, saved_steps
@@ -143,7 +144,7 @@ def test_a_run_folder_in_a_bucket_resumes(archive, bucket, tmp_path, monkeypatch
     monkeypatch.chdir(tmp_path)
     folder, data = epath.Path("gs://fake/run"), archive()
     for epochs in (1, 2, 3):
-        with workdir.claimed(folder):
+        with claimed(folder, 60):
             workdir.open_run(workdir.plan_run(to_config({}), data, None, folder), data)
             weights, _ = fit(folder, epochs)
     np.testing.assert_array_equal(weights, fit(tmp_path / "local", 3)[0])

@@ -14,6 +14,7 @@ from cmas_jax.config.values import to_values
 from cmas_jax.errors import InputError
 from cmas_jax.parallel import hosts, peers
 from cmas_jax.pipeline import workdir
+from cmas_jax.runs.claim import claimed
 from tests.faults.processes import peer_flags, running
 from tests.faults.toy import EPOCH, assert_close, fit, saved_steps
 
@@ -84,7 +85,7 @@ def test_processes_with_different_configs_are_refused(monkeypatch):
 
 def test_a_run_folder_that_a_host_cannot_see_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(hosts, "gather_json", lambda own: [own, False])
-    with pytest.raises(InputError, match="Not every host sees"), workdir.claimed(tmp_path):
+    with pytest.raises(InputError, match="Not every host sees"), claimed(tmp_path, 60):
         pass
 
 

@@ -14,6 +14,7 @@ from cmas_jax.errors import InputError
 from cmas_jax.io.files import read_json, write_json, write_text
 from cmas_jax.main import main
 from cmas_jax.pipeline import resuming, workdir
+from cmas_jax.runs.claim import claimed
 from cmas_jax.runs.migrations import move_pseudonym_key
 from cmas_jax.runs.run import Run
 from cmas_jax.text.vocabulary import Vocabulary
@@ -182,7 +183,7 @@ def test_a_key_in_the_cache_is_carried_over(tmp_path, monkeypatch):
 
 
 def test_a_second_job_is_refused(tmp_path, capsys):
-    with workdir.claimed(epath.Path(tmp_path)):
+    with claimed(epath.Path(tmp_path), 60):
         assert main(["--config=il", f"--workdir={tmp_path}"]) == 2
     message = capsys.readouterr().err
     assert "Another job is using" in message and f"delete {tmp_path / '.lock'}" in message
@@ -192,5 +193,5 @@ def test_a_claim_clears_half_written_files_and_no_others(tmp_path):
     (tmp_path / "model").mkdir()
     for name in (f".findings.safetensors.{'0a' * 16}.partial", ".notes.partial"):
         (tmp_path / "model" / name).touch()
-    with workdir.claimed(epath.Path(tmp_path)):
+    with claimed(epath.Path(tmp_path), 60):
         assert [path.name for path in (tmp_path / "model").iterdir()] == [".notes.partial"]
