@@ -18,6 +18,7 @@ from cmas_jax.config.setting import Role
 from cmas_jax.config.values import Values, changed, paths, to_config, to_values, under, with_role
 from cmas_jax.io.files import PathLike, cache_root, fingerprint, private_files
 from cmas_jax.plugins import load_plugins
+from cmas_jax.runs import hub
 from cmas_jax.runs.migrations import move_pseudonym_key
 from cmas_jax.runs.run import Run
 
@@ -33,6 +34,8 @@ _KEY_LENGTH = 8
 def planned(given: Given, workdir: PathLike | None, overrides: Mapping[str, object]) -> Iterator[tuple[Config, str]]:
     """A job's checked config, and its folder, which no other job takes as its default meanwhile."""
     load_plugins()
+    if isinstance(parent := overrides.get("init_from"), str) and parent:
+        overrides = {**overrides, "init_from": hub.local_folder(parent)}
     with private_files(), contextlib.ExitStack() as stack:
         if not workdir:
             asked = load_config(given, overrides, _config_of_run)

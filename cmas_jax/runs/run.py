@@ -20,7 +20,7 @@ from cmas_jax.errors import InputError
 from cmas_jax.io.files import PathLike, fingerprint, read_json, unguard_cell, write_json, write_text
 from cmas_jax.metrics.overlap import DocumentFrequencies
 from cmas_jax.plugins import modules_of, note_modules
-from cmas_jax.runs import migrations
+from cmas_jax.runs import hub, migrations
 from cmas_jax.runs.tensors import read_tree, write_tree
 from cmas_jax.text.encoding import SectionCodec
 from cmas_jax.text.labeller import Labeller
@@ -52,7 +52,8 @@ class Run:
 
     @classmethod
     def open(cls, path: PathLike) -> "Run":
-        if run := cls.find(path):
+        """A run folder, an export, or an export's id on the model hub."""
+        if run := cls.find(hub.local_folder(path)):
             return run
         raise InputError(f"{path} is not a run folder, as it has no {DESCRIPTION}. Name the --workdir of a run.")
 

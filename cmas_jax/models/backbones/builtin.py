@@ -24,8 +24,8 @@ _DEFAULT_WEIGHTS = {"resnet50": "microsoft/resnet-50", "vit_base": _VIT, "vit": 
 _BASE = TransformerOptions("", *VIT_BASE, hidden=4 * VIT_BASE.width, patch=PATCH, epsilon=EPSILON)
 
 
-def _source(config: BackboneConfig) -> str:
-    return _DEFAULT_WEIGHTS[config.name] if config.weights == "imagenet" else config.weights
+def weights_source(config: BackboneConfig) -> str:
+    return _DEFAULT_WEIGHTS.get(config.name, config.weights) if config.weights == "imagenet" else config.weights
 
 
 def _require_multiple(config: BackboneConfig, multiple: int) -> None:
@@ -37,7 +37,7 @@ def _require_multiple(config: BackboneConfig, multiple: int) -> None:
 
 @register_backbone("resnet50")
 def resnet50(config: BackboneConfig, _: None, dtype: Any) -> Backbone:
-    return Backbone(config, ResNet50(dtype), lambda: conversion.resnet_variables(read_tensors(_source(config))))
+    return Backbone(config, ResNet50(dtype), lambda: conversion.resnet_variables(read_tensors(weights_source(config))))
 
 
 @register_backbone("tiny")
@@ -58,19 +58,21 @@ def vit_base(config: BackboneConfig, options: HubOptions, dtype: Any) -> Backbon
 
     def pin() -> dict[str, Any]:
         try:
-            sizes = read_sizes(_source(config), "vit", options.revision)
+            sizes = read_sizes(weights_source(config), "vit", options.revision)
         except MissingFileError:
             return {}
         if dataclasses.replace(sizes, revision="") != _BASE:
-            raise InputError(f"{_source(config)} is not of ViT-B/16's size. Set config.backbone.name to 'vit'.")
+            raise InputError(f"{weights_source(config)} is not of ViT-B/16's size. Set config.backbone.name to 'vit'.")
         return {"revision": sizes.revision}
 
     def read() -> Variables:
-        tensors = read_tensors(_source(config), options.revision)
+        tensors = read_tensors(weights_source(config), options.revision)
         try:
-            colours = read_normalisation(_source(config), options.revision)
+            colours = read_normalisation(weights_source(config), options.revision)
         except MissingFileError:
-            _logger.warning("%s gives no preprocessor_config.json, so mean and deviation are 0.5.", _source(config))
+            _logger.warning(
+                "%s gives no preprocessor_config.json, so mean and deviation are 0.5.", weights_source(config)
+            )
             colours = np.full(1, 0.5, np.float32), np.full(1, 0.5, np.float32)
         return conversion.vit_variables(tensors, VIT_BASE.layers, config.image_size // PATCH, *colours)
 
@@ -87,14 +89,14 @@ def frozen_transformer(config: BackboneConfig, sizes: TransformerOptions, dtype:
     used = dataclasses.replace(sizes, layers=min(config.frozen_layers or sizes.layers, sizes.layers))
 
     def pin() -> dict[str, Any]:
-        return dataclasses.asdict(read_sizes(_source(config), config.name, sizes.revision))
+        return dataclasses.asdict(read_sizes(weights_source(config), config.name, sizes.revision))
 
     def read() -> Variables:
         if pin() | {"revision": sizes.revision} != dataclasses.asdict(sizes):
-            raise InputError(f"{_source(config)} has other sizes than the run records. Name a new --workdir.")
-        colours = read_normalisation(_source(config), sizes.revision)
-        return conversion.dinov2_variables(read_tensors(_source(config), sizes.revision), used, grid, *colours)
+            raise InputError(f"{weights_source(config)} has other sizes than the run records. Name a new --workdir.")
+        colours = read_normalisation(weights_source(config), sizes.revision)
+        return conversion.dinov2_variables(read_tensors(weights_source(config), sizes.revision), used, grid, *colours)
 
     # The image is resized to whole patches, and not cut. A run records the default model by its name.
-    resolved = dataclasses.replace(config, image_size=grid * sizes.patch, weights=_source(config))
+    resolved = dataclasses.replace(config, image_size=grid * sizes.patch, weights=weights_source(config))
     return Backbone(resolved, Dinov2(used, dtype), read, pin)
