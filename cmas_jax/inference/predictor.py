@@ -145,6 +145,8 @@ class Predictor:
             raise InputError(f"{self.run.folder} does not write an Impression from Findings.")
         if studies != 1:
             raise InputError(f"Typed Findings describe one study, but there are {studies}. Pass --one-study for views.")
+        if len(findings) > MAX_REPORT_CHARACTERS:
+            raise InputError(f"The typed Findings are over the limit of {MAX_REPORT_CHARACTERS:,} characters.")
         if (self.run.codec.encode(findings, "findings").tokens == PAD).all():
             raise InputError("The typed Findings hold no words.")
         return self._unread(findings, "the typed words")
@@ -190,19 +192,19 @@ class Predictor:
         if typed is not None:
             add_typed_findings(reports[0], typed, self.run.language)
         for section in self.run.sections if typed is None else ("impression",):
-            if section == "impression":
-                given = GivenFindings.of([report["findings"] for report in reports], self.run.codec)
-                inputs = given.added_to(inputs, np.arange(len(reports)))
-            written = self._decode(section, inputs, salts)
+            texts = [report["findings"] for report in reports]
+            given = GivenFindings.of(texts, self.run.codec, typed is not None) if section == "impression" else None
+            written = self._decode(section, inputs, salts, given)
             for row, report in enumerate(reports):
                 add_section(report, self.run, section, written, row, len(studies[row].pixels))
         self._seeing.add_observations(reports, sight)
 
-    def _decode(self, section: str, inputs: Inputs, salts: Sequence[int]) -> Candidates:
+    def _decode(self, section: str, inputs: Inputs, salts: Sequence[int], given: GivenFindings | None) -> Candidates:
         def load(rows: np.ndarray) -> Inputs:
             return jax.tree.map(lambda leaf: take_rows(leaf, rows), inputs)
 
-        (written,) = self._decoders[section].candidates(self._weights[section], load, np.arange(len(salts)), salts)
+        rows = np.arange(len(salts))
+        (written,) = self._decoders[section].candidates(self._weights[section], load, rows, salts, given)
         return written
 
 

@@ -39,15 +39,15 @@ def rewrite(context: Context, indices: np.ndarray, rows: list[int]) -> dict[int,
     """
     run, studies = context.run, [context.data.studies[index] for index in indices[rows]]
     reports = [blank_report(study.id, details=True) for study in studies]
+
+    def load(places: np.ndarray) -> Inputs:
+        return context.inputs(np.where(places >= 0, indices[rows][places], places))
+
     for section in run.sections:
-        findings = GivenFindings.of([report["findings"] for report in reports], run.codec)
-
-        def load(places: np.ndarray, section: str = section, findings: GivenFindings = findings) -> Inputs:
-            inputs = context.inputs(np.where(places >= 0, indices[rows][places], places))
-            return inputs if section == "findings" else findings.added_to(inputs, places)
-
+        texts = [report["findings"] for report in reports]
+        findings = GivenFindings.of(texts, run.codec) if section == "impression" else None
         weights = context.mesh.replicate(run.read(section))
-        batches = context.decoder(section).candidates(weights, load, np.arange(len(rows)), rows)
+        batches = context.decoder(section).candidates(weights, load, np.arange(len(rows)), rows, findings)
         written = [(batch, row) for batch in batches for row in range(len(batch.votes))]
         for report, study, (batch, row) in zip(reports, studies, written, strict=True):
             add_section(report, run, section, batch, row, len(study.images))

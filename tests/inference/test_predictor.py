@@ -79,7 +79,9 @@ def test_two_views_with_a_model_trained_on_one(predictor, images, tmp_path, writ
     (alone,), (pair,) = predictor.generate(images[2]), predictor.generate(images[:2], one_study=True)
     for report, expected, views in ((both, pair, 2), (single, alone, 1)):
         assert (report["findings"], report["impression"]) == (expected["findings"], expected["impression"])
-        attention = np.array([sentence["attention"] for sentence in report["sentences"]])
+        attention = np.array(
+            [sentence["attention"] for sentence in report["sentences"] if sentence["writer"] != "rule"]
+        )
         assert attention.shape[1] == views and attention.sum((2, 3)).min() > 0
         np.testing.assert_allclose(attention.sum((1, 2, 3)), 1, atol=1e-2)
 
@@ -101,7 +103,11 @@ def test_typed_findings_are_what_the_impression_reads(predictor, images):
     )
     assert other["findings"] == "There is a zebra nodule." and other["sentences"][0]["writer"] == "user"
     assert "cannot read 1 of the typed words" in other["warnings"][-1]
-    for paths, findings, cause in ((images[:2], "Clear.", "one study"), (images[0], " ", "no words")):
+    for paths, findings, cause in (
+        (images[:2], "Clear.", "one study"),
+        (images[0], " ", "no words"),
+        (images[0], "a" * 10**6, "limit"),
+    ):
         with pytest.raises(InputError, match=cause):
             predictor.generate(paths, findings=findings)
 
