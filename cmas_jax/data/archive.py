@@ -63,7 +63,7 @@ def read_archive(
     placed = list(archive.studies)
     matches.apply(archive, keep_unfound)
     if config.pseudonymise:
-        pseudonymise(archive, load_secret(cache))
+        pseudonymise(archive, load_secret())
     finder.fetch(image for study in filter(shares.keeps, archive.studies) for image in study.images if image)
     archive.problems += duplicates
     if archive.studies:

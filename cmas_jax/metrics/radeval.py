@@ -16,7 +16,7 @@ import numpy as np
 
 from cmas_jax.config.setting import setting
 from cmas_jax.errors import InputError
-from cmas_jax.io.files import cache_root, fingerprint
+from cmas_jax.io.files import cache_root, fingerprint, make_folder
 from cmas_jax.io.progress import progress
 from cmas_jax.metrics.clinical import CLASSES, NO_FINDING
 from cmas_jax.metrics.measure import Measure, ratio
@@ -151,7 +151,7 @@ def _cached(
     """Each item's numbers, kept by the hash of its texts. Those that are missing are computed and kept in batches."""
     keys = [hashlib.sha256(json.dumps([name, item]).encode()).digest() for item in items]
     path, known = cache_root() / _CACHE_FILE, {}
-    path.parent.mkdir(parents=True, exist_ok=True)
+    make_folder(path.parent)
     try:
         with contextlib.closing(sqlite3.connect(path, timeout=_SECONDS_OF_WAITING)) as database:
             database.execute("CREATE TABLE IF NOT EXISTS scores (key BLOB PRIMARY KEY, numbers TEXT)")
