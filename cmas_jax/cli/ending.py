@@ -78,7 +78,11 @@ def _scores(evaluation: Evaluation) -> list[str]:
         f"images. Different texts written: {model['distinct_reports']}, for {model['studies']} studies."
     )
     paragraphs = [textwrap.fill(text, _WIDTH) for text in (_MEANINGS, summary)]
-    return [f"{heading}\n{_table(evaluation)}", *paragraphs, *(["\n".join(warnings)] if warnings else [])]
+    return [
+        f"{heading}\n{_table(evaluation)}\n{evaluation.note}".rstrip(),
+        *paragraphs,
+        *(["\n".join(warnings)] if warnings else []),
+    ]
 
 
 def _table(evaluation: Evaluation) -> str:

@@ -8,6 +8,7 @@ from cmas_jax.cli.config_flags import add_metric_flags, metric_values
 from cmas_jax.cli.console import print_json
 from cmas_jax.cli.table_formats import format_table, printable
 from cmas_jax.data.study import SECTIONS
+from cmas_jax.metrics.fixed_report import FIXED_REPORTS
 from cmas_jax.metrics.protocols import PROTOCOLS
 from cmas_jax.metrics.scorer import labeller_of
 from cmas_jax.scoring.report_columns import PREDICTION, REFERENCE
@@ -38,8 +39,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _print_table(scores: dict[str, Any]) -> None:
-    constant = scores.get("constant")
-    systems = {"predictions": scores} | ({"fixed report": constant} if constant else {})
+    fixed = {name: scores[key] for key, name in FIXED_REPORTS.items() if key in scores}
+    systems = {"predictions": scores} | fixed
     rows = [
         [key, *("{:.3f} [{:.3f}, {:.3f}]".format(system[key], *system["ci95"][key]) for system in systems.values())]
         for key in scores["ci95"]
@@ -49,8 +50,8 @@ def _print_table(scores: dict[str, Any]) -> None:
     print(format_table(["", *systems], rows))
     print(f"\n{scores['studies']} studies. Brackets hold 95% bootstrap intervals over patients.")
     print(labeller_note(scores["signature"]))
-    if constant:
-        print(f"Fixed report: {printable(constant['report'])}")
+    for name, own in fixed.items():
+        print(f"{name.capitalize()}: {printable(own['report'])}")
     print(f"Signature: {scores['signature']}")
 
 
@@ -64,7 +65,7 @@ def add_scoring_arguments(parser: argparse.ArgumentParser, meteor: str | None) -
         "--train",
         type=lambda path: path or None,
         metavar="FILE",
-        help="training reports: adds the fixed-report control, and chooses the terms",
+        help="training reports: they add two controls, and choose the terms",
     )
     add("--uncertain", choices=UNCERTAIN_POLICIES, default="present", help="what an uncertain mention counts as")
     for name in (PREDICTION, REFERENCE, "id"):

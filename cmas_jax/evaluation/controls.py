@@ -10,7 +10,7 @@ from cmas_jax.data.study import Study
 from cmas_jax.features.probe import Probe, label_table
 from cmas_jax.inference.context import Reports
 from cmas_jax.io.progress import tracked
-from cmas_jax.metrics.fixed_report import best_fixed_report
+from cmas_jax.metrics.fixed_report import fixed_reports
 from cmas_jax.metrics.tags import tag_name
 from cmas_jax.runs.run import Run
 from cmas_jax.text.labeller import LabelledReport
@@ -99,13 +99,14 @@ class TrainingControls:
         training = np.array([index for index in self._training.tolist() if self._studies[index].text(section)])
         if not len(training):
             return {}
-        candidates = self.texts(section)
-        judges = list(filter(None, self._texts(self._validation, section))) or candidates
-        fixed = training[candidates.index(best_fixed_report(candidates, judges, self._protocol))]
-        sources = {
-            "constant": np.full(len(self._scored), fixed),
-            "nearest_neighbour": nearest(self._describe, self._scored, training),
-        }
+        judges = list(filter(None, self._texts(self._validation, section)))
+        fixed = fixed_reports(self.texts(section), judges, self._protocol, self._run.labeller, section)
+        sources = {}
+        for name, text in fixed.items():
+            holders = [index for index in training.tolist() if self._studies[index].text(section) == text]
+            holder = min(holders, key=lambda index: len(self._terms(index))) if name == "all_normal" else holders[0]
+            sources[name] = np.full(len(self._scored), holder)
+        sources["nearest_neighbour"] = nearest(self._describe, self._scored, training)
         whole = {name: {s: self._texts(own, s) for s in self._run.sections} for name, own in sources.items()}
         if len(self._validation):
             whole["linear_probe"] = {
@@ -123,8 +124,7 @@ class TrainingControls:
         terms = [term for term in run.lexicon.terms if term in frequent or tag_name(term) in self._tags]
 
         def targets(studies: np.ndarray) -> np.ndarray:
-            asserted = (run.labeller.whole_report_terms(self._studies[index].text, run.sections) for index in studies)
-            return label_table(asserted, terms)
+            return label_table(map(self._terms, studies), terms)
 
         if not terms:
             return {section: [""] * len(self._scored) for section in run.sections}
@@ -137,6 +137,9 @@ class TrainingControls:
             sentences = np.array([write_sentence(sentence_words(stock.get(t, ""), language), language) for t in terms])
             reports[section] = [join_sentences(sentences[row], language) for row in predicted]
         return reports
+
+    def _terms(self, study: int) -> set[str]:
+        return self._run.labeller.whole_report_terms(self._studies[study].text, self._run.sections)
 
     def _texts(self, studies: np.ndarray, section: str) -> list[str]:
         return [self._studies[index].text(section) for index in studies]

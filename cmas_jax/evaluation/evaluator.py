@@ -1,6 +1,7 @@
 """Scores a run on one split of a data set, beside the controls."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
 from typing import Any
@@ -9,7 +10,9 @@ import numpy as np
 
 from cmas_jax.best.reader_fitting import mentioned
 from cmas_jax.data.study import Study
+from cmas_jax.errors import InputError
 from cmas_jax.evaluation.controls import SeenText, TrainingControls, shuffled
+from cmas_jax.evaluation.leaks import trained_on
 from cmas_jax.evaluation.verdict import warnings_of
 from cmas_jax.inference.context import Context, Reports
 from cmas_jax.metrics.calibration import calibration_scores
@@ -31,11 +34,23 @@ class Evaluation:
     texts: dict[str, Systems]  # by section
     scores: dict[str, dict[str, dict[str, Any]]]  # by section and system
     warnings: dict[str, list[str]]
+    indices: Sequence[int] = ()  # of `studies`, in the data set
+    left_out: int | None = 0  # studies that hold a training image; None if the run does not know its own
+
+    @property
+    def note(self) -> str:
+        """What a table of its scores must say of the training images, if anything."""
+        if self.left_out is None:
+            return "This run does not know its training images, so any among the scored ones were not left out."
+        return f"Left out, as the run was trained on their images: {self.left_out} studies." * bool(self.left_out)
 
 
 def evaluate(context: Context, split: str, parent: Reports | None = None) -> Evaluation:
     """`parent` is what the run that this one started from wrote for the same studies."""
-    indices = context.split(split)
+    indices, left_out = _unseen(context, split)
+    if parent:
+        kept = np.isin(context.split(split), indices)
+        parent = {section: list(compress(texts, kept)) for section, texts in parent.items()}
     studies, written = [context.data.studies[index] for index in indices], context.write_reports(indices)
     donors, run, patients = shuffled(studies), context.run, [study.patient for study in studies]
     scored_tags = tags_to_score((study.tags for study in context.data.studies), run.labeller)
@@ -48,7 +63,8 @@ def evaluate(context: Context, split: str, parent: Reports | None = None) -> Eva
         on_others = {section: [texts[donor] for donor in donors] for section, texts in written.items()}
     references = {section: context.references(indices, section) for section in written}
     stages = {"before_cleaning": _uncleaned(context, indices) or written, "after_cleaning": written}
-    evaluation, whole = Evaluation(split, context.data.synthetic, studies, {}, {}, {}), dict[str, Reports]()
+    evaluation = Evaluation(split, context.data.synthetic, studies, {}, {}, {}, indices.tolist(), left_out)
+    whole = dict[str, Reports]()
     for section in run.sections:
         if not any(references[section]):
             evaluation.texts[section] = {"model": written[section]}
@@ -79,6 +95,15 @@ def evaluate(context: Context, split: str, parent: Reports | None = None) -> Eva
             scores["model"]["seen_in_training"] = shares
         evaluation.scores[section], evaluation.warnings[section] = scores, warnings_of(scores)
     return evaluation
+
+
+def _unseen(context: Context, split: str) -> tuple[np.ndarray, int | None]:
+    """The split's studies without those that the run was trained on, and how many those are."""
+    indices = context.split(split)
+    seen = context.data.shares.on_lead(lambda: trained_on(context.run, context.data, indices))
+    if seen and len(seen) == len(indices):
+        raise InputError(f"All {len(seen)} studies hold images that this run was trained on. Score it on others.")
+    return np.setdiff1d(indices, seen or []), None if seen is None else len(seen)
 
 
 def _observations(context: Context, indices: np.ndarray) -> dict[str, dict[str, Any]]:

@@ -8,6 +8,7 @@ from cmas_jax.data.study import SECTIONS
 from cmas_jax.evaluation.evaluator import Evaluation
 from cmas_jax.evaluation.verdict import SYSTEM_NAMES
 from cmas_jax.io.files import write_csv, write_json
+from cmas_jax.metrics.fixed_report import FIXED_REPORTS
 from cmas_jax.metrics.scorer import plugin_keys, title_of
 from cmas_jax.runs.run import PREDICTIONS, SCORES
 
@@ -39,15 +40,15 @@ def write_results(evaluation: Evaluation, folder: epath.Path) -> None:
 
 
 def metrics_of(evaluation: Evaluation) -> dict[str, dict[str, dict[str, Any]]]:
-    context = {"split": evaluation.split, "synthetic": evaluation.synthetic}
+    context = {"split": evaluation.split, "synthetic": evaluation.synthetic, "trained_on": evaluation.left_out}
     metrics = {
         section: {system: scores | context for system, scores in systems.items()}
         for section, systems in evaluation.scores.items()
     }
     for section, systems in metrics.items():
         systems["model"]["warnings"] = evaluation.warnings[section]
-        if "constant" in systems:
-            systems["constant"]["report"] = evaluation.texts[section]["constant"][0]
+        for name in filter(systems.__contains__, FIXED_REPORTS):
+            systems[name]["report"] = evaluation.texts[section][name][0]
     return metrics
 
 
@@ -74,7 +75,7 @@ def score_tables(evaluation: Evaluation) -> str:
             lines += ["  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) for name, *cells in rows]
             lines += [*_gains(model), *_sides(model), *_faults(model), *_seen(model), model["signature"]]
         lines += [*(f"WARNING ({section.capitalize()}): {warning}" for warning in warnings), ""]
-    return "\n".join(lines)
+    return "\n".join([*lines, evaluation.note]).rstrip()
 
 
 def _gains(model: dict[str, Any]) -> list[str]:

@@ -1,21 +1,24 @@
 """What the scores say, in plain words."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
+
+from cmas_jax.metrics.scorer import LOWER_IS_BETTER
 
 SYSTEM_NAMES = {
     "model": "the model",
     "constant": "one fixed report",
+    "all_normal": "one all-normal report",
     "nearest_neighbour": "the nearest training image's report",
     "linear_probe": "the fixed report with a linear probe",
     "shuffled_images": "the model on shuffled images",
     "model_with_reference_findings": "oracle: reference Findings",
     "parent": "before: the run it started from",
 }
-CONTROLS = ("constant", "nearest_neighbour", "linear_probe", "shuffled_images")
+CONTROLS = ("constant", "all_normal", "nearest_neighbour", "linear_probe", "shuffled_images")
 SCORE_NAMES = {"bleu4": "BLEU-4", "rouge_l": "ROUGE-L", "cider": "CIDEr", "f1": "F1", "tag_f1": "tag F1"}
 
-_BLIND = ("constant", "shuffled_images")
+_BLIND = ("constant", "all_normal", "shuffled_images")
 _HANDFUL = 10
 _COLLAPSED_SHARE = 0.6
 
@@ -25,6 +28,22 @@ def _holds_out(scores: Mapping[str, Mapping[str, Any]], control: str, key: str) 
     if control in _BLIND:
         return scores[control][key] >= scores["model"][key]
     return scores[control][key] > scores["model"]["ci95"][key][1]
+
+
+def unbeaten_controls(scores: Mapping[str, Mapping[str, Any]], keys: Collection[str]) -> dict[str, list[str]]:
+    """Each control that is level with the model or ahead of it, and on which of these scores.
+
+    The false-positive rate does not count, since a report that asserts nothing has the best there is.
+    """
+    model = scores["model"]
+
+    def holds(control: Mapping[str, Any], key: str) -> bool:
+        if key == "fpr" or (key == "side_accuracy" and not control["sides_compared"]):
+            return False
+        return bool(control[key] <= model[key] if key in LOWER_IS_BETTER else control[key] >= model[key])
+
+    found = {name: [key for key in keys if holds(scores[name], key)] for name in CONTROLS if name in scores}
+    return {name: own for name, own in found.items() if own}
 
 
 def warnings_of(scores: Mapping[str, Mapping[str, Any]]) -> list[str]:

@@ -1,4 +1,4 @@
-"""The control that never looks at the image: one training report for every study."""
+"""The controls that never look at the image: one training report for every study."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -9,18 +9,33 @@ from cmas_jax.errors import InputError
 from cmas_jax.metrics.ngrams import NGrams, look_up, number_words
 from cmas_jax.metrics.overlap import bleu, guess_counts
 from cmas_jax.metrics.protocols import Protocol
+from cmas_jax.text.labeller import Labeller
 
-FIXED_REPORTS = {"constant": "fixed report"}  # each one's key among the scores, and its name in tables
+# Each one's key among the scores, and its name in tables.
+FIXED_REPORTS = {"constant": "fixed report", "all_normal": "all-normal report"}
 MOST_CANDIDATES = 20_000
 _CANDIDATES_AT_ONCE = 2_000
 
 
 def best_fixed_report(candidates: Sequence[str], references: Sequence[str], protocol: str) -> str:
-    """The candidate with the highest corpus BLEU-4 when it answers every reference. Blank texts are passed over.
+    """The training report, of `candidates`, with the highest corpus BLEU-4 when it answers every reference."""
+    return _ranked(candidates, references, protocol)[0]
 
-    The candidates are the training reports. The search is exact over the `MOST_CANDIDATES` most frequent
-    distinct ones; the earlier wins a tie.
+
+def fixed_reports(
+    training: Sequence[str], validation: Sequence[str], protocol: str, labeller: Labeller, section: str
+) -> dict[str, str]:
+    """The best training report, and the best of those that assert nothing, if any does.
+
+    The first may happen to name a finding, and then gets no credit for the studies that have none.
     """
+    ranked = _ranked(training, validation or training, protocol)
+    normal = next((text for text in ranked if not labeller.label(text, section).terms), None)
+    return {"constant": ranked[0]} | ({"all_normal": normal} if normal else {})
+
+
+def _ranked(candidates: Sequence[str], references: Sequence[str], protocol: str) -> list[str]:
+    """The `MOST_CANDIDATES` most frequent that are not blank, best first. The more frequent wins a tie."""
     texts = [text for text, _ in Counter(filter(str.strip, candidates)).most_common(MOST_CANDIDATES)]
     rules = Protocol(protocol, candidates)
     numbers: dict[str, int] = {}
@@ -38,4 +53,4 @@ def best_fixed_report(candidates: Sequence[str], references: Sequence[str], prot
         grams = grams_of(texts[start : start + _CANDIDATES_AT_ONCE], rules.prediction)
         matches = grams.sum_by_row(look_up(slots, holders, (grams.grams_in(wanted) << 32) + grams.repeats))
         scores.append(bleu(matches, guess_counts(grams.lengths) * len(wanted.lengths), wanted.lengths.sum())[:, -1])
-    return texts[int(np.concatenate(scores).argmax())]
+    return [texts[place] for place in np.argsort(-np.concatenate(scores), kind="stable")]

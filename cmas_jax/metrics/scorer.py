@@ -42,9 +42,10 @@ _OTHER_KEYS = (
     *("distinct_reports", "commonest_report_share", "studies", "chexpert", "missing_references", "terms", "signature"),
     *("ci95", "tag_f1", "scored_tags", "constant", "overall", "split", "synthetic", "warnings", "faults"),
     *("minus_shuffled", "by_term", "by_kind", "seen_in_training", "sides_compared", "sd", "report", "observations"),
-    *("tag_side_accuracy", "tag_side_coverage", "tag_sides_compared"),
+    *("tag_side_accuracy", "tag_side_coverage", "tag_sides_compared", "all_normal", "trained_on"),
 )
 
+LOWER_IS_BETTER = ("fpr", "radcliq_v1")
 _TITLES = {
     **{f"bleu{order}": f"BLEU-{order}" for order in (1, 2, 3, 4)},
     **{"rouge_l": "ROUGE-L", "cider": "CIDEr", "meteor": "METEOR", "meteor_exact_stem": "METEOR(exact+stem)"},

@@ -5,8 +5,10 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from cmas_jax.evaluation.evaluator import Evaluation
-from cmas_jax.evaluation.verdict import CONTROLS, SYSTEM_NAMES
+from cmas_jax.evaluation.verdict import CONTROLS, SYSTEM_NAMES, unbeaten_controls
 from cmas_jax.inference.context import Context
 from cmas_jax.io.files import write_text
 from cmas_jax.metrics.scorer import labeller_of, plugin_keys
@@ -34,6 +36,13 @@ _SCORES = {
     "meteor": "METEOR",
     "meteor_exact_stem": "METEOR (exact, stem)",
 }
+_AVERAGES = {
+    "chexpert_micro14": "Micro-14",
+    "chexpert_macro14": "Macro-14",
+    "chexpert_micro5": "Micro-5",
+    "chexpert_macro5": "Macro-5",
+    "chexpert_example": "F1 by study",
+}
 
 
 class Frequent(NamedTuple):
@@ -60,6 +69,7 @@ class ScoredSection(NamedTuple):
     name: str
     systems: Mapping[str, Mapping[str, Any]]
     columns: dict[str, str]
+    unbeaten: dict[str, list[str]]  # the controls that the tables show level or ahead, and in which columns
     labeller: str  # of CheXpert's classes
     reads_image: bool
     generated: Frequent
@@ -68,7 +78,7 @@ class ScoredSection(NamedTuple):
 
 def write_report(context: Context, evaluation: Evaluation) -> None:
     """Every host must call it, as all decode. The lead writes the file."""
-    run, indices = context.run, context.split(evaluation.split)
+    run, indices = context.run, np.array(evaluation.indices)
     groups = gallery.choose(evaluation, run.labeller)
     reports = gallery.rewrite(context, indices, sorted(set().union(*groups.values())))
 
@@ -93,6 +103,7 @@ def report_page(run: Run, evaluation: Evaluation, groups: Mapping[str, Sequence[
         sections=[_scored(run, evaluation, section) for section in evaluation.scores],
         names={system: SYSTEM_NAMES.get(system, system) for scores in evaluation.scores.values() for system in scores},
         controls=CONTROLS,
+        averages=_AVERAGES,
         observations=next((own["model"].get("observations") for own in evaluation.scores.values()), None),
         stages=stage_charts(run.folder / "logs", run.config.train.select == "last"),
         groups=groups,
@@ -102,10 +113,15 @@ def report_page(run: Run, evaluation: Evaluation, groups: Mapping[str, Sequence[
 def _scored(run: Run, evaluation: Evaluation, section: str) -> ScoredSection:
     systems = evaluation.scores[section]
     rows = [row for row, study in enumerate(evaluation.studies) if study.text(section)]
+    columns = {
+        key: _SCORES.get(key, key) for key in (*_SCORES, *plugin_keys(systems["model"])) if key in systems["model"]
+    }
+    shown = columns | _AVERAGES | {"side_accuracy": "Side accuracy"}
     return ScoredSection(
         section,
         systems,
-        {key: _SCORES.get(key, key) for key in (*_SCORES, *plugin_keys(systems["model"])) if key in systems["model"]},
+        columns,
+        {name: [shown[key] for key in keys] for name, keys in unbeaten_controls(systems, shown).items()},
         labeller_of(systems["model"]["signature"]),
         systems["model"]["minus_shuffled"]["f1"]["ci95"][0] > 0,
         frequent_sentences([evaluation.texts[section]["model"][row] for row in rows], section, run.labeller),

@@ -12,7 +12,7 @@ from cmas_jax.errors import InputError
 from cmas_jax.io.files import PathLike
 from cmas_jax.io.tables import column_key
 from cmas_jax.metrics.clinical import OutsideLabeller, frequent_terms, letters_of
-from cmas_jax.metrics.fixed_report import best_fixed_report
+from cmas_jax.metrics.fixed_report import FIXED_REPORTS, fixed_reports
 from cmas_jax.metrics.protocols import PROTOCOLS
 from cmas_jax.metrics.registry import Metric, loaded_metrics
 from cmas_jax.metrics.scorer import Scorer
@@ -133,9 +133,9 @@ def prepare_scoring(
     protocol = options.protocol or default_protocol(language)
     ours = Labeller(Lexicon.load(options.lexicon, language), options.uncertain)
     training, validation = _training_reports(options.read(train, REFERENCE), wanted, section) if train else ([], [])
-    fixed = {"constant": best_fixed_report(training, validation or training, protocol)} if training else {}
+    fixed = fixed_reports(training, validation, protocol, ours, section) if training else {}
     if seek_controls and not fixed:
-        fixed = _known_fixed_reports(given, references, wanted, protocol)
+        fixed = _known_fixed_reports(given, references, wanted, protocol, ours, section)
     labeller: Labeller | OutsideLabeller = ours
     terms: list[str] | None
     if options.labels:
@@ -230,15 +230,20 @@ def _training_reports(file: ReportFile, scored: Sequence[Report], section: str) 
 
 
 def _known_fixed_reports(
-    given: Sequence[ReportFile], references: ReportFile, scored: Sequence[Report], protocol: str
+    given: Sequence[ReportFile],
+    references: ReportFile,
+    scored: Sequence[Report],
+    protocol: str,
+    labeller: Labeller,
+    section: str,
 ) -> dict[str, str]:
     """From the references' own training split, or else as the first run chose them."""
     if any(report.split == "train" for report in scored):  # a study would be answered with its own report
         return {}
     if training := _texts_in(references, "train"):
-        return {"constant": best_fixed_report(training, _texts_in(references, "validation") or training, protocol)}
-    stored = ((name, scores) for file in given[::-1] for name, scores in file.stored.items())
-    return {name: scores["report"] for name, scores in stored if "report" in scores}
+        return fixed_reports(training, _texts_in(references, "validation"), protocol, labeller, section)
+    stored = ((name, file.stored.get(name, {}).get("report")) for file in given[::-1] for name in FIXED_REPORTS)
+    return {name: text for name, text in stored if isinstance(text, str)}
 
 
 def _terms_of_run(given: Sequence[ReportFile], lexicon: Lexicon) -> list[str] | None:

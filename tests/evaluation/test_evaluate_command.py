@@ -1,14 +1,24 @@
 import csv
 import json
 import shutil
+from dataclasses import replace
 
+import numpy as np
 import pytest
+from etils import epath
+from PIL import Image
 
 from cmas_jax.cli import main
+from cmas_jax.config.schema import DataConfig
+from cmas_jax.data.archive import read_archive
+from cmas_jax.data.prepared import prepare
+from cmas_jax.evaluation.leaks import record_training_images, trained_on
 from cmas_jax.inference.context import Context
 from cmas_jax.inference.decoder import SectionDecoder
+from cmas_jax.io.files import cache_root
+from cmas_jax.runs.run import Run
 
-CONTROLS = {"constant", "nearest_neighbour", "linear_probe", "shuffled_images"}
+CONTROLS = {"constant", "all_normal", "nearest_neighbour", "linear_probe", "shuffled_images"}
 
 
 def read_rows(path):
@@ -86,7 +96,7 @@ def test_compare_gives_a_runs_own_tag_f1_and_tests_it(trained_run, tmp_path, cap
     rows = {
         (row["system"], row["score"], row["p"]): row for row in csv.DictReader(capsys.readouterr().out.splitlines())
     }
-    own, same, best, _ = (row for (_, score, _), row in rows.items() if score == "tag_f1")
+    own, same, best, *_ = (row for (_, score, _), row in rows.items() if score == "tag_f1")
     systems = json.loads((trained_run / "metrics.json").read_text())["findings"]
     (fixed,) = (row for key, row in rows.items() if key[:2] == ("fixed report", "cider"))
     assert float(fixed["value"]) == systems["constant"]["cider"]
@@ -122,6 +132,41 @@ def test_a_training_patient_among_the_scored_is_warned_of(trained_run, manifest,
     data = manifest(lambda row: row | {"patient": next(trained, row["patient"])})
     assert main(["evaluate", str(trained_run), *data]) == 0
     assert "2 of the 30 scored studies share an id or a patient" in capsys.readouterr().out
+
+
+@pytest.fixture
+def with_copies(trained_run, manifest, tmp_path):
+    """Three studies of the other hospital's are training images: as it was, as a JPEG, and enlarged and brightened."""
+    archive = read_archive(Run.open(trained_run).config.data, cache_root())
+    first, second, third, *_ = (Image.open(study.images[0]) for study in archive.studies if study.split == "train")
+    first.save(tmp_path / "same.png")
+    second.save(tmp_path / "resaved.jpg", quality=95)
+    third.resize((200, 200), Image.Resampling.BICUBIC).point(lambda grey: 20 + 0.9 * grey).save(tmp_path / "big.png")
+    copies = iter(tmp_path / name for name in ("same.png", "resaved.jpg", "big.png"))
+    return manifest(lambda row: row | {"images": next(copies, row["images"])})
+
+
+@pytest.mark.parametrize("recorded", [True, False])
+def test_training_images_under_other_ids_are_left_out_and_counted(trained_run, with_copies, tmp_path, capsys, recorded):
+    run = shutil.copytree(trained_run, tmp_path / "run", ignore=shutil.ignore_patterns("checkpoints"))
+    (run / ("splits.csv" if recorded else "model/training-images.safetensors")).unlink()
+    assert main(["evaluate", str(run), *with_copies, "--output", str(tmp_path / "out")]) == 0
+    assert "trained on their images: 3 studies" in capsys.readouterr().out
+    model = json.loads((tmp_path / "out/metrics.json").read_text())["findings"]["model"]
+    assert (model["studies"], model["trained_on"]) == (27, 3)
+    scored, listed = read_rows(tmp_path / "out/predictions.csv"), read_rows(tmp_path / "other.csv")
+    assert [row["id"] for row in scored] == [row["id"] for row in listed[3:]]
+
+
+def test_a_child_knows_its_parents_training_images_and_an_export_knows_none(trained_run, with_copies, tmp_path):
+    parent, (path, _, images) = Run.open(trained_run), with_copies
+    source = DataConfig(path=path, images=images, stored_size=parent.config.data.stored_size)
+    data, child = prepare(source, cache_root()), replace(parent, folder=epath.Path(tmp_path / "child"))
+    everything = np.arange(len(data.studies))
+    assert trained_on(child, data, everything) is None
+    record_training_images(child, data, parent)
+    own = {index for index, study in enumerate(data.studies) if study.split == "train"}
+    assert set(trained_on(child, data, everything)) == own | {0, 1, 2} != own
 
 
 def test_only_cleaning_decodes_twice_and_its_faults_are_scored_before_and_after(

@@ -157,6 +157,17 @@ def test_training_reports_give_the_terms_and_a_fixed_report_chosen_on_validation
     assert f"{control['bleu4']:.3f} [" in table and f"Fixed report: {CLEAR}" in table
 
 
+def test_the_all_normal_report_gets_the_credit_for_normal_studies_that_the_fixed_report_loses(score, command):
+    spine = f"{CLEAR} There is scoliosis."
+    rows = [("a", "train", "Normal."), ("b", "train", spine), ("c", "train", CLEAR), ("v", "val", spine)]
+    files.write_csv("t.csv", ["id", "split", "findings"], rows)
+    scores = score("run", "run", "--train", "t.csv")
+    assert (scores["constant"]["report"], scores["constant"]["chexpert_micro14"]) == (spine, 0)
+    assert (scores["all_normal"]["report"], scores["all_normal"]["chexpert_micro14"]) == (CLEAR, 0.5)
+    assert f"All-normal report: {CLEAR}\n" in command("score", "run", "run", "--train", "t.csv")
+    assert "all-normal report,chexpert_micro14,0.5," in command("compare", "run", "--train", "t.csv", "--format=csv")
+
+
 def test_r2gen_published_takes_its_vocabulary_from_the_training_split_or_refuses(score, command):
     flag = ("--protocol", "r2gen_published")
     signature = score("run", "manifest.csv", *flag)["signature"]

@@ -46,9 +46,10 @@ def make_run(folder, language="en", settings=None):
     return Run(epath.Path(folder), config, words, Lexicon.load("", language), {"findings": []}, "", False)
 
 
-def make_evaluation(run, generated, references, synthetic=False):
+def make_evaluation(run, generated, references, synthetic=False, **others):
     studies = [Study(f"s{n}", f"p{n}", ("a.png",), text) for n, text in enumerate(references)]
     texts = {"model": generated, "shuffled_images": generated[1:] + generated[:1], "new_control": generated[::-1]}
+    texts |= others
     scorer = Scorer(references, run.labeller, "characters" if run.language == "zh" else "r2gen")
     scores = {system: scorer.score(own, intervals=True) for system, own in texts.items()}
     scores["model"] |= {
@@ -268,6 +269,15 @@ def test_the_verdict_follows_the_scores(tmp_path):
     assert verdict_of(blind) == "These scores do not show that the model reads the image."
     assert "New_control" in good and "holds patients’ images and text" in good and "Synthetic" not in good
     assert "Synthetic data" in report_page(run, make_evaluation(run, varied, varied, synthetic=True), {})
+
+
+def test_the_verdict_names_a_control_that_the_table_shows_ahead_however_slightly(tmp_path):
+    run, references = make_run(tmp_path), [f"{text} Film {n}." for n, text in enumerate(list(SENTENCES["en"]) * 6)]
+    evaluation = make_evaluation(run, [references[0] + " Seen.", *references[1:]], references, linear_probe=references)
+    page = report_page(run, evaluation, {})
+    assert not evaluation.warnings["findings"]  # the control lies within the model's intervals
+    assert verdict_of(page) == "The model reads the image, but a control is level or ahead on some scores."
+    assert "with a linear probe, on F1, Precision, Recall, BLEU-1, BLEU-4" in page
 
 
 def test_a_split_with_no_references_still_has_a_page(tmp_path):
