@@ -15,7 +15,7 @@ from cmas_jax.data.prepared import DIFFERENT_DATA, PreparedData, prepare
 from cmas_jax.data.study import SECTIONS
 from cmas_jax.errors import InputError
 from cmas_jax.evaluation.evaluator import Evaluation, evaluate
-from cmas_jax.evaluation.leaks import warn_of_leaks
+from cmas_jax.evaluation.leaks import record_training_images, warn_of_leaks
 from cmas_jax.evaluation.results import write_results
 from cmas_jax.features.cache import FeatureCache
 from cmas_jax.features.encoder import FrozenEncoder
@@ -60,6 +60,7 @@ def train_and_evaluate(config: Config, path: PathLike) -> Evaluation:
         run = workdir.plan_run(config, data, parent, folder)
         hosts.on_lead(lambda: workdir.open_run(run, data))
         hosts.on_lead(lambda: record_patient_counts(run, data.studies, parent))
+        hosts.on_lead(lambda: record_training_images(run, data, parent))
         freeze_backbone(run, data, parent, mesh, cache)
         hosts.on_lead(lambda: _learn_what_is_familiar(run, data))
         frozen = _frozen_features(run, data, cache)
