@@ -12,7 +12,7 @@ from cmas_jax.text.lexicon import SECTIONS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help="one report a line, or a table (CSV, TSV, JSONL, xlsx)")
+    parser.add_argument("file", metavar="FILE", help="one report a line, one report with headings, or a table")
     parser.add_argument("--language", choices=LANGUAGES, help="default: detected")
     parser.add_argument("--lexicon", default="", metavar="FILE", help="a lexicon of your own")
     parser.add_argument(

@@ -19,10 +19,11 @@ from cmas_jax.data.study import NOTE_TOPICS, SECTIONS, SPLITS, Archive, Study
 from cmas_jax.data.views import keep_radiographs, may_be_dicom, parse_views, select_views
 from cmas_jax.io import files, limits
 from cmas_jax.text.language import detect_language
+from cmas_jax.text.markup import plain_prose, removal_note
 from cmas_jax.text.sections import tidy
 
 _LANGUAGE_SAMPLE = 2000
-_HTML = re.compile(r"<br ?/?>|</?p>|&\w{2,6};", re.IGNORECASE)
+_HTML = re.compile("<BR>|&[gl]t;")
 _STRAY_SHARE = 0.01
 
 _MOST_NAMED = 5
@@ -126,24 +127,29 @@ def _break_up(markup: re.Match[str]) -> str:
 
 def _keep_complete(archive: Archive) -> None:
     studies, archive.studies = archive.studies, []
-    # A few IU X-Ray reports hold a stray '<BR>' or '&gt;'. If their text changed, no stored run on it could resume.
+    # A rare stray '<BR>', as in IU X-Ray, stays as it is: a run resumes only on the very text that it began with.
     is_html = sum(bool(_HTML.search(s.findings + s.impression)) for s in studies) > _STRAY_SHARE * len(studies)
+    removed = Counter[str]()
     for study in studies:
         length = len(study.findings) + len(study.impression)
         if length > limits.MAX_REPORT_CHARACTERS:
             cause = f"the report has {length:,} characters, over the limit of {limits.MAX_REPORT_CHARACTERS:,}"
             archive.skip(study, "report too long", cause, broken=True)
             continue
-        findings, impression = (
-            tidy(text if is_html else _HTML.sub(_break_up, text)) for text in (study.findings, study.impression)
-        )
-        if not study.images:
+        texts = [plain_prose(t if is_html else _HTML.sub(_break_up, t)) for t in (study.findings, study.impression)]
+        removed.update(kind for prose in texts for kind in prose.removed)
+        findings, impression = (tidy(prose.text) for prose in texts)
+        if markup := texts[0].unreadable or texts[1].unreadable:
+            archive.skip(study, "not plain prose", f"the report holds {markup}. Keep only its own words", broken=True)
+        elif not study.images:
             archive.skip(study, "lists no image")
         elif not (findings or impression):
             archive.skip(study, "has no Findings or Impression")
         else:
             indication = tidy(study.indication)
             archive.studies.append(replace(study, findings=findings, impression=impression, indication=indication))
+    if removed:
+        archive.warnings.append(removal_note(removed))
     if archive.studies and not any(study.findings for study in archive.studies):
         archive.warnings.append("No study has Findings. If their column has another name, give it in data.columns.")
 

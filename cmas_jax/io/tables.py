@@ -23,7 +23,8 @@ _TITLE_ROWS = 10  # a file that may lack a header has none if these rows hold no
 _JSON_START = re.compile(r'\s*(\[\s*[\[{"]|\{\s*["}])')
 _BARE_ID = re.compile(r"\S*\d\S*")
 _LINE_WITH_ID = re.compile(r"(?=\S*\d)(?=\S*[^\W\d]|\d+:|\d{4})(\S+?):? (.*)")
-_NO_VALUE = frozenset({"na", "n/a", "#n/a", "nan", "null", "<na>", "\\n", "-"})
+# A database's word for nothing, or a spreadsheet's for an error, such as #REF!, #DIV/0! or the German #BEZUG!
+_NO_VALUE = re.compile(r"n/?a|nan|null|<na>|\\n|-|#n/a|#nv|#[¡¿]?[a-z/0]{3,8}[!?]|err:\d{3}|#{3,}", re.IGNORECASE)
 _PYTHON_LIST = re.compile(r"""\[\s*(?:(['"]).*['"]\s*)?\]""", re.DOTALL)
 _WORKBOOK_MARK = b"PK\x03\x04"
 _FENCE = re.compile(r"`{3,} ?\w*")  # Markdown's, around text that was pasted from a chat or a page
@@ -80,9 +81,9 @@ class Table:
 
 
 def cell(row: Row, column: str) -> str:
-    """A cell's text, or '' where a database or a spreadsheet wrote its word for nothing."""
+    """A cell's text, or '' where a database or a spreadsheet wrote its word for nothing or for an error."""
     text = row[column]
-    return "" if len(text) < 5 and text.casefold() in _NO_VALUE else text
+    return "" if _NO_VALUE.fullmatch(text) else text
 
 
 def split_list(text: str) -> list[str]:

@@ -1,11 +1,13 @@
 """`cmas_jax.label`: the sentences, writers and abnormality terms of reports."""
 
+import itertools
 import logging
 import re
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from cmas_jax.data.readers.columns import choose_columns, expected_columns, parse_mapping
+from cmas_jax.data.readers.columns import choose_columns, expected_columns, field_names, parse_mapping
 from cmas_jax.errors import InputError
 from cmas_jax.io.files import PathLike
 from cmas_jax.io.limits import MAX_REPORT_CHARACTERS
@@ -15,11 +17,14 @@ from cmas_jax.scoring.score import check_choice
 from cmas_jax.text.labeller import UNCERTAIN_POLICIES, Labeller
 from cmas_jax.text.language import LANGUAGES, detect_language
 from cmas_jax.text.lexicon import SECTIONS, Lexicon
+from cmas_jax.text.markup import plain_texts
 from cmas_jax.text.sections import cut_report
 
 logger = logging.getLogger(__name__)
 
 _COLUMNS_SHOWN = 30
+_WRAP = re.compile(r"[a-z,]\n[a-z]")
+_OTHER_NAMES = ("Report Impression", "Reports", "prediction")  # of a whole report. The first two are CheXbert's
 _WORDS = re.compile(r"[\w*#]+")
 
 
@@ -51,12 +56,13 @@ def label(
         reports = [
             _Report(f"texts[{n}]", str(n + 1), {section: text}) for n, text in enumerate(items_of(texts, "texts"))
         ]
-    elif columns or path.lower().endswith(TABLE_SUFFIXES):
+    elif columns or path.lower().endswith((*TABLE_SUFFIXES, ".json")):
         reports = _table_reports(path, columns, section)
     else:
         reports = _line_reports(path, section)
     _check_lengths(reports)
-    reports = list(map(_cut, reports))
+    plain = iter(plain_texts(((r.origin, text) for r in reports for text in r.sections.values()), path or "texts"))
+    reports = [_cut(report._replace(sections={name: next(plain) for name in report.sections})) for report in reports]
     _say_left_out(reports)
     language = language or detect_language(text for report in reports for text in report.sections.values())
     _warn_of_other_language(reports, language)
@@ -67,12 +73,40 @@ def label(
 def _line_reports(path: str, section: str) -> list[_Report]:
     text = read_text(path)
     lines = text.removesuffix("\n").split("\n") if text else []
+    if _is_one_report(lines, path):
+        return [_Report(path, "1", {section: text})]
     return [_Report(f"{path}, line {number}", str(number), {section: line}) for number, line in enumerate(lines, 1)]
+
+
+def _is_one_report(lines: Sequence[str], path: str) -> bool:
+    """Whether its headings show that one report spans the lines. A wrapped denial, read alone, would be a finding."""
+    filled = [(number, line.strip()) for number, line in enumerate(lines, 1) if line.strip()]
+    # Each line is cut with a word after it, which shows a heading that stands alone.
+    cuts = [cut_report(f"{line}\nX") for _, line in filled]
+    opened = [[name for name in SECTIONS if cut.headed and getattr(cut, name)] for cut in cuts]
+    uses = Counter(itertools.chain(*opened))
+    stands_alone = any(cut.headed and cut.findings + cut.impression == "X" for cut in cuts)
+    has_history = any(cut.indication and not cut.headed for cut in cuts)
+    is_spread = len(uses) + has_history > 1 and max(map(len, opened)) == 1
+    has_headings = stands_alone or is_spread
+    if has_headings and max(uses.values()) == 1:
+        return True
+    wrapped = [n for (_, line), (n, following) in itertools.pairwise(filled) if _WRAP.search(f"{line}\n{following}")]
+    if has_headings or (4 * len(wrapped) >= len(filled) > 1 and filled[0][1][0].isupper()):
+        raise InputError(
+            f"{path}: its reports seem to span several lines{f', as at line {wrapped[0]}' if wrapped else ''}, but a "
+            "text file holds one report a line. Give several reports a row each in a CSV file. If it is one report, "
+            'put "FINDINGS:" on a line above it.'
+        )
+    return False
 
 
 def _table_reports(path: str, mapping: str, section: str) -> list[_Report]:
     named = parse_mapping(mapping)
-    table = read_table(path, expected_columns(named))
+    table = read_table(path, [*expected_columns(named), *_OTHER_NAMES], headless=True)
+    is_usual = named.keys() & {*SECTIONS, "report"} or table.find(*field_names(*SECTIONS, "report"))
+    if not is_usual and (column := table.find(*_OTHER_NAMES)):
+        named["report"] = column
     columns = choose_columns(table, named)
     _say_columns(table, {field: columns[field] for field in ("id", *SECTIONS, "report")})
     reports = []

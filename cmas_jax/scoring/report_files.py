@@ -27,6 +27,7 @@ from cmas_jax.scoring.report_columns import (
     section_of,
     text_column,
 )
+from cmas_jax.text.markup import plain_texts
 from cmas_jax.text.sections import cut_report, tidy
 
 logger = logging.getLogger(__name__)
@@ -47,6 +48,7 @@ class Report:
     ids: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by column; a study may list several images
     patient: str = ""
     split: str = ""
+    further: tuple[str, ...] = ()  # once paired: what the system wrote for the study's other images, each by itself
 
     @property
     def id(self) -> str:
@@ -171,9 +173,10 @@ def _from_archive(path: Path, section: str) -> ReportFile:
     archive, _ = read_layout(path, path if path.is_dir() else path.parent, "", cache_root())
     if broken := [skipped.detail for skipped in archive.skipped if skipped.broken]:
         logger.warning("%s: %d studies cannot be read, and are left out (first: %s).", path, len(broken), broken[0])
+    texts = plain_texts(((study.origin, study.text(section)) for study in archive.studies), str(path))
     reports = [
-        Report(tidy(s.text(section)), s.origin, {"id": [s.id], "images": s.images}, s.patient, split_named(s.split))
-        for s in archive.studies
+        Report(tidy(text), s.origin, {"id": [s.id], "images": s.images}, s.patient, split_named(s.split))
+        for s, text in zip(archive.studies, texts, strict=True)
     ]
     account = f"{len(reports):,} studies in the {archive.layout} layout"
     return ReportFile(str(path), reports, account, ["id", "images"], is_manifest=True)
@@ -232,6 +235,7 @@ def _section_texts(table: Table, column: str, section: str, are_whole: bool) -> 
     cells = [cell(row, column) for row in table.rows]
     if table.header[: len(_RUN_COLUMNS)] == _RUN_COLUMNS and section_of(column) == section:
         return cells, 0  # as the run scored them
+    cells = plain_texts(zip((row.origin for row in table.rows), cells, strict=True), table.name)
     cut = functools.cache(cut_report)
     unheaded = section_of(column)
     if not unheaded:

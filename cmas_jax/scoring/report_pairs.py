@@ -4,7 +4,7 @@ import logging
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from cmas_jax.data.readers.columns import field_names
 from cmas_jax.errors import InputError
@@ -17,7 +17,8 @@ logger = logging.getLogger(__name__)
 _SUFFIX = re.compile(r"(\.(png|jpe?g|dcm|dicom|tiff?|bmp|txt))+$|(?<=\d)\.0$", re.IGNORECASE)
 _OPEN_I_STUDY = re.compile(r"(?:^|/)(?:CXR)?(\d+)_(?:\d+_)?IM-\d")  # within R2Gen's ids, and Open-i's images' names
 _MIMIC_STUDY = re.compile(r"(?<![^\W_])s(5\d{7})(?!\d)")
-_SAME_STUDY = "is the same study as"
+_IMAGE_COLUMN = re.compile("dicom|image|img|sop", re.IGNORECASE)
+_IMAGE_FILE = re.compile(r"\.(png|jpe?g|dcm|dicom|tiff?|bmp)$", re.IGNORECASE)
 
 
 @dataclass
@@ -29,6 +30,10 @@ class _Reading:
     pairs: dict[int, Report] = field(default_factory=dict)
     answered: set[int] = field(default_factory=set)  # with the other rows of each answered study
     problems: list[str] = field(default_factory=list)
+
+    @property
+    def is_by_image(self) -> bool:
+        return any(report.further for report in self.pairs.values())
 
 
 def pair_reports(predictions: ReportFile, references: ReportFile, by_order: bool = False) -> dict[int, Report]:
@@ -98,8 +103,6 @@ def _by_id(reading: _Reading, predictions: ReportFile, references: ReportFile) -
     if problems:
         advice = "Give one prediction for each study, under its reference's id. --id-column names other columns"
         advice += "." if reading.pairs else ", and --by-order pairs the rows as they stand."
-        if any(_SAME_STUDY in problem for problem in problems):
-            advice += " To score each image, as R2Gen does, give its annotation.json as the references."
         raise InputError.listing(f"The ids in {columns} do not match.", problems, advice)
     logger.info("Matched %d reports by %s.", len(reading.pairs), columns)
     _say_unit(reading, references)
@@ -109,6 +112,15 @@ def _by_id(reading: _Reading, predictions: ReportFile, references: ReportFile) -
         logger.warning(message, len(missed), references.name, missed[0].id)
     if others := len(unanswered) - len(missed):
         logger.info("%d studies of %s are in other splits, and are not scored.", others, references.name)
+    return _by_image(reading, predictions.name) if reading.is_by_image else reading.pairs
+
+
+def _by_image(reading: _Reading, name: str) -> dict[int, Report]:
+    """A system may repeat a study's report for each image, or write one for each image by itself."""
+    if all(text == report.text for report in reading.pairs.values() for text in report.further):
+        logger.info("%s repeats a study's report for each of its images. It counts once.", name)
+        return {index: replace(report, further=()) for index, report in reading.pairs.items()}
+    logger.warning("%s has a report for each image. Each is scored against its study's, and counts as a study.", name)
     return reading.pairs
 
 
@@ -136,6 +148,7 @@ def _best_reading(predictions: ReportFile, references: ReportFile) -> _Reading:
     if not fitting:
         return min(tried, key=lambda reading: len(reading.problems))
     fitting = [reading for reading in fitting if not _is_patient(reading.column)] or fitting
+    fitting = [reading for reading in fitting if not reading.is_by_image] or fitting
 
     def outcome(reading: _Reading) -> dict[str, str]:
         return {report.origin: references.reports[index].text for index, report in reading.pairs.items()}
@@ -163,7 +176,7 @@ class _Finder:
                     self._loose[form].add(index)
 
     def read(self, predictions: Sequence[Report], column: str) -> _Reading:
-        reading = _Reading(column, self._column)
+        reading, images = _Reading(column, self._column), defaultdict[int, set[str]](set)
         for report in predictions:
             values = report.ids[column]
             rows = sorted({index for value in values for index in self._rows(value, column)})
@@ -172,9 +185,14 @@ class _Finder:
                 continue
             index = max(rows, key=lambda row: bool(self._references[row].text))
             reading.answered.update(rows)
-            if (first := reading.pairs.setdefault(index, report)) is not report:
+            first, image = reading.pairs.setdefault(index, report), _image_of(report)
+            is_new = image not in images[index]
+            images[index].add(image)
+            if first is not report and is_new and "" not in images[index]:
+                reading.pairs[index] = replace(first, further=(*first.further, report.text))
+            elif first is not report:
                 earlier = first.ids[column][0]
-                clash = "repeats the id" if earlier == values[0] else f"{values[0]!r} {_SAME_STUDY}"
+                clash = "repeats the id" if earlier == values[0] else f"{values[0]!r} is the same study as"
                 reading.problems.append(f"{report.origin}: {clash} {earlier!r} of {first.origin}")
         return reading
 
@@ -190,6 +208,12 @@ class _Finder:
         if len({one.text for one in found} - {""}) > 1 or len({tuple(one.ids[self._column]) for one in found}) > 1:
             return f"{value!r} fits both {found[0].origin} and {found[-1].origin}"
         return ""
+
+
+def _image_of(report: Report) -> str:
+    """The name of the one image that its row is about, or ''."""
+    single = ((column, values[0]) for column, values in report.ids.items() if len(values) == 1)
+    return next((name for column, name in single if _IMAGE_COLUMN.search(column) or _IMAGE_FILE.search(name)), "")
 
 
 def _is_patient(column: str) -> bool:

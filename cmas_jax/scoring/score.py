@@ -186,10 +186,15 @@ def _aligned(
             raise InputError.listing(heading, problems, "A paired comparison needs the same studies from each system.")
     wanted, systems, patients = list[Report](), [list[str]() for _ in given], list[str]()
     for index, answer in first.items():
-        wanted.append(reference := references.reports[index])
-        patients.append(reference.patient or answer.patient or f"study {reference.id or index}")
-        for texts, pairs in zip(systems, pairings, strict=True):
-            texts.append(pairs[index].text if index in pairs else "")
+        reference = references.reports[index]
+        answers = [[pairs[index].text, *pairs[index].further] if index in pairs else [""] for pairs in pairings]
+        images = max(map(len, answers))
+        if any(len(own) not in (1, images) for own in answers):
+            raise InputError(f"{reference.origin}: the systems wrote reports for different numbers of its images.")
+        wanted += [reference] * images
+        patients += [reference.patient or answer.patient or f"study {reference.id or index}"] * images
+        for texts, own in zip(systems, answers, strict=True):
+            texts += own * (images // len(own))  # a report of the whole study stands for each image
     return wanted, systems, patients
 
 

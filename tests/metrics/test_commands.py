@@ -107,7 +107,7 @@ def test_r2gens_annotation_serves_as_references(score, expected):
         ("p.csv", "id,findings\nb,x\n", "references.csv", "row 2: no prediction has the id '007'"),
         ("p.csv", "id,findings\n7,x\n", "manifest.csv", "p.csv, row 2: no reference has the id '7'"),
         ("p.csv", "id,findings\nb,x\nb,y\n", "manifest.csv", "row 3: repeats the id 'b' of p.csv, row 2"),
-        ("p.csv", "id,findings\nxd.png,x\nside.png,y\n", "manifest.csv", "is the same study as 'xd.png'"),
+        ("p.csv", "id,findings\nxd,x\nside.png,y\n", "manifest.csv", "is the same study as 'xd'"),
         ("p.csv", "id,findings\nb,x\n,y\n", "manifest.csv", "row 3: has no id"),
         ("p.csv", "id,impression\nb,x\n", "manifest.csv", "--section"),
         (

@@ -178,6 +178,32 @@ def test_r2gens_mimic_split_is_scored_by_image_or_by_study_and_says_which(comman
         paired("studies.csv", "annotation.json", "impression")
 
 
+def test_a_row_for_each_image_is_scored_against_its_studys_reference(command):
+    def scores(second):
+        rows = [(i, f"{i}-{n}", text) for i, _, true in ROWS for n, text in enumerate((true, second(true)))]
+        files.write_csv("p.csv", ["study_id", "dicom_id", "findings"], rows)
+        scores = json.loads(command("score", "p.csv", "r.csv", "--json").out)
+        return scores["studies"], scores["rouge_l"]
+
+    assert scores(lambda true: true) == (3, pytest.approx(1))
+    assert scores(lambda _: "Other") == (6, pytest.approx(0.5))
+    table = command("compare", "p.csv", "r.csv", "--references=r.csv", "--columns=rouge_l", "--format=csv").out
+    assert "p.csv,rouge_l,0.5," in table and "r.csv,rouge_l,1.0," in table
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        lambda i, said: {"id": i, "messages": [{"role": "assistant", "content": said}]},
+        lambda i, said: {"custom_id": i, "response": {"body": {"choices": [{"message": {"content": said}}]}}},
+        lambda i, said: {"id": i, "prediction": [{"text": said, "boxes": None}]},
+    ],
+)
+def test_a_report_within_other_json_is_refused_by_its_row(command, row):
+    files.write_text("p.jsonl", lines(*(json.dumps(row(i, said)) for i, said, _ in ROWS)))
+    assert "p.jsonl, row 3: holds " in command("score", "p.jsonl", "r.csv", code=2).err
+
+
 def test_what_was_read_is_said_and_copies_are_warned_of(command):
     files.write_csv("p.csv", ["Case", "report", "beam"], [(i, f"{t} IMPRESSION: Edema.", 3) for i, _, t in ROWS])
     log = command("score", "p.csv", "r.csv").err

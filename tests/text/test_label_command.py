@@ -56,6 +56,30 @@ def test_a_line_and_a_section_s_cell_are_cut_at_headings_too(label):
     assert [sentence["text"] for sentence in json.loads(output.out)[0]["sentences"]] == ["Edema."]
 
 
+@pytest.mark.parametrize(
+    "report",
+    [
+        "HISTORY: Mass.\n\nFINDINGS:\n  No sign of edema,\n  effusion or nodule. Cardiomegaly.\n",
+        "Findings: No sign of edema,\neffusion or nodule.\nImpression: Cardiomegaly.",
+    ],
+)
+def test_a_text_file_with_one_reports_headings_is_one_report(label, report):
+    assert terms(label(report, "--json")) == [["cardiomegaly"]]
+    assert "a row each in a CSV file" in label(f"{report}\n\n{report}", status=2).err
+
+
+def test_wrapped_lines_without_headings_are_refused_and_whole_reports_a_line_are_not(label):
+    assert "as at line 2" in label("No sign of edema,\neffusion or nodule.\n", status=2).err
+    assert terms(label("no edema\nsmall effusion\n", "--json")) == [[], ["effusion"]]
+    assert terms(label("Findings: Mass. Impression: Mass.\nImpression: Edema.", "--json")) == [["mass"], ["edema"]]
+
+
+@pytest.mark.parametrize("header", ["", "Report Impression\n", "Reports\n"])
+def test_a_column_of_reports_needs_no_header_of_ours(label, header):
+    rows = 'There is edema.\n"No mass,\nor nodule."\nSmall effusion\n'
+    assert terms(label(header + rows, "--json", name="a.csv")) == [["edema"], [], ["effusion"]]
+
+
 def test_it_names_the_columns_that_it_used_and_ignored(label):
     output = label("Study ID,Patient,Report Text,Addendum\n7,p1,Edema.,Mass.\n", name="a.csv")
     assert "id from 'Study ID', report from 'Report Text'." in output.err

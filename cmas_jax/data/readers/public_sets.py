@@ -92,6 +92,7 @@ def read_chexpert_plus(table: Table, named: dict[str, str]) -> Archive:
 
     Most reports have no Findings, and the whole report must not stand in for them.
     """
+    table, mended = _one_text_a_study(table)
     histories = [name for name in _CHEXPERT_HISTORIES if table.find(name) and "indication" not in named]
     made = {"id": _study_id, "view": _view}
     if histories and not table.find("indication"):
@@ -112,7 +113,31 @@ def read_chexpert_plus(table: Table, named: dict[str, str]) -> Archive:
     archive = read_manifest(table, columns, derived=("frontal_lateral", "ap_pa", *histories))
     archive.layout = "chexpert_plus"
     archive.notes["columns"] += "; the id is the image's folder, and the view is 'frontal_lateral' and 'ap_pa'"
+    archive.warnings += mended
     return archive
+
+
+def _one_text_a_study(table: Table) -> tuple[Table, list[str]]:
+    """Rows were de-identified one by one, so a study's may differ in their dates. Also says what was changed."""
+    places = [n for n, name in enumerate(map(column_key, table.header)) if name.startswith(("section", "report"))]
+    findings = list(map(column_key, table.header)).index(column_key(CHEXPERT_COLUMNS["findings"]))
+    frontal_first = sorted(table.rows, key=lambda row: _view(row) == "lateral")
+    sources = {_study_id(row): row for row in reversed(frontal_first)}
+    rows, differing, emptied = [], set(), set()
+    for row in table.rows:
+        study = _study_id(row)
+        cells, source = ([*own.cells, *[""] * (len(table.header) - len(own.cells))] for own in (row, sources[study]))
+        for place in places:
+            if cells[place] != source[place]:
+                differing.add(study)
+            cells[place] = source[place] or cells[place]
+        if cells[findings].casefold() == "and":  # what is left of the heading "FINDINGS AND IMPRESSION"
+            cells[findings] = ""
+            emptied.add(study)
+        rows.append(replace(row, cells=cells))
+    notes = [f"{len(differing):,} studies' rows differ in their text. The frontal row's is used."] * bool(differing)
+    notes += [f'{len(emptied):,} studies\' Findings are just "AND", and count as empty.'] * bool(emptied)
+    return replace(table, rows=rows), notes
 
 
 def _study_id(row: Row) -> str:

@@ -12,14 +12,20 @@ from cmas_jax.errors import InputError
 from cmas_jax.images.dicom import is_dicom, read_identity
 from cmas_jax.io import limits
 from cmas_jax.io.tables import read_text
+from cmas_jax.text.markup import plain_prose
 from cmas_jax.text.sections import cut_report
 
 _KIND_OF_FILE = re.compile(r"(?:report|text|txt|image|img|png|jpe?g|dicom|dcm)s?|报告|图像|图片", re.IGNORECASE)
 
 
 def cut_and_count(report: str, study_id: str, archive: Archive) -> tuple[str, str, str]:
-    """Findings, Impression and the indication. The archive keeps count of the rest."""
-    findings, impression, left_out, _, indication = cut_report(report)
+    """Findings, Impression and the indication. The archive keeps count of the rest, and of any markup."""
+    prose = plain_prose(report)
+    if prose.unreadable:  # left whole, so that its study is refused for it
+        archive.cuts[study_id] = (len(report), 0)
+        return report, "", ""
+    findings, impression, left_out, _, indication = cut_report(prose.text)
+    left_out += max(len(report) - len(prose.text), 0)
     archive.cuts[study_id] = (len(findings) + len(impression) + left_out, left_out)
     return findings, impression, indication
 

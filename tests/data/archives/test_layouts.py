@@ -191,6 +191,16 @@ def test_chexpert_plus(write, table, read):
     assert (archive.layout, archive.notes["ignored"], study.split) == ("chexpert_plus", "'report'", "validation")
 
 
+def test_chexpert_plus_takes_the_frontal_rows_text_and_a_bare_and_as_none(write, table, read):
+    rows = [(1, "Lateral", "As on 3/4."), (1, "Frontal", "As on 5/6."), (2, "Frontal", "AND")]
+    for study, side, _ in rows:
+        write(f"p7/s{study}/{side}.png")
+    header = "path_to_image,frontal_lateral,deid_patient_id,section_findings,section_impression"
+    archive = read(table(header, *(f"p7/s{n}/{side}.png,{side},p7,{text},Normal." for n, side, text in rows)))
+    assert [(len(study.images), study.findings) for study in archive.studies] == [(2, "As on 5/6."), (1, "")]
+    assert [warning[:18] for warning in archive.warnings[:2]] == ["1 studies' rows di", "1 studies' Finding"]
+
+
 @pytest.mark.parametrize("layout", ["join", "manifest", "text files"])
 def test_only_chest_radiographs_for_presentation_are_used(layout, write, table, read, tmp_path):
     images = {

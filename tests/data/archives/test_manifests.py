@@ -74,6 +74,24 @@ def test_a_study_whose_image_is_gone_can_be_kept_in_its_place(table, own_cache):
     assert (list(map(names, archive.studies)), archive.skipped) == ([["", "a.png"], ["b.png"]], [])
 
 
+def test_a_spreadsheets_errors_are_empty_cells(table, read):
+    errors = ("#REF!", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#BEZUG!", "Err:502", "#N/A")
+    archive = read(
+        table("id,patient,images,findings,impression", *(f"{n},{e},a.png,Clear.,{e}" for n, e in enumerate(errors)))
+    )
+    assert [(s.patient, s.impression) for s in archive.studies] == [(f"study {n}", "") for n in range(len(errors))]
+
+
+@pytest.mark.parametrize("column", ["findings", "report"])
+def test_markup_is_removed_from_an_archive_or_breaks_its_study(table, read, column):
+    rows = [["1", "a.png", "<think>A mass?</think>Clear."], ["2", "b.png", "OBX|1|TX|FINDINGS: Clear."]]
+    archive = read(table(["id", "images", column], *rows))
+    assert [study.findings for study in archive.studies] == ["Clear."]
+    assert "a model's reasoning (1)" in "".join(archive.warnings) or archive.notes["text"].startswith("22 of")
+    (skipped,) = archive.skipped
+    assert skipped.broken and "row 3: the report holds an HL7 message" in skipped.detail
+
+
 def test_all_problems_are_listed_at_once(table, read):
     rows = ("1,p,train,a.png,Clear.", "1,p,train,b.png,Hazy.", "2,p,Test,c.png,Clear.")
     duplicate, empty, shared = read(table("id,patient,split,images,findings", *rows)).problems
