@@ -3,6 +3,7 @@
 import argparse
 import importlib.util
 import logging
+import secrets
 import socket
 from collections.abc import Callable
 from pathlib import Path
@@ -13,7 +14,6 @@ from cmas_jax.errors import InputError
 _logger = logging.getLogger(__name__)
 
 _LOOPBACK = "127.0.0.1"
-_THREADS = 8
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--ratings", metavar="FILE", help="where ratings are kept (default: ratings.sqlite in RUN)")
     add("--sample", type=_within(1, 10**6), default=50, metavar="N", help="studies to rate blind (default: 50)")
     add("--seed", type=int, default=0, help="seeds that sample, and the order of its reports (default: 0)")
+    add("--any-reference", action="store_true", help="rate even studies whose reference gives its author away")
     for name in ("prediction", "id"):
         add(f"--{name}-column", action="append", default=[], metavar="NAME", help="as in score")
     add("--by-order", action="store_true", help="as in score")
@@ -45,28 +46,24 @@ def run(args: argparse.Namespace) -> int:
         raise InputError("The review app needs its extra. In your clone, run: pip install -e '.[review]'")
     with _listening(args.port) as listener:
         # Imported late, so that a mistyped flag or a busy port is answered at once.
-        import waitress
-
         from cmas_jax.inference.predictor import NOTICE
-        from cmas_jax.pages.review.app import Tokens, create_app, open_ratings
+        from cmas_jax.pages.review.app import create_app, open_ratings, serve
+        from cmas_jax.pages.review.blind import draw_sample
         from cmas_jax.pages.review.collection import Matching, open_collection
-        from cmas_jax.pages.review.trial import MAX_UPLOAD_BYTES
         from cmas_jax.parallel import runtime
 
         _logger.info(NOTICE)
         runtime.start(RuntimeConfig())
         matching = Matching(args.prediction_column, args.id_column, args.by_order)
         collection = open_collection([args.run_folder, *args.others], args.data, args.images, matching)
-        path = Path(args.ratings or Path(args.run_folder, "ratings.sqlite"))
-        ratings, tokens = open_ratings(collection, path, args.sample, args.seed), Tokens.fresh()
-        app = create_app(collection, ratings, tokens)
-        address = f"http://{_LOOPBACK}:{listener.getsockname()[1]}"
-        print(f"Open {address}/?token={tokens.owner}")
+        drawn = draw_sample(collection, args.sample, args.seed, args.any_reference)
+        ratings = open_ratings(collection, Path(args.ratings or Path(args.run_folder, "ratings.sqlite")), drawn)
+        app = create_app(collection, ratings, token := secrets.token_urlsafe(24))
+        print(f"Open http://{_LOOPBACK}:{listener.getsockname()[1]}/?token={token}")
         if collection.systems:
-            print(f"Give raters {address}/rate?token={tokens.rater}")
+            print("Keep that address to yourself. Its Raters page gives each rater a link of their own.")
         print("Press Ctrl-C to stop.", flush=True)
-        logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # a page of thumbnails always queues
-        waitress.create_server(app, sockets=[listener], threads=_THREADS, max_request_body_size=MAX_UPLOAD_BYTES).run()
+        serve(app, listener)
     return 0
 
 

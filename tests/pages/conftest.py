@@ -1,22 +1,25 @@
+import contextlib
+
 import pytest
 
-from tests.browser import CHROMIUM, Browser
-
-
-def _opened(tmp_path_factory):
-    if not CHROMIUM:
-        pytest.skip("needs chromium on PATH")
-    opened = Browser(tmp_path_factory.mktemp("profile"))
-    yield opened
-    opened.close()
+from tests.browser import CHROMIUM, Chromium, Tab
 
 
 @pytest.fixture(scope="session")
-def browser(tmp_path_factory):
-    yield from _opened(tmp_path_factory)
+def chromium(tmp_path_factory):
+    if not CHROMIUM:
+        pytest.skip("needs chromium on PATH")
+    with contextlib.closing(Chromium(tmp_path_factory.mktemp("profile"))) as opened:
+        yield opened
+
+
+@pytest.fixture(scope="session")
+def browser(chromium):
+    return Tab(chromium)
 
 
 @pytest.fixture
-def second_browser(tmp_path_factory):
+def second_tab(chromium):
     """One for each test, which may leave it on a page that asks before it is left."""
-    yield from _opened(tmp_path_factory)
+    with contextlib.closing(Tab(chromium)) as tab:
+        yield tab

@@ -1,125 +1,211 @@
 """The blind rating: how its sample is drawn, and the pages that a rater sees, which name no system and no study."""
 
+import hmac
+import itertools
 import logging
-import unicodedata
-from collections import defaultdict
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import flask
 from werkzeug import Response
 
-from cmas_jax.data.study import SECTIONS
+from cmas_jax.data.study import SECTIONS, Study
 from cmas_jax.io.files import fingerprint
-from cmas_jax.metrics.fixed_report import best_fixed_report
-from cmas_jax.pages.review.collection import FIXED_NAME, REFERENCE_NAME, Collection
-from cmas_jax.pages.review.ratings import COUNTS, KINDS, SEVERITIES, Case, Rating, RatingsFile, Sample, Text
+from cmas_jax.pages.review.collection import NORMAL_NAME, REFERENCE_NAME, Collection
+from cmas_jax.pages.review.ratings import (
+    COUNTS,
+    KINDS,
+    SEVERITIES,
+    Case,
+    Rating,
+    RatingsFile,
+    Sample,
+    StaleSaveError,
+    Text,
+    Verdict,
+)
 from cmas_jax.pages.review.responses import image_response, page
+from cmas_jax.text.faults import BLANK
 from cmas_jax.text.sentences import split_sentences
-from cmas_jax.text.tokens import default_protocol, join_sentences, sentence_words, write_sentence
+from cmas_jax.text.tokens import join_sentences, write_sentence
 
 _logger = logging.getLogger(__name__)
 
+_MOST_ERRORS = 99  # of one kind in one report
+_WORD = re.compile(r"[A-Za-z][A-Za-z\d]*")
+# What shows that a radiologist wrote a report, since the systems saw only today's images. The words are model-labelled.
+_GIVEAWAYS = {
+    "the reference holds a de-identification blank": BLANK,
+    "the reference speaks of an earlier study": re.compile(
+        r"\b(?:stable|unchanged|again|interval|since|priors?|previous(?:ly)?|earlier|compar(?:ed?|isons?)|remains?|new"
+        r"|persist(?:s|ent|ently)|improv\w+|worsen\w+|resolv\w+|redemonstrat\w+|no longer|no (?:\w+ )?change)\b"
+        r"|较前|同前|前片|前次|上次|之前|先前|以前|旧片|相比|对比|稳定|再次|(?:无|未见|没有)(?:明显)?变化",
+        re.IGNORECASE,
+    ),
+}
 
-def draw_sample(collection: Collection, size: int, seed: int) -> Sample:
-    """A report that lacked a section would stand out, so only the sections that all systems write are rated."""
-    systems, language = collection.systems, collection.run.language
-    sections = [section for section in SECTIONS if all(section in system.sections for system in systems)]
-    whole = [
-        study
-        for study in collection.studies
-        if sections and all(map(study.text, sections)) and all(study.id in system.reports for system in systems)
-    ]
-    if not whole:
-        return Sample(seed, [])
-    fixed, cases = _fixed_report(collection, sections), []
-    # Sorted by hash, the sample is the same under every NumPy, and a larger one begins with the smaller.
-    for study in sorted(whole, key=lambda study: fingerprint(seed, study.id))[:size]:
-        reports = {system.name: system.reports[study.id] for system in systems}
-        reports |= {REFERENCE_NAME: {section: study.text(section) for section in sections}} | fixed
-        texts = {name: Text(**{s: _plain(own[s], language) for s in sections}) for name, own in reports.items()}
+
+def draw_sample(collection: Collection, size: int, seed: int, any_reference: bool = False) -> Sample:
+    """With `any_reference`, even a study whose reference gives its author away may be drawn."""
+    sections, systems = collection.shared_sections, collection.systems  # a report that lacked one would stand out
+
+    def reference(study: Study) -> dict[str, str]:
+        return {section: study.text(section) for section in sections}
+
+    def gap(study: Study) -> str:
+        if not (sections and all(study.id in system.reports for system in systems)):
+            return "not every system wrote the same section for it"
+        if not all(reference(study).values()):
+            return "the reference lacks a section"
+        return "" if all(study.images) else "an image is missing"
+
+    def is_normal(study: Study) -> bool:
+        labelled = (collection.run.labeller.label(text, section) for section, text in reference(study).items())
+        return not any(sentence.abnormal for report in labelled for sentence in report.sentences)
+
+    def shuffled(studies: Iterable[Study]) -> list[Study]:
+        return sorted(studies, key=lambda study: fingerprint(seed, study.id))  # the same under every NumPy
+
+    whole = shuffled(study for study in collection.studies if not gap(study))
+    reasons = {s.id: gap(s) or ("" if any_reference else _giveaway(reference(s))) for s in collection.studies}
+    # Abnormal reports are longer and hold more giveaways, so the two kinds take turns, in the shares they had before.
+    turns: dict[str, float] = {}
+    for group in (list(filter(is_normal, whole)), list(itertools.filterfalse(is_normal, whole))):
+        fit = (study for study in group if not reasons[study.id])
+        turns |= {study.id: (place + 0.5) / len(group) for place, study in enumerate(fit)}
+    drawn = shuffled(collection.archive[study] for study in sorted(turns, key=turns.__getitem__)[:size])
+
+    style, cases = HouseStyle(map(reference, whole), collection.run.language), []
+    for study in drawn:
+        reports = {system.name: system.reports[study.id] for system in systems} | {REFERENCE_NAME: reference(study)}
+        texts = {name: style.applied({section: own[section] for section in sections}) for name, own in reports.items()}
         cases.append(Case(study.id, study.patient, texts))
-    return Sample(seed, cases)
+
+    # The control never looks at the image. One fixed report would soon be known, so each case gets another.
+    controls: list[Text] = []
+    for study in shuffled(study for study in collection.archive.values() if study.split == "train"):
+        own = reference(study)
+        is_fit = len(controls) < len(cases) and all(own.values()) and not _giveaway(own) and is_normal(study)
+        if is_fit and (text := style.applied(own)) not in controls:
+            controls.append(text)
+    if len(controls) == len(cases):
+        for case, text in zip(cases, controls, strict=True):
+            case.reports[NORMAL_NAME] = text
+    else:
+        _logger.warning("The archive has too few different normal training reports, so the rating has no control.")
+    return Sample(seed, cases, dict(Counter(filter(None, reasons.values()))))
 
 
-def _fixed_report(collection: Collection, sections: list[str]) -> dict[str, dict[str, str]]:
-    """Chosen as the run's own control is, on the first section."""
-    run, first, studies = collection.run, sections[0], collection.archive.values()
-    training = [study for study in studies if study.split == "train" and all(map(study.text, sections))]
-    if not training:
-        _logger.warning("The archive has no training reports, so the blind rating has no fixed report.")
-        return {}
-    candidates = [study.text(first) for study in training]
-    judges = [study.text(first) for study in studies if study.split == "validation" and study.text(first)]
-    protocol = default_protocol(run.language) if run.config.eval.protocol == "auto" else run.config.eval.protocol
-    chosen = training[candidates.index(best_fixed_report(candidates, judges or candidates, protocol))]
-    return {FIXED_NAME: {section: chosen.text(section) for section in sections}}
+def _giveaway(report: Mapping[str, str]) -> str:
+    return next((reason for reason, pattern in _GIVEAWAYS.items() if any(map(pattern.search, report.values()))), "")
 
 
-def _plain(text: str, language: str) -> str:
-    """Written as a model writes, since capitals, list numbers and spacing would give the radiologist away."""
-    sentences = split_sentences(text, language)
-    return join_sentences((write_sentence(sentence_words(one, language), language) for one in sentences), language)
+class HouseStyle:
+    """One look for every report, since capitals, list numbers and spacing would give its author away.
+
+    A word gets the capitals that the references usually give it, so a model's "copd" becomes their "COPD".
+    """
+
+    def __init__(self, references: Iterable[Mapping[str, str]], language: str) -> None:
+        self._language = language
+        texts = (text for reference in references for text in reference.values())
+        sentences = (sentence for text in texts for sentence in split_sentences(text, language))
+        counts = Counter(_uncapitalised(word) for sentence in sentences for word in _WORD.finditer(sentence))
+        self._usual = {word.lower(): word for word, _ in reversed(counts.most_common())}
+
+    def applied(self, report: Mapping[str, str]) -> Text:
+        written = {
+            section: join_sentences(map(self._sentence, split_sentences(text, self._language)), self._language)
+            for section, text in report.items()
+        }
+        return Text(**written)
+
+    def _sentence(self, sentence: str) -> str:
+        shouts = sum(map(str.isupper, sentence)) > sum(map(str.islower, sentence))
+
+        def respelt(match: re.Match[str]) -> str:
+            word = _uncapitalised(match)  # other capitals may carry meaning, as in "AS" for aortic stenosis
+            return self._usual.get(word.lower(), word) if shouts or word.islower() else word
+
+        return write_sentence([_WORD.sub(respelt, sentence).rstrip(" .。")], self._language)
 
 
-_LONGEST_NAME = 60
-_MOST_ERRORS = 9  # of one kind in one report, so that a count is one key
+def _uncapitalised(word: re.Match[str]) -> str:
+    """Without the capital that only starts a sentence."""
+    return word[0].lower() if word.start() == 0 and word[0].istitle() else word[0]
 
 
 def rating_pages(collection: Collection, file: RatingsFile) -> flask.Blueprint:
-    pages, sample = flask.Blueprint("rate", __name__, url_prefix="/rate"), file.sample
+    """A rater's link is part of each address, and never a cookie, so every tab keeps its own rater."""
+    pages, sample = flask.Blueprint("rate", __name__, url_prefix="/rate/<link>"), file.sample
     numbers = range(1, len(sample.cases) + 1)
+
+    @pages.url_value_preprocessor
+    def admit(_: str | None, values: Any) -> None:
+        raters, link = file.raters(), values.pop("link").encode()
+        rater = next(
+            (one for one in raters.values() if one.link and hmac.compare_digest(one.link.encode(), link)), None
+        )
+        if not rater:
+            flask.abort(403, "The ratings file has no such link: either was replaced. Ask whoever sent it to you.")
+        if raters[rater.person].excluded:
+            flask.abort(403, "This link has been closed. Ask whoever sent it to you.")
+        flask.g.rater = rater
+
+    @pages.url_defaults
+    def add_link(_: str, values: dict[str, Any]) -> None:
+        if "link" not in values:
+            values["link"] = flask.g.rater.link
 
     def case_of(number: int) -> Case:
         return sample.cases[number - 1] if number in numbers else flask.abort(404, "The sample has no such study.")
 
-    def progress() -> dict[str, set[int]]:
-        """The cases that each rater has finished."""
-        finished = defaultdict[str, set[int]](set)
-        for rating in file.read():
-            finished[rating.rater].update([rating.number] if rating.finished else [])
-        return finished
+    def own_ratings() -> dict[int, Rating]:
+        return {rating.number: rating for rating in file.ratings() if rating.person.id == flask.g.rater.person}
+
+    def finished_cases() -> set[int]:
+        return {number for number, rating in own_ratings().items() if rating.finished}
 
     @pages.get("")
     def start() -> str:
-        return page("raters", progress=progress(), total=len(numbers), longest_name=_LONGEST_NAME)
+        return page("start", rater=flask.g.rater, finished=finished_cases(), total=len(numbers))
 
     @pages.get("/next")
-    def resume() -> str | Response:
+    def resume() -> Response:
         """The first unfinished case, looking on from the one that the rater has just left."""
-        rater, after = _asked_rater(), flask.request.args.get("after", 0, int)
-        if left := set(numbers) - progress()[rater]:
-            number = min(left, key=lambda number: (number <= after, number))
-            return flask.redirect(flask.url_for(".form", number=number, rater=rater))
-        return page("finished", rater=rater, total=len(numbers))
+        after, left = flask.request.args.get("after", 0, int), set(numbers) - finished_cases()
+        number = min(left, key=lambda number: (number <= after, number), default=None)
+        return flask.redirect(flask.url_for(".form", number=number) if number else flask.url_for(".start"))
 
     @pages.get("/<int:number>")
     def form(number: int) -> str:
-        rater, case = _asked_rater(), case_of(number)
-        own = [rating for rating in file.read() if rating.rater == rater]
-        texts = sample.shown(number, rater)
+        case, rating = case_of(number), own_ratings().get(number)
         return page(
             "case",
-            rater=rater,
+            rater=flask.g.rater,
             number=number,
             total=len(numbers),
-            finished={rating.number for rating in own if rating.finished},
+            finished=finished_cases(),
             views=collection.archive[case.study].images,
-            sections=case.sections(),
-            texts=texts,
-            seal=fingerprint(texts),
-            saved={rating.position: rating for rating in own if rating.number == number},
+            sections=[section for section in SECTIONS if getattr(case.reports[REFERENCE_NAME], section)],
+            texts=sample.shown(number, flask.g.rater.id),
+            rating_id=rating.id if rating else 0,
+            saved={case.reports[system]: verdict for system, verdict in rating.verdicts.items()} if rating else {},
             severities=SEVERITIES,
             kinds=KINDS,
         )
 
     @pages.put("/<int:number>")
-    def save(number: int) -> tuple[str, int]:
-        rater, case = _asked_rater(), case_of(number)
-        texts = sample.shown(number, rater)
-        finished, given = _checked(flask.request.get_json(), fingerprint(texts), len(texts))
-        positions = {system: texts.index(text) for system, text in case.reports.items()}
-        file.save([Rating(rater, number, name, at + 1, finished, *given[at]) for name, at in positions.items()])
-        return "", 204
+    def save(number: int) -> str:
+        case, texts = case_of(number), sample.shown(number, flask.g.rater.id)
+        replaces, finished, given = _checked(flask.request.get_json(), len(texts))
+        verdicts = {system: given[texts.index(text)] for system, text in case.reports.items()}
+        try:
+            return str(file.save(flask.g.rater, number, finished, verdicts, replaces))
+        except StaleSaveError:
+            flask.abort(409, "This study was changed in another tab or window.")
 
     @pages.get("/<int:number>/image")
     def image(number: int) -> flask.Response:
@@ -128,15 +214,8 @@ def rating_pages(collection: Collection, file: RatingsFile) -> flask.Blueprint:
     return pages
 
 
-def _asked_rater() -> str:
-    name = " ".join(unicodedata.normalize("NFKC", flask.request.args.get("rater", "")).split())
-    if not (0 < len(name) <= _LONGEST_NAME and name.isprintable()):
-        flask.abort(400, f"Give your name or initials, in at most {_LONGEST_NAME} characters.")
-    return name
-
-
-def _checked(sent: Any, seal: str, reports: int) -> tuple[bool, list[tuple[int | None, tuple[int, ...]]]]:
-    """Whether the case is finished, and each report's rank and counts."""
+def _checked(sent: Any, reports: int) -> tuple[int, bool, list[Verdict]]:
+    """The id of the rating that the page showed, whether the case is finished, and a verdict on each report."""
 
     def within(value: object, low: int, high: int) -> bool:
         return type(value) is int and low <= value <= high
@@ -148,9 +227,8 @@ def _checked(sent: Any, seal: str, reports: int) -> tuple[bool, list[tuple[int |
         return False
 
     match sent:
-        case {"seal": other} if other != seal:
-            flask.abort(409, "The app was started again with other reports. Reload this page.")
-        case {"seal": _, "finished": bool(finished), "reports": [*given]} if len(given) == reports:
+        case {"replaces": int(replaces), "finished": bool(finished), "reports": [*given]} if len(given) == reports:
             if all(is_sound(report, finished) for report in given):
-                return finished, [(report["rank"], tuple(report["counts"])) for report in given]
+                verdicts = [Verdict(at, one["rank"], tuple(one["counts"])) for at, one in enumerate(given, 1)]
+                return replaces, finished, verdicts
     flask.abort(400, f"Each report needs a rank from 1 to {reports}, and counts from 0 to {_MOST_ERRORS}.")

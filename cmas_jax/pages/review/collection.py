@@ -18,7 +18,7 @@ from cmas_jax.text.sections import tidy
 
 _logger = logging.getLogger(__name__)
 
-CONTROL_NAMES = REFERENCE_NAME, FIXED_NAME = "reference", "fixed report"
+CONTROL_NAMES = REFERENCE_NAME, NORMAL_NAME = "reference", "normal report"
 
 
 class System(NamedTuple):
@@ -39,7 +39,7 @@ class Matching(NamedTuple):
 class Collection:
     runs: dict[str, Run]  # by name. The first gives the labeller and the archive
     systems: list[System]
-    archive: dict[str, Study]  # by id, of every split
+    archive: dict[str, Study]  # by id, of every split. A missing image's path is ""
 
     @property
     def run(self) -> Run:
@@ -49,6 +49,10 @@ class Collection:
     def studies(self) -> list[Study]:
         """Those that the first system answered."""
         return [self.archive[study] for study in self.systems[0].reports] if self.systems else []
+
+    @property
+    def shared_sections(self) -> tuple[str, ...]:
+        return tuple(section for section in SECTIONS if all(section in system.sections for system in self.systems))
 
 
 def open_collection(
@@ -91,12 +95,15 @@ def _read_studies(run: Run, data: str, images: str) -> list[Study]:
     config = dataclasses.replace(config, images=images) if images else config
     advice = "If the archive has moved, name it with --data, and its folder of images with --images."
     try:
-        archive = read_archive(config, cache_root(run.config.runtime.cache), ())
+        archive = read_archive(config, cache_root(run.config.runtime.cache), (), keep_unfound=True)
     except InputError as error:
         raise InputError(f"{error}\n{advice}") from error
     broken = [study.detail for study in archive.skipped if study.broken]
-    if not archive.studies:
-        raise InputError.listing(f"The archive of {run.folder} cannot be used:", archive.problems + broken, advice)
+    if not any(any(study.images) for study in archive.studies):
+        problems = archive.problems + broken or ["None of its images is found."]
+        raise InputError.listing(f"The archive of {run.folder} cannot be used:", problems, advice)
+    if lacking := [study.origin for study in archive.studies if not all(study.images)]:
+        _logger.warning("%d studies lack an image, and are marked (first: %s). %s", len(lacking), lacking[0], advice)
     if broken:
         _logger.warning("%d studies of the archive cannot be used (first: %s). %s", len(broken), broken[0], advice)
     return archive.studies
@@ -132,7 +139,13 @@ def _read_system(name: str, path: str, studies: Sequence[Study], matching: Match
 
 def _as_references(studies: Sequence[Study]) -> ReportFile:
     reports = [
-        Report(s.findings or s.impression, s.origin, {"id": [s.id], "images": s.images}, s.patient, s.split)
+        Report(
+            s.findings or s.impression,
+            s.origin,
+            {"id": [s.id], "images": list(filter(None, s.images))},
+            s.patient,
+            s.split,
+        )
         for s in studies
     ]
     return ReportFile("the run's archive", reports, "", ["id", "images"], is_manifest=True)

@@ -26,8 +26,8 @@ def page(template: str, **values: Any) -> str:
 
 def image_response(study: Study, view: int, small: bool = False) -> flask.Response:
     """`view` counts from 1. A request never names a file, so none but the archive's images can be reached."""
-    if not 1 <= view <= len(study.images):
-        flask.abort(404, "The study has no such view.")
+    if not (1 <= view <= len(study.images) and study.images[view - 1]):
+        flask.abort(404, "The study has no such view, or its file is missing.")
     try:
         if small:
             return flask.Response(_thumbnail(study.images[view - 1]), mimetype="image/jpeg")

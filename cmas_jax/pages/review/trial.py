@@ -1,26 +1,21 @@
 """The page on which a model writes a report for dropped images or for a study, at any setting of its dial."""
 
-import contextlib
-import copy
 import functools
-import hashlib
-import tempfile
 import threading
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import flask
-import numpy as np
 from werkzeug.datastructures import FileStorage
 
 from cmas_jax.data.images import read_for_viewing
 from cmas_jax.errors import InputError
 from cmas_jax.images.dicom import is_dicom, read_identity
-from cmas_jax.inference.pixels import StudyPixels
+from cmas_jax.images.sources import ImageBytes
 from cmas_jax.inference.predictor import Predictor
-from cmas_jax.inference.reports import Report
-from cmas_jax.models.interface import Inputs
+from cmas_jax.inference.seeing import reader_of
+from cmas_jax.inference.studies import RefusedError, Studies
+from cmas_jax.models.unused import refuse_unused
 from cmas_jax.pages.cards import card
 from cmas_jax.pages.pictures import data_uri, lossless
 from cmas_jax.pages.review.collection import Collection
@@ -29,65 +24,46 @@ from cmas_jax.runs.run import Run
 
 MAX_UPLOAD_BYTES = 256 << 20
 MAX_UPLOAD_FILES = 16
-_KEPT_PREDICTORS = 4  # each holds its weights
+
+_PRECISIONS = [step / 20 for step in range(1, 20)]
+_BIASES = [step / 2 for step in range(-8, 9)]
 
 
 class Dial(NamedTuple):
+    """The one setting that trades findings found against findings invented."""
+
     field: str  # of `decode`
-    label: str
-    low: float
-    high: float
-    step: float
-    ends: tuple[str, str]
-    note: str
+    stops: list[float]  # from the fewest findings to the most
+    own: float  # the stop at which the run itself stands
 
 
-_PRECISION = Dial(
-    *("precision", "Target precision", 0.05, 0.95, 0.05, ("more findings", "fewer, surer findings")),
-    "The share of asserted findings that should be right, as measured on held-out studies.",
-)
-_BIAS = Dial(
-    *("abnormal_bias", "Bias towards findings", -4, 4, 0.5, ("fewer findings", "more findings")),
-    "It moves only models that choose between a normal and an abnormal sentence.",
-)
-DIAL_FIELDS = (_PRECISION.field, _BIAS.field)
-
-
-def dial_for(report: Report) -> Dial:
-    return _PRECISION if report.get("observations") else _BIAS
-
-
-class Dialled:
-    """A run at any setting of its dial. The last study's features are kept, so the backbone runs once for a study."""
+class DialledModel:
+    """A run at any setting of its dial. Its weights are loaded for the first report."""
 
     def __init__(self, run: Run) -> None:
-        self._run = run
-        self._compiled = functools.lru_cache(_KEPT_PREDICTORS)(functools.partial(_Remembering, run, {}))
+        self.run, self._reader = run, reader_of(run)
+        self.at = functools.lru_cache(len(_BIASES))(lambda **decode: self._own.with_decoding(**decode))
 
-    def at(self, **decode: str) -> Predictor:
-        # The precision only chooses what the writers are given, so all its settings share the compiled decoders.
-        predictor = copy.copy(self._compiled(**{k: v for k, v in decode.items() if k != _PRECISION.field}))
-        predictor.run = self._run.with_decoding(**decode)
-        return predictor
+    @functools.cached_property
+    def _own(self) -> Predictor:
+        return Predictor(self.run)
 
-
-class _Remembering(Predictor):
-    def __init__(self, run: Run, last: dict[bytes, Inputs], /, **decode: object) -> None:
-        super().__init__(run, **decode)
-        self._last = last
-
-    def _inputs(self, pixels: Sequence[Sequence[np.ndarray]]) -> Inputs:
-        (views,) = pixels
-        if (key := hashlib.sha256(np.stack(views).tobytes()).digest()) not in self._last:
-            self._last.clear()
-            self._last[key] = super()._inputs(pixels)
-        return self._last[key]
+    def dial(self, views: int) -> Dial | None:
+        decode = self.run.config.decode
+        if self._reader:
+            own = self._reader.aimed_precision(views, decode)
+            return Dial("precision", sorted({*_PRECISIONS, own}, reverse=True), own)
+        try:
+            refuse_unused(self.run.config, {"decode.abnormal_bias": 1.0})
+        except InputError:
+            return None
+        return Dial("abnormal_bias", sorted({*_BIASES, decode.abnormal_bias}), decode.abnormal_bias)
 
 
 def trial_pages(collection: Collection) -> flask.Blueprint:
     pages, one_at_a_time = flask.Blueprint("trial", __name__), threading.Lock()
-    studies = {study.id: study for study in collection.studies}
-    models = {name: Dialled(run) for name, run in collection.runs.items()}
+    studies = {study.id: study for study in collection.studies if all(study.images)}
+    models = {name: DialledModel(run) for name, run in collection.runs.items()}
 
     @pages.get("/try")
     def form() -> str:
@@ -103,57 +79,53 @@ def trial_pages(collection: Collection) -> flask.Blueprint:
     def write() -> str:
         """The browser keeps the files, and sends them again when the dial moves."""
         sent = flask.request.form
-        if (name := sent.get("run", "")) not in collection.runs:
-            flask.abort(400, "This review has no such run.")
-        run, study = collection.runs[name], studies.get(sent.get("id", ""))
-        decode = {field: sent[field] for field in DIAL_FIELDS if field in sent}
+        model = models.get(sent.get("run", "")) or flask.abort(400, "This review has no such run.")
+        run, study = model.run, studies.get(sent.get("id", ""))
+        uploads = {} if study else _uploads(flask.request.files.getlist("images"))
+        decode = {field: sent[field] for field in ("precision", "abnormal_bias") if field in sent}
         indication = sent.get("indication", "") if run.config.model.indication else None
-        files = flask.request.files.getlist("images")
-        with one_at_a_time, _uploaded(files) as names:
-            source = StudyPixels(list(study.images if study else _one_study(names)), run.config.data, one_study=True)
-            predictor = models[name].at(**decode)
-            ((report, pixels),) = predictor.stream(source, None, True, show_progress=False, indication=indication)
-            shown = [] if "keep_images" in sent else [lossless(read_for_viewing(path)) for path in report["images"]]
+        with one_at_a_time:
+            try:
+                images = study or list(uploads.values())
+                source = Studies([images], run.config.data, any_image="any_image" in sent)
+                written = model.at(**decode).stream(source, None, True, show_progress=False, indication=indication)
+                ((report, pixels),) = written
+            except RefusedError as error:
+                flask.abort(422, str(error))  # the page then offers to write one all the same
+        views = dict(zip(report["images"], report["views"], strict=True)) | report["left_out"]
+        frontals = [name for name, view in views.items() if view == "frontal"]
+        shown = list(dict.fromkeys([*report["images"], *frontals]))
         if study:  # an archive's paths stay out of the page
-            names = {path: f"View {number}" for number, path in enumerate(study.images, 1)}
-        report["warnings"] = [_renamed(warning, names) for warning in report["warnings"]]
-        dial = dial_for(report)
+            for number, path in enumerate(views, 1):
+                report["warnings"] = [warning.replace(path, f"View {number}") for warning in report["warnings"]]
+        pictures = (data_uri(lossless(read_for_viewing(uploads.get(name, name))), "png") for name in shown)
         return page(
             "written",
             card=card(report, pixels, run.labeller, study),
             run=run,
-            pictures=[data_uri(content, "png") for content in shown],
-            dial=dial,
-            setting=getattr(predictor.run.config.decode, dial.field),
+            pictures=[] if "keep_images" in sent else list(pictures),
+            files={name: views.get(name, "unknown") for name in uploads},
+            shown=shown,
+            read=report["images"],
+            doubted=frontals if uploads and len(frontals) > 1 and "one_patient" not in sent else [],
+            dial=model.dial(len(report["images"])),
         )
 
     return pages
 
 
-@contextlib.contextmanager
-def _uploaded(files: Sequence[FileStorage]) -> Iterator[dict[str, str]]:
-    """Each file's path, which lasts only this long, and the user's name for it, which is never part of a path."""
+def _uploads(files: Sequence[FileStorage]) -> dict[str, ImageBytes]:
+    """The files of one study, by name and in the order sent. They are never written to the disk."""
+    if not files:
+        raise InputError("No image came. Choose a PNG, JPEG or DICOM file.")
     if len(files) > MAX_UPLOAD_FILES:
         raise InputError(f"These are {len(files)} files. Drop the views of one study: at most {MAX_UPLOAD_FILES}.")
-    with tempfile.TemporaryDirectory(prefix="cmas-jax-upload-") as folder:
-        names = {str(Path(folder, f"{n:02}")): file.filename or "A file" for n, file in enumerate(files)}
-        for path, file in zip(names, files, strict=True):
-            file.save(path)
-        try:
-            yield names
-        except InputError as error:
-            raise InputError(_renamed(str(error), names)) from error
-
-
-def _one_study(names: dict[str, str]) -> list[str]:
-    if not names:
-        raise InputError("No image came. Choose a PNG, JPEG or DICOM file.")
-    if len(studies := {read_identity(path).study_uid for path in names if is_dicom(path)} - {""}) > 1:
+    uploads: dict[str, ImageBytes] = {}
+    for file in files:
+        name = file.filename or "A file"
+        while name in uploads:
+            name += " (again)"
+        uploads[name] = ImageBytes(name, file.read())
+    if len(studies := {read_identity(one).study_uid for one in uploads.values() if is_dicom(one)} - {""}) > 1:
         raise InputError(f"These DICOMs are of {len(studies)} studies. Drop one study at a time.")
-    return list(names)
-
-
-def _renamed(message: str, names: dict[str, str]) -> str:
-    for path, name in names.items():
-        message = message.replace(path, name)
-    return message
+    return uploads

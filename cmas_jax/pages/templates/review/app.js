@@ -1,28 +1,21 @@
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
 
-// The token is in a cookie by now. Without it, the address can be passed on as a link.
-const address = new URL(location);
-if (address.searchParams.has("token")) {
-  address.searchParams.delete("token");
-  history.replaceState(null, "", address);
-}
-
 // Calls `act` with each key that is not being typed into a field. It returns true if it used the key.
 function onShortcut(act) {
   document.addEventListener("keydown", (event) => {
-    const typing = event.target.matches("select, [type=search], [name=rater]");
+    const typing = event.target.matches("select, .search input");
     if (!(typing || event.ctrlKey || event.metaKey || event.altKey || event.defaultPrevented) && act(event)) {
       event.preventDefault();
     }
   });
 }
 
-// Gives the answer's text. An error's message is fit to show.
+// Gives the answer's text. An error's message is fit to show, and it has the answer's `status` if one came.
 async function send(method, body, headers) {
   const answer = await fetch(location.href, { method, body, headers }).catch(() => {
     throw new Error("The app does not answer. Is cmas-jax review still running?");
   });
-  if (!answer.ok) throw new Error(await answer.text());
+  if (!answer.ok) throw Object.assign(new Error(await answer.text()), { status: answer.status });
   return answer.text();
 }
 
@@ -32,4 +25,8 @@ onShortcut((event) => {
   return link;
 });
 
-all(".filter select").forEach((select) => select.addEventListener("change", () => select.form.requestSubmit()));
+all("[role=search] select, .rater select").forEach((select) => (select.onchange = () => select.form.requestSubmit()));
+all("[data-confirm]").forEach((button) => (button.onclick = () => confirm(button.dataset.confirm)));
+all("[data-copy]").forEach((button) => {
+  button.onclick = () => navigator.clipboard.writeText(button.dataset.copy).then(() => (button.textContent = "Copied"));
+});

@@ -1,32 +1,49 @@
-const MOST_ERRORS = 9;
+const MOST_ERRORS = 99;
 const RETRY_MILLISECONDS = 2000;
+const STALE = 409;
 
 function startRating(form) {
-  const status = form.querySelector("#status");
+  const find = (selector) => form.querySelector(selector);
   const rows = all("[data-row]", form).map((row) => all("input", row));
+  const isRank = (input) => input.type === "radio";
+  const read = () =>
+    all(".rated", form).map((report) => ({
+      rank: Number(report.querySelector(":checked")?.value) || null,
+      counts: all(".count input", report).map((count) => Number(count.value)),
+    }));
+
+  let reports = read();
   let finished = form.dataset.finished === "true";
+  let replaces = Number(form.dataset.rating); // the saved rating that this page stands on
   let saving = Promise.resolve(true);
   let [changes, saved] = [0, 0];
+  let stale = false;
+  let typingIn = null;
+  const earlier = []; // each state that Undo goes back to, with the box that then changed
 
   function say(text, bad = false) {
-    status.textContent = text;
-    status.classList.toggle("bad", bad);
+    find("#status").textContent = text;
+    find("#status").classList.toggle("bad", bad);
+  }
+
+  function show() {
+    all(".rated", form).forEach((report, at) => {
+      all(".rank input", report).forEach((input) => (input.checked = Number(input.value) === reports[at].rank));
+      all(".count input", report).forEach((input, kind) => (input.value = reports[at].counts[kind] || ""));
+    });
   }
 
   // One at a time, so that an older state never overtakes a newer one. Gives whether all is saved.
   function save() {
     return (saving = saving.then(async () => {
       const sent = changes;
-      if (saved === sent) return true;
-      const reports = all(".rated", form).map((report) => ({
-        rank: Number(report.querySelector(":checked")?.value) || null,
-        counts: all(".count input", report).map((count) => Number(count.value)),
-      }));
+      if (stale || saved === sent) return !stale;
       try {
-        const body = JSON.stringify({ seal: form.dataset.seal, finished, reports });
-        await send("PUT", body, { "Content-Type": "application/json" });
+        const body = JSON.stringify({ replaces, finished, reports });
+        replaces = Number(await send("PUT", body, { "Content-Type": "application/json" }));
       } catch (error) {
         say(`Not saved. ${error.message}`, true);
+        if (error.status === STALE) lock();
         return false;
       }
       saved = sent;
@@ -35,23 +52,50 @@ function startRating(form) {
     }));
   }
 
-  function change() {
+  // This page holds an older state than the file does, so nothing on it may be saved.
+  function lock() {
+    stale = true;
+    all(".rated", form).forEach((report) => (report.inert = true));
+    all(".actions > *", form).forEach((action) => (action.hidden = action.id !== "reload"));
+    find("#undo").disabled = find(".primary").disabled = true;
+  }
+
+  function changed() {
     changes += 1;
-    say("Saving…");
+    if (!stale) say("Saving…");
+    find("#undo").disabled = !earlier.length;
     return save();
   }
 
-  function setCount(input, count) {
-    input.value = Math.min(Math.max(count, 0), MOST_ERRORS) || "";
-    change();
+  // The digits of one count are one step to undo.
+  function edited(input, typed = false) {
+    if (!(typed && typingIn === input)) earlier.push({ reports, input });
+    [reports, typingIn] = [read(), typed ? input : null];
+    changed();
+  }
+
+  function undo() {
+    const step = earlier.pop();
+    reports = step.reports;
+    finished &&= reports.every(({ rank }) => rank);
+    show();
+    focus(step.input);
+    changed();
+  }
+
+  // A count is selected, so that typing replaces it.
+  function focus(input) {
+    const target = (isRank(input) && input.closest(".rank").querySelector(":checked")) || input;
+    typingIn = null;
+    target.focus({ preventScroll: true });
+    target.select();
+    target.closest(".rated").scrollIntoView({ block: "nearest" });
+    target.scrollIntoView({ block: "nearest" });
   }
 
   function moveTo(row, column) {
-    const inputs = rows[row] ?? [];
-    const target = inputs[0]?.type === "radio" ? (inputs.find((one) => one.checked) ?? inputs[0]) : inputs[column];
-    target?.focus({ preventScroll: true });
-    target?.closest(".rated").scrollIntoView({ block: "nearest" });
-    target?.scrollIntoView({ block: "nearest" });
+    const input = rows[row]?.[isRank(rows[row][0]) ? 0 : column];
+    if (input) focus(input);
   }
 
   form.addEventListener("keydown", (event) => {
@@ -59,48 +103,64 @@ function startRating(form) {
     const row = rows.findIndex((inputs) => inputs.includes(target));
     const isDigit = /^\d$/.test(key);
     if (row < 0 || event.ctrlKey || event.metaKey || event.altKey || (event.shiftKey && !isDigit)) return;
-    const isRank = target.type === "radio";
-    const column = isRank ? 0 : rows[row].indexOf(target);
-    if (key === "ArrowUp" || key === "ArrowDown") moveTo(row + (key === "ArrowUp" ? -1 : 1), column);
-    else if (isRank && isDigit && rows[row][key - 1]) {
+    const column = isRank(target) ? 0 : rows[row].indexOf(target);
+    const step = key === "ArrowUp" || key === "ArrowLeft" ? -1 : 1;
+    if (key === "ArrowUp" || key === "ArrowDown") moveTo(row + step, column);
+    else if (!isRank(target) && (key === "ArrowLeft" || key === "ArrowRight")) moveTo(row, column + step);
+    else if (isRank(target) && isDigit && rows[row][key - 1]) {
       rows[row][key - 1].click();
-      moveTo(rows[row + 1] ? row + 1 : row, 0);
-    } else if (isRank) return;
-    else if (key === "ArrowLeft" || key === "ArrowRight") moveTo(row, column + (key === "ArrowLeft" ? -1 : 1));
-    else if (isDigit || key === "Backspace" || key === "Delete") setCount(target, isDigit ? Number(key) : 0);
-    else return;
+      focus(target.closest(".rated").nextElementSibling.querySelector(".rank input") ?? target);
+    } else return;
     event.preventDefault();
   });
-  // An input method types without telling which key.
-  form.addEventListener("input", ({ target, data }) => {
-    if (target.type === "radio") return change();
-    const digits = (target.value + (data ?? "")).normalize("NFKC").replace(/\D/g, "");
-    setCount(target, Number(digits.slice(-1)));
+  document.addEventListener("keydown", (event) => {
+    if (event.key !== (event.ctrlKey || event.metaKey ? "z" : "u")) return;
+    event.preventDefault();
+    find("#undo").click();
   });
+  form.addEventListener("input", ({ target }) => {
+    if (isRank(target)) return edited(target);
+    const digits = target.value.normalize("NFKC"); // an input method may type them at full width
+    if (/^\d*$/.test(digits) && Number(digits) <= MOST_ERRORS) {
+      target.value = Number(digits) || "";
+      return edited(target, true);
+    }
+    show();
+    focus(target);
+    say(`A count is a number from 0 to ${MOST_ERRORS}.`, true);
+  });
+  form.addEventListener("focusin", () => (typingIn = null));
+  // The focus goes to the count and not to its button, where Enter would add to it again.
   form.addEventListener("click", ({ target }) => {
-    if (!target.dataset.add) return;
-    const input = target.parentElement.querySelector("input");
-    setCount(input, Number(input.value) + Number(target.dataset.add));
+    if (target.id === "undo") undo();
+    const input = target.closest(".count")?.querySelector("input");
+    if (!input) return;
+    const count = Number(input.value) + Number(target.dataset.add);
+    if (count >= 0 && count <= MOST_ERRORS) {
+      input.value = count || "";
+      edited(input);
+    }
+    focus(input);
   });
   form.addEventListener("submit", async (event) => {
     event.preventDefault();
-    const unranked = rows.findIndex((inputs) => inputs[0].type === "radio" && !inputs.some((one) => one.checked));
-    if (unranked >= 0) {
-      moveTo(unranked, 0);
-      if (await saving) say(`${rows[unranked][0].closest(".rated").ariaLabel} has no rank yet.`, true);
+    const unranked = all(".rated", form).find((report) => !report.querySelector(":checked"));
+    if (unranked) {
+      focus(unranked.querySelector(".rank input"));
+      if (await saving) say(`${unranked.ariaLabel} has no rank yet.`, true);
       return;
     }
     finished = true;
-    if (await change()) location.assign(form.dataset.next);
+    if (await changed()) location.assign(form.dataset.next);
   });
   all("[data-key]", form).forEach((link) =>
     link.addEventListener("click", async (event) => {
       event.preventDefault();
-      if (await save()) location.assign(link.href);
+      if (stale || (await save())) location.assign(link.href);
     }),
   );
-  setInterval(() => status.classList.contains("bad") && save(), RETRY_MILLISECONDS);
-  addEventListener("beforeunload", (event) => saved === changes || event.preventDefault());
+  setInterval(() => find("#status.bad") && save(), RETRY_MILLISECONDS);
+  addEventListener("beforeunload", (event) => stale || saved === changes || event.preventDefault());
 }
 
 all("#rating").forEach(startRating);

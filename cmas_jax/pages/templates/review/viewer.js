@@ -3,13 +3,16 @@ const PAN_STEP = 60;
 const PANS = { ArrowLeft: [1, 0], ArrowRight: [-1, 0], ArrowUp: [0, 1], ArrowDown: [0, -1] };
 
 class Viewer {
-  constructor(figure) {
-    this.figure = figure;
+  // With a `storage`, the zoom and the greys last from one study to the next.
+  constructor(figure, storage = {}) {
+    Object.assign(this, { figure, storage });
     this.stage = figure.querySelector(".stage");
     this.views = all(".view", figure);
     this.sliders = Object.fromEntries(all("[data-filter]", figure).map((one) => [one.dataset.filter, one]));
-    this.inverted = false;
-    this.show(0);
+    const { zoom = 1, x = 0, y = 0, inverted = false, greys = {} } = JSON.parse(storage.viewer ?? "{}");
+    Object.assign(this, { view: 0, zoom, x, y, inverted });
+    Object.entries(greys).forEach(([name, value]) => (this.sliders[name].value = value));
+    this.draw();
     all(".film", figure).forEach((film) => (film.onload = film.onerror = () => this.draw()));
     figure.addEventListener("input", () => this.draw());
     figure.addEventListener("click", ({ target }) => {
@@ -97,16 +100,19 @@ class Viewer {
     const film = view.querySelector(".film");
     const { naturalWidth: width, naturalHeight: height } = film;
     const { brightness, contrast } = this.sliders;
+    const { zoom, x, y, inverted } = this;
+    const greys = { brightness: brightness.value, contrast: contrast.value };
+    this.storage.viewer = JSON.stringify({ zoom, x, y, inverted, greys });
     this.views.forEach((one) => (one.hidden = one !== view || !width));
     view.style.setProperty("--aspect", width / height || 1);
-    view.style.transform = `translate(${this.x}px, ${this.y}px) scale(${this.zoom})`;
-    film.style.filter = `invert(${Number(this.inverted)}) brightness(${brightness.value}) contrast(${contrast.value})`;
+    view.style.transform = `translate(${x}px, ${y}px) scale(${zoom})`;
+    film.style.filter = `invert(${Number(inverted)}) brightness(${brightness.value}) contrast(${contrast.value})`;
     all("[data-view]", this.figure).forEach((button, index) => button.setAttribute("aria-pressed", index === this.view));
-    find("[data-press=i]").setAttribute("aria-pressed", this.inverted);
+    find("[data-press=i]").setAttribute("aria-pressed", inverted);
     find(".unreadable").hidden = !film.complete || width > 0;
-    find(".resolution").textContent = width ? `${width} × ${height} pixels, zoom ${this.zoom.toFixed(1)}` : "";
+    find(".resolution").textContent = width ? `${width} × ${height} pixels, zoom ${zoom.toFixed(1)}` : "";
   }
 }
 
-let viewer = all("figure.viewer").map((figure) => new Viewer(figure))[0];
+let viewer = all("figure.viewer").map((figure) => new Viewer(figure, sessionStorage))[0];
 onShortcut((event) => viewer?.press(event));
