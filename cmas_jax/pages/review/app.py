@@ -1,9 +1,11 @@
 """The review app, put together: its pages, who may ask for them, and its server."""
 
 import hmac
+import io
 import logging
 import os
 import socket
+import sys
 from pathlib import Path
 from urllib.parse import urlencode
 from wsgiref.types import WSGIApplication
@@ -12,6 +14,7 @@ import flask
 import waitress
 from werkzeug import Response
 from werkzeug.exceptions import HTTPException, InternalServerError, RequestEntityTooLarge
+from werkzeug.formparser import FormDataParser
 
 from cmas_jax.errors import InputError
 from cmas_jax.io.files import fingerprint
@@ -54,6 +57,7 @@ def open_ratings(collection: Collection, path: Path, drawn: Sample) -> RatingsFi
 def create_app(collection: Collection, ratings: RatingsFile, token: str) -> flask.Flask:
     """`token` admits the owner, who sees which system wrote what. Raters have links of their own."""
     app, run = flask.Flask("review", static_folder=None), collection.run
+    app.request_class = InMemoryRequest
     app.config.update(TRUSTED_HOSTS=["127.0.0.1", "localhost"], MAX_CONTENT_LENGTH=MAX_UPLOAD_BYTES)
     app.config["FRAME"] = {
         "review": next(iter(collection.runs)),
@@ -125,6 +129,19 @@ def _refusal(message: str, status: int) -> flask.Response:
     return flask.Response(message.encode(errors="replace"), status, mimetype="text/plain")
 
 
+class InMemoryRequest(flask.Request):
+    """Flask would write an upload of over 500 kB to a temporary file."""
+
+    def make_form_data_parser(self) -> FormDataParser:
+        parser = super().make_form_data_parser()
+        parser.stream_factory = lambda *_, **__: io.BytesIO()
+        return parser
+
+
 def serve(app: WSGIApplication, listener: socket.socket) -> None:
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # a page of thumbnails always queues
-    waitress.create_server(app, sockets=[listener], threads=_THREADS, max_request_body_size=MAX_UPLOAD_BYTES).run()
+    # Past these sizes, waitress would keep an upload, or the answer that shows it, in a temporary file.
+    in_memory = {"inbuf_overflow": sys.maxsize, "outbuf_overflow": sys.maxsize}
+    waitress.create_server(
+        app, sockets=[listener], threads=_THREADS, max_request_body_size=MAX_UPLOAD_BYTES, **in_memory
+    ).run()

@@ -2,6 +2,7 @@
 
 import shutil
 import tarfile
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -139,3 +140,15 @@ def test_the_dial_outlasts_the_file_and_a_failed_move_gives_its_true_cause(brows
         assert answered(browser, browser.choose, "#dial", 0) == written and browser.value(DIAL) == start
         assert browser.texts("output") == ["0, the run’s own"] and cause in browser.texts("#problem")[0]
         review.start()
+
+
+def test_a_large_upload_is_never_written_to_a_file(browser, review, phantom, tmp_path, monkeypatch):
+    """So a kill cannot leave one. The upload and its answer are both past what Flask and waitress keep in memory."""
+    large = np.asarray(Image.open(phantom).convert("L").resize((1600, 1600)), float)
+    Image.fromarray((large + np.random.default_rng(0).normal(0, 4, large.shape)).clip(0, 255).astype(np.uint8)).save(
+        phantom
+    )
+    assert phantom.stat().st_size > 2**20
+    browser.open(review.printed("try"))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))  # making a temporary file now fails
+    assert answered(browser, browser.drop, phantom) and browser.texts(".resolution")[0].startswith("1600 × 1600")
