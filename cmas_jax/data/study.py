@@ -26,6 +26,7 @@ class Study:
     tags: tuple[str, ...] | None = None  # None when the archive has no tags, () when this study has none
     origin: str = ""  # where it was read, for messages: 'studies.csv, row 14'
     indication: str = ""  # why the study was ordered
+    labelled: tuple[str, ...] | None = None  # with tags and no text: what its source labels. The rest is unknown
 
     def text(self, section: str) -> str:
         return {"findings": self.findings, "impression": self.impression, "indication": self.indication}[section]

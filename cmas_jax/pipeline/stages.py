@@ -90,7 +90,7 @@ def evaluate_on(run: Run, source: DataConfig, split: str) -> Evaluation:
     source = dataclasses.replace(source, stored_size=run.config.data.stored_size)
     data = prepare(source, cache, () if split == "all" else (split,))
     workdir.describe_data(data)
-    if data.language != run.language:
+    if data.language != run.language and any(study.findings or study.impression for study in data.studies):
         raise InputError(f"{run.folder} writes {run.language!r}, but these reports are in {data.language!r}.")
     if run.config.model.indication and not any(study.indication for study in data.studies):
         _logger.warning("%s reads the indication, but none of these studies has one.", run.folder)
