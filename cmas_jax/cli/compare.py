@@ -6,18 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from cmas_jax.cli.score import add_scoring_arguments, labeller_note, scoring_options
-from cmas_jax.cli.table_formats import escaped, format_table, printable
+from cmas_jax.cli.table_formats import BETTER, WORSE, Cell, escaped, format_table, printable
 from cmas_jax.io import files
 from cmas_jax.metrics.clinical import AVERAGES, PREFIX
-from cmas_jax.metrics.scorer import labeller_of, title_of
-from cmas_jax.scoring.compare import SHUFFLED, System, compare_systems
+from cmas_jax.metrics.scorer import LOWER_IS_BETTER, labeller_of, title_of
+from cmas_jax.scoring.compare import SHUFFLED, UNTESTED, System, compare_systems, score_rows
 
 _SIGNIFICANT = 0.05
-_CSV_HEADER = (
-    *("system", "score", "value", "low", "high"),
-    *("difference", "difference_low", "difference_high", "p", "signature", "seeds", "sd"),
-)
-_UNTESTED = {"distinct_reports": "distinct", "commonest_report_share": "commonest", "overall": "overall"}
 _COUNTS = ("distinct_reports", "studies", "missing_references", "sides_compared", "tag_sides_compared")
 
 
@@ -37,8 +32,8 @@ def run(args: argparse.Namespace) -> int:
     titles = {key.strip(): title.strip() for key, _, title in columns}
     systems = compare_systems(args.systems, rows, args.references or None, list(titles), scoring_options(args))
     if args.format == "csv":
-        seeds = [seed for system in systems for seed in system["seeds"]]
-        sys.stdout.write(files.csv_text(_CSV_HEADER, [row for one in (*systems, *seeds) for row in _csv_rows(one)]))
+        flat = [row | {"system": printable(row["system"])} for row in score_rows(systems)]
+        sys.stdout.write(files.csv_text(list(flat[0]), (list(row.values()) for row in flat)))
     else:
         tables = [_chosen_table(systems, titles, args.format)] if titles else _all_tables(systems, args.format)
         notes = "\n".join(escaped(note, args.format) for note in _notes(systems, list(titles)))
@@ -50,29 +45,32 @@ def _values(system: System) -> dict[str, Any]:
     return system["scores"] | {"overall": system["overall"]}
 
 
-def _csv_rows(system: System) -> list[list[object]]:
-    scores, rows = _values(system), []
-    for key in filter(scores.__contains__, system["columns"] or [*scores["ci95"], *_UNTESTED]):
-        test = system["minus_first"].get(key)
-        tested = [test["difference"], *test["ci95"], test["p"]] if test else [""] * 4
-        own = [scores[key], *scores["ci95"].get(key, ["", ""]), *tested, scores["signature"]]
-        rows.append(
-            [printable(system["name"]), key, *own, len(system["seeds"]) or 1, scores.get("sd", {}).get(key, "")]
-        )
-    return rows
-
-
-def _cell(system: System, key: str) -> str:
+def _cell(system: System, key: str, best: str) -> Cell:
     scores, digits = _values(system), 0 if key in _COUNTS else 3
     if key not in scores:
-        return "– "
+        return Cell("–", mark=" " * (key not in UNTESTED))
+    value = f"{scores[key]:.{digits}f}"
     spread = f" ± {scores['sd'][key]:.{digits}f}" if key in scores.get("sd", ()) else ""
-    mark = "*" if key in system["minus_first"] and system["minus_first"][key]["p"] < _SIGNIFICANT else " "
-    return f"{scores[key]:.{digits}f}{spread}{mark * (key not in _UNTESTED)}"
+    mark = " " * (key not in UNTESTED)
+    if (test := system["minus_first"].get(key)) and test["p"] < _SIGNIFICANT:
+        mark = BETTER if (test["difference"] < 0) == _is_lower_better(key) else WORSE
+    return Cell(value + spread, value == best, mark)
+
+
+def _is_lower_better(column: str) -> bool:
+    return column.rpartition(":")[2] in LOWER_IS_BETTER
+
+
+def _best(systems: Sequence[System], key: str) -> str:
+    """As it is printed, so that a tie in the table is bold twice. Empty for a column in which nothing is best."""
+    values = [scores[key] for scores in map(_values, systems) if key in scores]
+    is_ranked = key.rpartition(":")[2] not in (*_COUNTS, "commonest_report_share") and not key.startswith(SHUFFLED)
+    return f"{(min if _is_lower_better(key) else max)(values):.3f}" if is_ranked and len(values) > 1 else ""
 
 
 def _table(systems: Sequence[System], corner: str, titles: dict[str, str], style: str) -> str:
-    rows = [[system["name"], *(_cell(system, key) for key in titles)] for system in systems]
+    best = {key: _best(systems, key) for key in titles}
+    rows: list[list[str | Cell]] = [[one["name"], *(_cell(one, key, best[key]) for key in titles)] for one in systems]
     return format_table([corner, *titles.values()], rows, style)
 
 
@@ -94,7 +92,7 @@ def _all_tables(systems: Sequence[System], style: str) -> list[str]:
     keys = {key: key for system in systems for key in system["scores"]["ci95"] if not key.startswith(PREFIX)}
     clinical = f"F1 over CheXpert's classes ({labeller_of(systems[0]['scores']['signature'])})"
     tables = [
-        _table(systems, "system", keys | _UNTESTED, style),
+        _table(systems, "system", keys | UNTESTED, style),
         _table(systems, clinical, {PREFIX + name: name for name in AVERAGES}, style),
     ]
     if differences := [
@@ -115,7 +113,8 @@ def _notes(systems: Sequence[System], columns: Sequence[str]) -> list[str]:
     first = systems[0]["scores"]
     notes = [
         f"{first['studies']} studies. Differences are from {systems[0]['name']}, by a paired bootstrap over "
-        f"patients. A star marks p < {_SIGNIFICANT}, not corrected for multiple tests."
+        f"patients. {BETTER} marks a better score and {WORSE} a worse one, at p < {_SIGNIFICANT}, not corrected for "
+        "multiple tests."
     ]
     if counts := [f"{len(system['seeds'])} for {system['name']}" for system in systems if system["seeds"]]:
         notes.append(f"Mean ± standard deviation over seeds, which the test also covers: {'; '.join(counts)}.")

@@ -73,7 +73,12 @@ def add_scoring_arguments(parser: argparse.ArgumentParser, meteor: str | None) -
     add("--by-order", action="store_true", help="pair the rows as they stand, whatever their ids")
     labeller = parser.add_mutually_exclusive_group().add_argument
     labeller("--lexicon", default="", metavar="FILE", help="an abnormality lexicon of your own")
-    labeller("--labels", action="append", metavar="CSV", help="CheXbert's output; once for each file that it labelled")
+    labeller(
+        "--labels",
+        action="append",
+        metavar="CSV",
+        help="CheXbert's output, by text or by id; once for each file that it labelled",
+    )
     add_metric_flags(parser)
 
 

@@ -5,14 +5,24 @@ It is kept for its escaping: tabulate leaves HTML and "|" as they are in Markdow
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from rich.cells import cell_len
+
+BETTER, WORSE = "*", "†"
 
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", "±": r"$\pm$", "–": "--"}
+    | {WORSE: r"\dag{}"}
 )
+
+
+class Cell(NamedTuple):
+    text: str
+    bold: bool = False  # plain text has none
+    mark: str = ""  # follows the text; a space keeps the digits of plain text in line
 
 
 def printable(text: str) -> str:
@@ -27,14 +37,27 @@ def escaped(text: str, style: str) -> str:
     return text.translate(_LATEX) if style == "latex" else text
 
 
-def format_table(header: Sequence[str], rows: Sequence[Sequence[str]], style: str = "text", labels: int = 1) -> str:
+def _formatted(cell: str | Cell, style: str) -> str:
+    text, bold, mark = Cell(cell) if isinstance(cell, str) else cell
+    text = escaped(text, style)
+    if style == "text":
+        return text + mark
+    mark = escaped(mark.strip(), style)
+    if style == "markdown":
+        return (f"**{text}**" if bold else text) + mark
+    return (rf"\textbf{{{text}}}" if bold else text) + (rf"\rlap{{\textsuperscript{{{mark}}}}}" if mark else "")
+
+
+def format_table(
+    header: Sequence[str], rows: Sequence[Sequence[str | Cell]], style: str = "text", labels: int = 1
+) -> str:
     """The first `labels` columns are aligned left, and the others right."""
-    cells = [[escaped(cell, style) for cell in row] for row in (header, *rows)]
+    cells = [[_formatted(cell, style) for cell in row] for row in (header, *rows)]
     numbers = len(header) - labels
     if style == "latex":
         top, *body = (" & ".join(row) + r" \\" for row in cells)
-        opening = r"\begin{tabular}{" + "l" * labels + "r" * numbers + "}"
-        return "\n".join([opening, r"\hline", top, r"\hline", *body, r"\hline", r"\end{tabular}"])
+        opening = r"\begin{tabular}{" + "l" * labels + "r" * numbers + r"}  % needs \usepackage{booktabs}"
+        return "\n".join([opening, r"\toprule", top, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"])
     if style == "markdown":
         cells.insert(1, ["---"] * labels + ["---:"] * numbers)
         return "\n".join(f"| {' | '.join(row)} |" for row in cells)

@@ -79,6 +79,25 @@ def read_archive(
     return archive
 
 
+def read_studies_to_report(config: DataConfig, cache: Path) -> Archive:
+    """`read_archive` for prediction: a study needs no report and no split, and keeps all its images."""
+    config = replace(config, columns=f"findings=,{config.columns}", max_views=limits.MAX_STUDY_IMAGES)
+    archive, finder = _read_source(config, cache)
+    listed, archive.studies = archive.studies, []
+    archive.problems += _duplicate_ids(listed, config.pseudonymise)
+    for study in listed:
+        if study.images:
+            archive.studies.append(replace(study, split=split_named(study.split), indication=tidy(study.indication)))
+        else:
+            archive.skip(study, "lists no image")
+    matches = ImageMatches(finder, _names_to_find(archive.studies, config), listed)
+    keep_radiographs(archive, matches.paths, config.any_dicom)
+    _select_views(archive, config)
+    matches.apply(archive, keep_unfound=False)
+    finder.fetch(image for study in archive.studies for image in study.images)
+    return archive
+
+
 def _read_source(config: DataConfig, cache: Path) -> tuple[Archive, ImageFinder]:
     if config.path and any(map(files.is_remote, (config.path, config.images))):
         return read_from_bucket(config.path, config.images, config.columns, cache)

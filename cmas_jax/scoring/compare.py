@@ -14,6 +14,7 @@ import numpy as np
 from cmas_jax.data.study import SECTIONS
 from cmas_jax.errors import InputError
 from cmas_jax.io.tables import cell, column_key, split_list
+from cmas_jax.metrics.clinical import OutsideLabeller
 from cmas_jax.metrics.fixed_report import FIXED_REPORTS
 from cmas_jax.metrics.measure import Estimate, estimates_of, over_seeds
 from cmas_jax.metrics.meteor import AUTO, BUILT_IN
@@ -27,6 +28,7 @@ from cmas_jax.text.labeller import Labeller
 logger = logging.getLogger(__name__)
 
 SHUFFLED = "shuffled"
+UNTESTED = {"distinct_reports": "distinct", "commonest_report_share": "commonest", "overall": "overall"}  # with titles
 
 Place = int | str  # a source's place among those that are compared, or the key of a fixed report
 
@@ -75,6 +77,47 @@ def compare(
         named = [(str(name), _seeds_of(given)) for name, given in systems.items()]
         return compare_systems([], named, references, columns, keywords)
     return compare_systems(list(systems), [], references, columns, keywords)
+
+
+def score_rows(result: Sequence[System] | Mapping[str, Any]) -> list[dict[str, Any]]:
+    """A flat row for each score of each system, from what `compare` or `score` gave, or from a run's metrics.json."""
+    if not isinstance(result, Mapping):
+        systems = (*result, *(seed for system in result for seed in system["seeds"]))
+        return [
+            row | {"seeds": len(one["seeds"]) or 1}
+            for one in systems
+            for row in _rows(
+                one["name"], one["scores"] | {"overall": one["overall"]}, one["minus_first"], one["columns"]
+            )
+        ]
+    if "signature" in result:
+        named = {"predictions": result} | {name: result[key] for key, name in FIXED_REPORTS.items() if key in result}
+        return [row for name, scores in named.items() for row in _rows(name, scores)]
+    return [
+        {"section": section} | row
+        for section, systems_of in result.items()
+        for name, scores in systems_of.items()
+        for row in _rows(name, scores)
+    ]
+
+
+def _rows(
+    name: str, scores: Mapping[str, Any], tests: Mapping[str, Any] | None = None, columns: Collection[str] = ()
+) -> Iterator[dict[str, Any]]:
+    for key in filter(scores.__contains__, columns or [*scores["ci95"], *UNTESTED]):
+        test = (tests or {}).get(key, {})
+        yield {
+            "system": name,
+            "score": key,
+            "value": scores[key],
+            **dict(zip(("low", "high"), scores["ci95"].get(key, (None, None)), strict=True)),
+            "difference": test.get("difference"),
+            **dict(zip(("difference_low", "difference_high"), test.get("ci95", (None, None)), strict=True)),
+            "p": test.get("p"),
+            "signature": scores.get("signature"),
+            "seeds": 1,
+            "sd": scores.get("sd", {}).get(key),
+        }
 
 
 def _seeds_of(given: Any) -> list[GivenReports]:
@@ -171,6 +214,7 @@ def _score_sources(
     scoring = prepare_scoring(given, wanted, train, options, metrics, seek_controls=True)
     systems = _scored(scoring, range(len(given)))
     _add_tags(systems, sources, given, scoring, options.section)
+    outside = scoring.labeller if isinstance(scoring.labeller, OutsideLabeller) else None
     del scoring  # before another section's is built
     if SHUFFLED in _prefixes(columns):
         for place, file in enumerate(given):
@@ -187,7 +231,8 @@ def _score_sources(
             if not _is_another_section(others, wanted):
                 raise InputError(f"{others.name}: has no {section}. Leave out the columns that need it.")
             other = dataclasses.replace(other, id_column=())  # the files have been read by them
-            again = _scored(prepare_scoring([*files.values()], others, train, other, metrics, True), list(files))
+            scoring = prepare_scoring([*files.values()], others, train, other, metrics, True, outside)
+            again = _scored(scoring, list(files))
         for own in again.keys() & systems.keys():
             systems[own].add({key: one for key, one in again[own].estimates.items() if ":" not in key}, f"{section}:")
     return systems

@@ -121,8 +121,12 @@ def prepare_scoring(
     options: Options,
     metrics: Sequence[Metric],
     seek_controls: bool = False,
+    outside: OutsideLabeller | None = None,
 ) -> Scoring:
-    """With `seek_controls`, there are fixed reports wherever they are known, even without `train`."""
+    """With `seek_controls`, there are fixed reports wherever they are known, even without `train`.
+
+    `outside` are the labels of `options`, if they have been read. Their ids fit only the first section.
+    """
     section = options.section
     _check_named_columns(given, references, options)
     for role, file in [*(("Predictions", file) for file in given), ("References", references)]:
@@ -139,7 +143,8 @@ def prepare_scoring(
     labeller: Labeller | OutsideLabeller = ours
     terms: list[str] | None
     if options.labels:
-        labeller = outside = read_labels(options.labels, options.uncertain)
+        scored = dataclasses.replace(references, reports=list({r.origin: r for r in wanted if r.text}.values()))
+        labeller = outside = outside or read_labels(options.labels, options.uncertain, [*given, scored])
         terms = outside.terms
         for name, text in list(fixed.items()):
             if not outside.knows(text):

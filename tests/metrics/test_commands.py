@@ -211,6 +211,25 @@ def test_an_outside_labeller_replaces_ours(score, command):
     assert "row 2: pleural_effusion is '0.7'" in command("score", *arguments, code=2)
 
 
+def test_label_files_without_texts_are_matched_by_id_in_the_order_of_the_files(score, command):
+    header = ["Id", "Pleural Effusion", "Lung Lesion"]
+    files.write_csv("r.csv", header, [["unscored", 1, 1], ["d", 0, ""], ["c", "", 1], ["b", "", ""], ["007", 1, ""]])
+    files.write_csv("p.csv", header, [["007", -1, ""], ["b", "", ""], ["c", "", ""], ["d", 1, ""]])
+    scores = score("run", "manifest.csv", "--labels", "p.csv", "--labels", "r.csv")
+    assert (scores["precision"], scores["recall"], scores["fpr"]) == pytest.approx((1 / 4, 1 / 2, 1 / 6))
+    files.write_csv(
+        "texts.csv",
+        ["Reports", *header[1:]],
+        [[PREDICTIONS[0], -1, ""], [PREDICTIONS[1], "", ""], [PREDICTIONS[3], 1, ""]],
+    )
+    assert score("run", "manifest.csv", "--labels", "r.csv", "--labels", "texts.csv") == scores
+    assert "need labels: run/predictions.csv, manifest.csv" in command(
+        "score", "run", "manifest.csv", "--labels=r.csv", code=2
+    )
+    files.write_csv("p.csv", header, [[name, 1, ""] for name in IDS])  # but "b" is its reference, word for word
+    assert "has other labels elsewhere" in command("score", "run", "run", "--labels=p.csv", "--labels=r.csv", code=2)
+
+
 def test_outside_labels_are_found_however_accents_are_stored():
     outside = OutsideLabeller(["edema"], [("ede\u0300me .", frozenset({"edema"}))], "present")
     assert outside.label("Ed\u00e8me.").terms == {"edema"}

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from etils import epath
 
@@ -18,6 +19,7 @@ from cmas_jax.metrics.measure import Measure, estimates_of, over_seeds
 from cmas_jax.metrics.meteor import installed_jar
 from cmas_jax.metrics.registry import register
 from cmas_jax.runs.run import Run
+from cmas_jax.scoring.compare import score_rows
 from cmas_jax.text.lexicon import Lexicon
 from cmas_jax.text.vocabulary import Vocabulary
 from tests.metrics.conftest import LEXICON
@@ -81,6 +83,37 @@ def test_one_command_makes_a_papers_table_from_seeds_and_a_peer(command):
     assert fixed == ["fixed report", "0.000", "0.000", "–", "–", "0.000"]
     latex = command(*words, "--format", "latex").out
     assert rf"Ours \& co & {np.mean(seeds):.3f} $\pm$" in latex and latex.isascii() and latex.count("{tabular}") == 2
+
+
+@pytest.mark.parametrize(
+    ("style", "better", "worse"),
+    [
+        ("markdown", r"| **1.000**\* | **0.000** |", "| 0.000† | 1.000† |"),
+        (
+            "latex",
+            r"\textbf{1.000}\rlap{\textsuperscript{{*}}} & \textbf{0.000} \\",
+            r"1.000\rlap{\textsuperscript{\dag{}}} \\",
+        ),
+        ("text", "1.000*  0.000", "0.000†  1.000†"),
+    ],
+)
+def test_the_best_is_bold_and_better_and_worse_have_their_own_marks(command, style, better, worse):
+    wanted = REFERENCES * 8
+    for name, own in {"r": wanted, "half": texts(2) * 8, "wrong": wanted[::-1]}.items():
+        files.write_text(f"{name}.txt", "\n".join(own))
+    table = command("half.txt", "r.txt", "wrong.txt", "--references=r.txt", "--columns=f1,fpr", f"--format={style}").out
+    rows = {line.strip("| ").split()[0]: line for line in table.splitlines() if line}
+    assert better in rows["r.txt"] and worse in rows["wrong.txt"]
+    assert (style == "latex") == ({r"\toprule", r"\midrule", r"\bottomrule"} <= rows.keys())
+
+
+def test_every_result_goes_into_a_data_frame():
+    for result, system in (
+        (cmas_jax.compare(["a1", "peer.json"], meteor="stem"), "a1"),
+        (cmas_jax.score("a1", "a1"), "predictions"),
+    ):
+        row = pd.DataFrame(score_rows(result)).set_index(["system", "score"]).loc[system, "f1"]
+        assert row["low"] < row["value"] == pytest.approx(f1(2))
 
 
 def test_only_runs_that_differ_in_seed_alone_share_a_row():

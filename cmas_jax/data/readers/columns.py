@@ -8,7 +8,7 @@ from cmas_jax.data.image_files import IMAGE_SUFFIXES
 from cmas_jax.data.splits import split_named
 from cmas_jax.data.study import SECTIONS, Archive
 from cmas_jax.errors import InputError
-from cmas_jax.io.tables import Table, column_key
+from cmas_jax.io.tables import Row, Table, cell, column_key
 from cmas_jax.text.sections import cut_report
 
 # For each field, the names that are tried, in order.
@@ -39,6 +39,7 @@ _NAMES = {
 }
 ADVICE = "Name other columns with data.columns (--columns), as in 'id=Accession No,findings=Body'."
 
+_LABEL = re.compile(r"(-1|1|0)(?:[.,]0+)?(?:[Ee]\+0+)?|")
 _SAMPLED_ROWS = 2000
 _MOST_NAMED = 40
 _HEADED_SHARE = 0.1  # a few stray headings are found in any archive
@@ -88,11 +89,18 @@ def choose_columns(table: Table, named: dict[str, str]) -> Columns:
     columns |= {field: column and table.require(column, advice=ADVICE) for field, column in named.items()}
     if named.get("report"):
         columns |= {section: "" for section in ("findings", "impression") if section not in named}
-    if not (columns["findings"] or columns["impression"] or columns["report"]):
+    if not (columns["findings"] or columns["impression"] or columns["report"] or "findings" in named):
         table.require("findings", "impression", "report", advice=ADVICE)
     chosen = Columns(columns)
     chosen.named = frozenset(named)
     return chosen
+
+
+def label_in(row: Row, condition: str) -> int | None:
+    """A cell in CheXpert's manner: 1 if present, 0 if denied, -1 if uncertain, and None if blank."""
+    if match := _LABEL.fullmatch(cell(row, condition).replace("−", "-")):
+        return int(match[1]) if match[1] else None
+    raise InputError(f"{row.origin}: {condition} is {row[condition][:40]!r}. Write 1, 0, -1 (uncertain) or nothing.")
 
 
 def _rival_columns(table: Table, columns: Columns, field: str) -> list[str]:

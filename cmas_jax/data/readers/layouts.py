@@ -55,7 +55,7 @@ def _read_file(path: Path, images: Path | None, columns: str) -> Archive:
         return iu_xray.read_open_i_files([path])
     if name.endswith(".json") and (text := read_text(path)).lstrip()[:1] != "[" and not is_json_lines(text):
         return iu_xray.read_r2gen(text, path)
-    if path.name in _KAGGLE_FILES and not columns:
+    if path.name in _KAGGLE_FILES and not any(parse_mapping(columns).values()):
         return iu_xray.read_kaggle(path.parent)
     if _MIMIC_TABLE.fullmatch(name):
         return read_mimic(path.parent)

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from cmas_jax.config.schema import DataConfig
-from cmas_jax.data.archive import read_archive
+from cmas_jax.data.archive import read_archive, read_studies_to_report
 from cmas_jax.data.image_files import ImageFinder
 from cmas_jax.errors import InputError
 
@@ -90,6 +90,16 @@ def test_markup_is_removed_from_an_archive_or_breaks_its_study(table, read, colu
     assert "a model's reasoning (1)" in "".join(archive.warnings) or archive.notes["text"].startswith("22 of")
     (skipped,) = archive.skipped
     assert skipped.broken and "row 3: the report holds an HL7 message" in skipped.detail
+
+
+@pytest.mark.parametrize("rows", [("id,images", "1,a.png|b.png|c.png"), ("id,images,report", "1,a.png|b.png|c.png,")])
+def test_studies_to_report_need_no_text_and_keep_every_image(table, own_cache, rows):
+    archive = read_studies_to_report(DataConfig(path=str(table(*rows))), own_cache)
+    assert (list(map(names, archive.studies)), archive.skipped, archive.problems) == (
+        [["a.png", "b.png", "c.png"]],
+        [],
+        [],
+    )
 
 
 def test_all_problems_are_listed_at_once(table, read):
