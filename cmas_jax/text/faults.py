@@ -1,6 +1,7 @@
 """Finds the sentences that are garbled, or that deny or restate another. It prefers a miss to a false alarm."""
 
 import functools
+import itertools
 import re
 import tomllib
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,6 +10,8 @@ from typing import Any, NamedTuple
 
 from cmas_jax.text.labeller import Labeller
 from cmas_jax.text.lexicon import Lexicon, any_of
+from cmas_jax.text.places import Mention
+from cmas_jax.text.sentences import split_sentences
 from cmas_jax.text.tokens import matching_form
 
 _CACHED_SENTENCES = 2**14
@@ -59,7 +62,8 @@ class Claims(NamedTuple):
     asserted: frozenset[str]
     deniable: frozenset[str]  # the asserted terms, less the incidental
     acute: frozenset[str]  # the asserted terms, less the chronic and those that it calls old
-    denied: frozenset[str]
+    denied: frozenset[str]  # outright, so that to assert one is a contradiction
+    ruled_out: frozenset[str]  # as a reader takes it: also by "no large effusion" or "the lungs are otherwise clear"
     sides: frozenset[str]
 
     def denies(self, other: "Claims") -> bool:
@@ -109,13 +113,16 @@ class Contradictions:
         self._entries = [entry for entry in lexicon.entries if entry.name not in kinds["broad"]]
         self._chronic, self._may_be_old = frozenset(kinds["chronic"]), frozenset(kinds["may_be_old"])
         self._shadows = frozenset(kinds["shadows"])
-        self._separators, self._hedges, self._qualifiers, self._incidental, self._old = (
-            self._any_of(rules[key]) for key in ("separators", "hedges", "qualifiers", "incidental", "old")
+        self._opposites, self._names_of_a_shadow = kinds["opposites"], kinds["names_of_a_shadow"]
+        self._separators, self._hedges, self._remainders, self._qualifiers = (
+            self._any_of(rules[key]) for key in ("separators", "hedges", "remainders", "qualifiers")
         )
+        self._incidental, self._old, self._links = (self._any_of(rules[key]) for key in ("incidental", "old", "links"))
         self._sides = {side: self._any_of(patterns) for side, patterns in rules["sides"].items()}
         terms = frozenset(lexicon.terms)
         self._normal = [self._denial(rule, rule.get("denies", terms)) for rule in rules["normal"]]
         self._normal.append(self._denial(rules["all_clear"], terms - self._chronic - self._may_be_old))
+        self._clear_lungs = self._denial(rules["clear_lungs"], kinds["in_the_lungs"])
         self._filler, self._beside_term = (self._any_of(rules["restating"][key]) for key in ("filler", "beside_term"))
         self._synonyms = [(word, self._any_of(others)) for word, others in rules["restating"]["synonyms"].items()]
         self.claims = functools.lru_cache(_CACHED_SENTENCES)(self._claims)
@@ -140,6 +147,38 @@ class Contradictions:
             for index, own in enumerate(gists)
             if own.words and (own in gists[:index] or own.adds_nothing_to(gists[:index]))
         ]
+
+    def ruled_out(self, text: str, section: str) -> set[str]:
+        """The terms that a section denies, by name or by a general sentence, and nowhere asserts."""
+        claims = [self.claims(sentence, section) for sentence in split_sentences(text, self.language)]
+        return {term for own in claims for term in own.ruled_out}.difference(*(own.asserted for own in claims))
+
+    def calls_diseased_lungs_clear(self, sentences: Sequence[str], section: str) -> bool:
+        """Whether one calls both lungs clear, with no exception, and another puts a finding in them."""
+        for sentence in sentences:
+            form, own = self.labeller.lexicon.form(sentence), self.claims(sentence, section)
+            if not (own.asserted or self._hedges.search(form) or self._remainders.search(form)):
+                clear = own._replace(denied=self._clear_lungs.denied_by(form))
+                if any(clear.denies(self.claims(other, section)) for other in sentences):
+                    return True
+        return False
+
+    def has_opposites(self, sentences: Sequence[str], section: str) -> bool:
+        """Whether they assert two findings that exclude each other, such as low and high lung volumes."""
+        asserted = {term for sentence in sentences for term in self.claims(sentence, section).asserted}
+        return any(map(asserted.issuperset, self._opposites))
+
+    def names_a_shadow_twice(self, sentences: Sequence[str], section: str) -> bool:
+        """Whether two of them give different names to what may be one shadow, with no word that relates them."""
+        for first, second in itertools.combinations(sentences, 2):
+            terms, later_terms = (self.claims(sentence, section).asserted for sentence in (first, second))
+            if not (terms and later_terms) or self._links.search(self.labeller.lexicon.form(second)):
+                continue
+            for one, other in itertools.product(*(self.labeller.mentions(own, section) for own in (first, second))):
+                is_renamed = any(one.term in names and other.term in names for names in self._names_of_a_shadow)
+                if is_renamed and one.term != other.term and _may_coincide(one, other):
+                    return True
+        return False
 
     def _gist(self, sentence: str, section: str) -> _Gist:
         form, claims = self.labeller.lexicon.form(sentence), self.claims(sentence, section)
@@ -166,12 +205,14 @@ class Contradictions:
     def _claims(self, sentence: str, section: str) -> Claims:
         form = self.labeller.lexicon.form(sentence)
         asserted = self.labeller.label(sentence, section).terms
-        denied = frozenset() if self._hedges.search(form) else frozenset(self._named(form, section)) - asserted
+        denials = [] if self._hedges.search(form) else list(self._denials(form, section))
+        outright = (term for term, is_whole in denials if is_whole and not self._remainders.search(form))
         return Claims(
             asserted=asserted,
             deniable=asserted - self._shadows if self._incidental.search(form) else asserted,
             acute=asserted - self._chronic - self._called_old(form, asserted & self._may_be_old),
-            denied=denied,
+            denied=frozenset(outright) - asserted,
+            ruled_out=frozenset(term for term, _ in denials) - asserted,
             sides=frozenset(side for side, named in self._sides.items() if named.search(form)),
         )
 
@@ -184,18 +225,21 @@ class Contradictions:
                 old.add(entry.name)
         return old
 
-    def _named(self, form: str, section: str) -> Iterator[str]:
-        """The terms that the sentence speaks of as a whole. Those that it does not assert, it denies."""
-        for rule in self._normal:
-            yield from rule.denied_by(form)
+    def _denials(self, form: str, section: str) -> Iterator[tuple[str, bool]]:
+        """Each term that the sentence denies unless it asserts it, and whether it does so as a whole."""
+        yield from ((term, True) for rule in self._normal for term in rule.denied_by(form))
+        yield from ((term, False) for term in self._clear_lungs.denied_by(form))
         cuts = [match.end() for match in self._separators.finditer(form)]
         qualifiers = [match.start() for match in self._qualifiers.finditer(form)]
-        for entry in self._entries:
-            for wider in self.labeller.denies(entry.denied_with, form) if section in entry.sections else ():
-                if not self._qualifiers.search(self._separators.split(wider.string[: wider.start()])[-1]):
-                    yield entry.name
-            if section in entry.sections and entry.pattern.search(form):
+        for entry in (entry for entry in self._entries if section in entry.sections):
+            for wider in self.labeller.denies(entry.denied_with, form):
+                yield entry.name, not self._qualifiers.search(self._separators.split(wider.string[: wider.start()])[-1])
+            if entry.pattern.search(form):
                 for mention in entry.pattern.finditer(entry.exceptions.sub(lambda match: "_" * len(match[0]), form)):
                     item = max((cut for cut in cuts if cut <= mention.start()), default=0)
-                    if not any(item <= place < mention.end() for place in qualifiers):
-                        yield entry.name
+                    yield entry.name, not any(item <= place < mention.end() for place in qualifiers)
+
+
+def _may_coincide(one: Mention, other: Mention) -> bool:
+    apart = {one.side, other.side} == _BOTH_SIDES or len({one.zone, other.zone} - {None}) > 1
+    return not apart
