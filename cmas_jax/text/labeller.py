@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from cmas_jax.text.lexicon import SECTIONS, Lexicon, Term
-from cmas_jax.text.places import Mention, places_of
+from cmas_jax.text.places import Mention, Span, places_of
 from cmas_jax.text.sentences import split_sentences
 
 UNCERTAIN_POLICIES = ("present", "absent")
@@ -24,6 +24,14 @@ class LabelledSentence(NamedTuple):
 class LabelledReport(NamedTuple):
     terms: frozenset[str]
     sentences: tuple[LabelledSentence, ...]
+
+
+class _Naming(NamedTuple):
+    """A stretch of a sentence that names a term, to assert it or to deny it."""
+
+    span: Span
+    term: str
+    asserted: bool
 
 
 class Labeller:
@@ -48,15 +56,10 @@ class Labeller:
         """The terms that one sentence asserts, in its order, each with its side and zone."""
         if not self._cached_sentence(sentence, section).terms:
             return []
-        form, spans, asserted, end = self.lexicon.form(sentence), [], [], 0
-        for clause in self._clauses(form):
-            start = form.index(clause, end)
-            end = start + len(clause)
-            found = (match for entry in self._entries[section] for match in _mentions(entry, clause))
-            spans += [(start + match.start(), start + match.end()) for match in found]
-            asserted += [((start + m.start(), start + m.end()), name) for name, m in self._asserted(clause, section)]
-        places = places_of(self.lexicon.language)
-        return list(dict.fromkeys(places.place(form, name, span, spans) for span, name in sorted(asserted)))
+        form = self.lexicon.form(sentence)
+        namings = sorted(self._namings(form, section))
+        mentions = places_of(self.lexicon.language).place(form, [(one.span, one.term) for one in namings])
+        return list(dict.fromkeys(itertools.compress(mentions, (one.asserted for one in namings))))
 
     def all_mentions(self, text: str, section: str = "findings") -> list[Mention]:
         abnormal = (sentence.text for sentence in self.label(text, section).sentences if sentence.terms)
@@ -64,44 +67,48 @@ class Labeller:
 
     def denies(self, pattern: re.Pattern[str], form: str) -> Iterator[re.Match[str]]:
         """The matches of `pattern`, each in its own clause, that a cue denies."""
-        for clause in self._clauses(form) if pattern.search(form) else ():
-            cues = list(self.lexicon.cues.finditer(clause))
-            yield from (match for match in pattern.finditer(clause) if self._denied(match, cues))
+        for _, clause in self._clauses(form) if pattern.search(form) else ():
+            yield from filter(self._denial_test(clause), pattern.finditer(clause))
 
     def _label_sentence(self, sentence: str, section: str) -> LabelledSentence:
-        clauses = self._clauses(self.lexicon.form(sentence))
-        terms = frozenset(name for clause in clauses for name, _ in self._asserted(clause, section))
+        terms = frozenset(one.term for one in self._namings(self.lexicon.form(sentence), section) if one.asserted)
         return LabelledSentence(sentence, bool(terms), terms)
 
-    def _asserted(self, clause: str, section: str) -> list[tuple[str, re.Match[str]]]:
-        mentions = [(entry.name, match) for entry in self._entries[section] for match in _mentions(entry, clause)]
-        if not mentions:
-            return []
-        cues = list(self.lexicon.cues.finditer(clause))
-        # In a template, "Effusion: no effusion", the label asserts nothing that its value speaks of.
-        value = label.end() if (label := self.lexicon.label_end.search(clause)) else 0
-        answered = {name for name, mention in mentions if mention.start() >= value}
-        return [
-            (name, mention)
-            for name, mention in mentions
-            if not self._denied(mention, cues) and (mention.start() >= value or name not in answered)
-        ]
+    def _namings(self, form: str, section: str) -> Iterator[_Naming]:
+        for start, clause in self._clauses(form):
+            matches = [(entry.name, match) for entry in self._entries[section] for match in _matches(entry, clause)]
+            if not matches:
+                continue
+            is_denied = self._denial_test(clause)
+            # In a template, "Effusion: no effusion", the label asserts nothing that its value speaks of.
+            value_start = label.end() if (label := self.lexicon.label_end.search(clause)) else 0
+            in_value = {term for term, match in matches if match.start() >= value_start}
+            for term, match in matches:
+                asserted = not is_denied(match) and (match.start() >= value_start or term not in in_value)
+                yield _Naming((start + match.start(), start + match.end()), term, asserted)
 
-    def _clauses(self, form: str) -> Iterator[str]:
+    def _clauses(self, form: str) -> Iterator[tuple[int, str]]:
+        """Each clause, and where in `form` it starts."""
         cuts = [0, *(match.end() for match in self.lexicon.clause_end.finditer(form)), len(form)]
-        return (form[start:end].strip() for start, end in itertools.pairwise(cuts))
+        for start, end in itertools.pairwise(cuts):
+            clause = form[start:end].lstrip()
+            yield end - len(clause), clause.rstrip()
 
-    def _denied(self, mention: re.Match[str], cues: Sequence[re.Match[str]]) -> bool:
+    def _denial_test(self, clause: str) -> Callable[[re.Match[str]], bool]:
         """A cue reaches to its clause's end, or back to its start. It may lie inside: "heart is not enlarged"."""
-        for cue in cues:
+        denied_before, denied_after = 0, len(clause)
+        for cue in self.lexicon.cues.finditer(clause):
             kind, _, place = str(cue.lastgroup).partition("_")
-            reaches = {"": cue.end() < mention.end(), "after": cue.start() > mention.start(), "around": True}[place]
-            if reaches and kind in self._denying:
-                return True
-        return False
+            if kind not in self._denying:
+                continue
+            if place == "after":
+                denied_before = cue.start()
+            else:
+                denied_after = min(denied_after, 0 if place == "around" else cue.end())
+        return lambda match: match.start() < denied_before or match.end() > denied_after
 
 
-def _mentions(term: Term, clause: str) -> list[re.Match[str]]:
+def _matches(term: Term, clause: str) -> list[re.Match[str]]:
     if not term.pattern.search(clause):
         return []
     # Blanking keeps every position, and lets "pericardial effusion and pleural effusion" count once.

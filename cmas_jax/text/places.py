@@ -1,19 +1,24 @@
 """The side and the zone that a sentence gives each of its findings."""
 
+import bisect
 import functools
 import itertools
-import re
 import tomllib
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from importlib import resources
 from typing import NamedTuple
 
+from cmas_jax.text.lexicon import any_of
+
 Span = tuple[int, int]
+Place = tuple[str | None, str | None]  # a side and a zone
 
 SIDES = (None, "left", "right", "bilateral")
 ZONES = (None, "upper", "middle", "lower")
 PLACES = tuple(itertools.product(SIDES, ZONES))  # arrays hold 1 + a place's index, and 0 for a term that is absent
+
+_LOOK_BACK = 12  # characters: enough for the word before a separator
 
 
 class Mention(NamedTuple):
@@ -40,72 +45,82 @@ def joint_places(mentions: Iterable[Mention]) -> dict[str, int]:
     return places
 
 
+class _Phrase(NamedTuple):
+    """The words of one finding, or of a run of findings with no separator among them."""
+
+    start: int
+    first: Span  # of its first finding
+    findings_end: int
+    end: int
+
+
 class Places:
     def __init__(self, language: str) -> None:
         file = resources.files("cmas_jax.text").joinpath("resources/places.toml")
         content = tomllib.loads(file.read_text(encoding="utf-8"))
-        rules, edge = content[language], r"(?<![^ ])(?:{})(?![^ ])" if language == "en" else "{}"
+        rules = content[language]
         self.unplaced, self._independent = content["unplaced"], content["independent"]
         self._ignored, self._separators, self._explanations, self._plurals = (
-            re.compile(edge.format("|".join(rules[key]))) for key in ("ignore", "separators", "explanations", "plurals")
+            any_of(rules[key], language) for key in ("ignore", "separators", "explanations", "plurals")
         )
-        self._links = re.compile(edge.format("|".join(rules["separators"] + rules["filler"])))
-        self._unfinished = re.compile(f"(?:{'|'.join(rules['unfinished'])}) ?$")
+        self._links = any_of(rules["separators"] + rules["filler"], language)
+        self._unfinished = any_of([f"{pattern} ?$" for pattern in rules["unfinished"]], language)
         self._sides, self._zones = (
-            {name: re.compile(edge.format("|".join(patterns))) for name, patterns in rules[key].items()}
-            for key in ("sides", "zones")
+            {name: any_of(patterns, language) for name, patterns in rules[key].items()} for key in ("sides", "zones")
         )
 
-    def place(self, form: str, term: str, span: Span, all_spans: Sequence[Span]) -> Mention:
-        """The mention at `span` of `form`. `all_spans` has every mention, as a denied one keeps its words too."""
-        if term in self.unplaced:
-            return Mention(term, None, None)
+    def place(self, form: str, findings: Sequence[tuple[Span, str]]) -> Iterator[Mention]:
+        """Places each term that `form` names. They come in order, the denied too, as those keep their own words."""
         form = self._ignored.sub(lambda match: "_" * len(match[0]), form)
-        phrases = self._phrases(form, all_spans)
-        index = next(n for n, (_, end) in enumerate(phrases) if span[0] < end)
-        sources = [phrases[index]]
-        if term not in self._independent:
-            sources += self._lenders(form, phrases, index, all_spans)
-        for source in sources:
-            sides, zones = _named(self._sides, form, source), _named(self._zones, form, source)
-            if not sides and self._plurals.search(form, *source):
-                sides = {"bilateral"}
-            if sides or zones:
-                return Mention(term, joint_side(sides), zones.pop() if len(zones) == 1 else None)
-        return Mention(term, None, None)
+        phrases = self._phrases(form, [span for span, _ in findings])
+        own = [self._stated(form, phrase.start, phrase.end) for phrase in phrases]
+        shared, starts = self._shared(form, phrases, own), [phrase.start for phrase in phrases]
+        for (start, _), term in findings:
+            place = (own if term in self._independent else shared)[bisect.bisect_right(starts, start) - 1]
+            yield Mention(term, *place) if place and term not in self.unplaced else Mention(term, None, None)
 
-    def _phrases(self, form: str, spans: Sequence[Span]) -> list[Span]:
-        """One for each finding, or run of findings with no separator among them."""
-        cuts = []
-        ordered = sorted(spans)
-        for end, (start, _) in zip(itertools.accumulate((end for _, end in ordered), max), ordered[1:], strict=False):
-            marks = [mark.start() for mark in self._separators.finditer(form, end, max(end, start))]
+    def _phrases(self, form: str, spans: Sequence[Span]) -> list[_Phrase]:
+        phrases = [_Phrase(0, spans[0], spans[0][1], len(form))]
+        for start, end in spans[1:]:
+            gap = phrases[-1].findings_end
+            marks = [mark.start() for mark in self._separators.finditer(form, gap, max(gap, start))]
             # In "a nodule, and left and right effusions", the last "and" joins two places and parts nothing.
-            apart = [mark for mark in marks if not self._unfinished.search(form, end, mark)]
-            cuts += (apart or marks)[-1:]
-        return list(itertools.pairwise([0, *cuts, len(form)]))
+            apart = [mark for mark in marks if not self._unfinished.search(form, max(gap, mark - _LOOK_BACK), mark)]
+            if marks:
+                cut = (apart or marks)[-1]
+                phrases[-1:] = [phrases[-1]._replace(end=cut), _Phrase(cut, (start, end), end, len(form))]
+            else:
+                phrases[-1] = phrases[-1]._replace(findings_end=max(gap, end))
+        return phrases
 
-    def _lenders(self, form: str, phrases: Sequence[Span], index: int, spans: Sequence[Span]) -> list[Span]:
-        """Where a finding with no place of its own finds one: "left scarring and atelectasis", or the reverse."""
-        lenders = []
-        for earlier, own in reversed(list(itertools.pairwise(phrases[: index + 1]))):
-            first = min(start for start, _ in spans if start >= own[0])
-            lead_in = self._links.sub("", form[own[0] : first]).strip()
-            if lead_in and not self._explanations.search(form, max(own[0] - 12, 0), own[1]):
-                break
-            lenders.append(earlier)
-        for own, later in itertools.pairwise(phrases[index:]):
-            first, end = min(span for span in spans if span[0] >= later[0])
-            if self._links.sub("", form[max(e for _, e in spans if e <= own[1]) : first]).strip():
-                break
-            lenders.append((end, later[1]))
-        return lenders
+    def _stated(self, form: str, start: int, end: int) -> Place | None:
+        sides, zones = (
+            {name for name, pattern in patterns.items() if pattern.search(form, start, end)}
+            for patterns in (self._sides, self._zones)
+        )
+        if not sides and self._plurals.search(form, start, end):
+            sides = {"bilateral"}
+        return (joint_side(sides), zones.pop() if len(zones) == 1 else None) if sides or zones else None
+
+    def _shared(self, form: str, phrases: Sequence[_Phrase], own: Sequence[Place | None]) -> list[Place | None]:
+        """A phrase with no place takes its neighbour's: "left scarring and atelectasis", or the reverse."""
+        places = list(own)
+        for index, phrase in enumerate(phrases[1:], 1):
+            explains = self._explanations.search(form, max(phrase.start - _LOOK_BACK, 0), phrase.end)
+            if explains or self._only_links(form[phrase.start : phrase.first[0]]):
+                places[index] = places[index] or places[index - 1]
+        trailing = None  # the place that follows the list: "scarring and atelectasis at the left base"
+        for index in reversed(range(len(phrases) - 1)):
+            later = phrases[index + 1]
+            listed = self._only_links(form[phrases[index].findings_end : later.first[0]])
+            trailing = (self._stated(form, later.first[1], later.end) or trailing) if listed else None
+            places[index] = places[index] or trailing
+        return places
+
+    def _only_links(self, words: str) -> bool:
+        return not self._links.sub("", words).strip()
 
 
 @functools.cache
 def places_of(language: str) -> Places:
     return Places(language)
-
-
-def _named(patterns: Mapping[str, re.Pattern[str]], form: str, span: Span) -> set[str]:
-    return {name for name, pattern in patterns.items() if pattern.search(form, *span)}

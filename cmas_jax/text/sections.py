@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from cmas_jax.text.language import simplified
+from cmas_jax.text.sentences import has_full_stop, join_denied_lists
 
 _INVISIBLE = re.compile(
     "\x1b\\[[0-9;]*m|[\x00-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\xad\u200b-\u200f\u202a-\u202e\u2060\ufeff]"
@@ -25,7 +26,8 @@ _EXPORTED_BREAK = re.compile(
 _MARKUP = re.compile(r"</?(?:b|i|u|em|strong|li)>|\*\*+|^ ?(?:#+ |[*•-] (?=\**[A-Z][a-z])|[-_=*]{5,}$)", re.MULTILINE)
 _ENTITY = re.compile(r"&(?:[a-z]{2,6}|#\d{1,5}|#x[\dA-Fa-f]{1,4});")
 # A line end matters only where it alone parts two sentences.
-_WRAP = re.compile(r"(?<=[.,;:!?])\n|\n(?=[a-z])")
+_WRAP = re.compile(r"(?<=[.,;:!?])\n")
+_PROSE_WRAP = re.compile(rf"{_WRAP.pattern}|\n(?=[a-z])")
 _CHINESE_WRAP = re.compile(r"(?<=[。，、；：！？])\n")
 _FINAL_REPORT = re.compile(r"^FINAL REPORT$", re.MULTILINE)  # MIMIC-CXR's. Provisional reads and addenda precede it
 _NOTHING = re.compile(r"(?:none|n/?a|nan|null|not (?:provided|available)|无|無|_+)[.。]?", re.IGNORECASE)
@@ -35,13 +37,15 @@ _STOP = re.compile(r"[.。]")
 # "front" comes before the radiologist's own text, and "back" after it. Neither is used.
 _ENGLISH = {
     "both": r"findings?(?: and | & | ?/ ?)(?:impressions?|conclusions?)",
-    "findings": r"findings?|observations|description",
-    "impression": r"impressions?|conclusions?|opinion|summary",
+    "findings": r"(?:(?:key|main|imaging|radiographic|radiological|x-ray) )?(?:findings?|observations)|description",
+    "impression": r"(?:(?:overall|final|radiological) )?(?:impressions?|conclusions?)|opinion|summary",
     "front": r"final report|exam|examination|type of examination|study|procedure|technique|indications?|history"
-    r"|(?:clinical|patient) (?:history|indications?|information|details)|comparisons?(?: (?:exam|film|study))?"
+    r"|(?:clinical|patient) (?:history|indications?|information|details|data|notes|question|profile|context)"
+    r"|comparisons?(?: (?:exam|film|study))?"
     r"|reference exam|reason for (?:this )?(?:exam|examination|study)",
     "back": r"(?:final )?addendum|wet ?read|recommendations?|recommendation\(s\)|notification"
-    r"|(?:electronically )?signed(?: by)?|dictated by|reported by|radiologist",
+    r"|(?:electronically )?signed(?: by)?|dictated by|reported by|radiologist"
+    r"|adv(?:ice|ised?)?|next steps",
 }
 _CHINESE = {
     "both": "(?:影像)?所见[及和与](?:印象|诊断|结论)",
@@ -57,7 +61,8 @@ _WITHIN_CHINESE = "检查所见|影像学?(?:所见|表现|诊断)|诊断(?:意�
 _AFTER_STOP = "(?:(?<=[.;。；])|(?<=[.;。；] ))"
 _HEADING = re.compile(
     rf"[【\[]({_ANY})[:：]?[】\]] ?[:：]?"
-    rf"|^[#* ]*(?=[^a-z]|(?:findings|impression) ?:)({_ANY})[* ]*(?:[:：]\**|$)"  # not a wrapped line's 'study'
+    # A line in lower case, such as 'study', is a wrapped one and no heading.
+    rf"|^[#* ]*(?:\d[.)] )?(?=[^a-z]|(?:findings|impression) ?:)({_ANY})[* ]*(?:[:：]\**|$)"
     rf"|(?:^|{_AFTER_STOP})(?=[A-Z]{{2}}|Findings|Impression)({_ANY}) [-–—] "
     rf"|({_WITHIN_CHINESE})[:：]"
     rf"|{_AFTER_STOP}({_ANY}) ?[:：]"
@@ -110,7 +115,7 @@ def tidy(text: str) -> str:
     """The same wording, whatever its spacing and line wraps. Text with no letter or digit is empty."""
     text = _without_blank_lines(_lines(text))
     if "\n" in text:
-        text = _CHINESE_WRAP.sub("", _WRAP.sub(" ", text))
+        text = _CHINESE_WRAP.sub("", (_PROSE_WRAP if has_full_stop(text) else _WRAP).sub(" ", text))
     return text if any(map(str.isalnum, text)) else ""
 
 
@@ -140,6 +145,7 @@ def cut_report(text: str, unheaded: str = "findings") -> CutReport:
 def _lines(text: str) -> str:
     text = _EXPORTED_BREAK.sub("\n", _ENTITY.sub(lambda entity: html.unescape(entity[0]), text))
     text = _INVISIBLE.sub("", unicodedata.normalize("NFC", text))
+    text = join_denied_lists("\n".join(text.splitlines()))  # while blank lines and indents still show a list's end
     return "\n".join(" ".join(line.split()) for line in text.splitlines())
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from cmas_jax.text.labeller import Labeller
 from cmas_jax.text.lexicon import Lexicon
+from tests.text.term_examples import EXAMPLES
 
 ENGLISH = {
     "The heart is mildly enlarged.": "cardiomegaly",
@@ -84,6 +85,83 @@ ENGLISH = {
     "Subcutaneous emphysema.": "subcutaneous_emphysema",
     "Calcified right lung granuloma.": "granuloma",
     "A non-calcified nodule beside a massive bulla.": "nodule emphysema",
+    "Atherosclerotic calcification of the arch.": "atherosclerosis",
+    # Denials that could be read as findings.
+    "The film doesn’t show a mass.": "",
+    "I can't see any nodule.": "",
+    "Today's view failed to reveal the fracture.": "",
+    "We have not seen an effusion.": "",
+    "An effusion cannot be identified.": "",
+    "Hyperinflated w/o edema.": "hyperinflation",
+    "Cardiomegaly w/ edema.": "cardiomegaly edema",
+    "The basal consolidation has gone.": "",
+    "Nil pneumothorax.": "",
+    "The clear lungs argue against edema.": "",
+    "No Rt. apical pneumothorax.": "",
+    "Hx of TB.": "",
+    "Pneumothorax (-)": "",
+    "Skin folds can simulate a pneumothorax.": "",
+    "The ribs could hide a small nodule.": "",
+    "A fracture may be missed.": "",
+    "The opacity is unlikely to be pneumonia.": "opacity",
+    "There was a right effusion last week. It has since cleared.": "",
+    "There was a right effusion last week. It has grown.": "effusion",
+    "no sign of a 3 . 5 cm mass .": "",
+    "Negative for:\n* edema\n* mass\n\nMild scoliosis": "scoliosis",
+    "- No signs of:\n  - Edema.\n  - Mass.\n- Scoliosis.": "scoliosis",
+    "I do not see:\n1. Edema\n2. A mass": "",
+    "No evidence of:\nEdema\nPleural effusion\nThe heart is enlarged.": "cardiomegaly",
+    "No change in the following:\n- edema\n- mass": "edema mass",
+    "Drains and catheters: normal.": "",
+    "Tubes/lines/devices:": "",
+    "Lines and tubes: unchanged.": "device",
+    # Denials that could reach too far.
+    "Little if any improvement in the edema.": "edema",
+    "There is no appreciable difference in the nodule.": "nodule",
+    "There has been no resolution of the consolidation.": "consolidation",
+    "Repeat the film to confirm resolution of the pneumonia.": "pneumonia",
+    "The drain has not been removed.": "device",
+    "No change or new consolidation.": "",
+    "No edema, a hernia is noted.": "hernia",
+    "No edema, mass, hernia is noted.": "",
+    "No acute, displaced fracture is seen.": "",
+    "No mass and mild scoliosis.": "scoliosis",
+    "No pneumothorax, the effusion has increased.": "effusion",
+    "If symptoms continue, this nodule needs a CT.": "nodule",
+    "With a history of smoking, the mass needs a biopsy.": "mass",
+    "The left heart border is not seen because of consolidation.": "consolidation",
+    "The hilum cannot be evaluated owing to the effusion.": "effusion",
+    "The aorta is not distinguishable from the mass.": "mass",
+    "No calcification within the nodule.": "nodule",
+    "No lung markings at the apex in keeping with pneumothorax.": "pneumothorax",
+    "NO EDEMA\nLEFT BASAL ATELECTASIS\nSCOLIOSIS": "atelectasis scoliosis",
+    "no edema\nbasal atelectasis": "atelectasis",
+    "NO EDEMA OR\nEFFUSION": "",
+    "THE LUNGS ARE WELL EXPANDED AND THERE IS NO SIZEABLE\nEFFUSION.": "",
+    # Other hospitals' words.
+    "PPM and CVC in situ.": "device",
+    "R basal atx, no PTX.": "atelectasis",
+    "Patchy shadows in the left mid zone, in keeping with infection.": "opacity pneumonia",
+    "Upper zone venous diversion and early oedema.": "congestion edema",
+    "The hila are of normal density.": "",
+    "Bulky right hilum.": "hilar_enlargement",
+    "The left C.P. angle is obliterated.": "costophrenic_blunting",
+    "Fibrocavitary lesion s/o Koch's.": "scarring tuberculosis?",
+    "Left dome is elevated.": "diaphragm_elevation",
+    "CTR: 58%.": "cardiomegaly",
+    "The cardiothoracic ratio is about 0.55.": "cardiomegaly",
+    "The cardiothoracic ratio is 0.47.": "",
+    "The cardiothoracic ratio is not more than 0.5.": "",
+    "CTR is less than 0.55.": "",
+    "Cardiomegally, atalectasis and a pnuemothorax.": "cardiomegaly atelectasis pneumothorax",
+    "The heart looks bigger than normal.": "cardiomegaly",
+    "Scoliosis leads to an unusual outline.": "scoliosis",
+    "The tube ends 4 cm above the carina.": "device",
+    "The catheter ends in the right main pulmonary artery.": "device",
+    "The drain lies in the right lower lobe.": "device",
+    "Air below the left hemidiaphragm is in the stomach.": "",
+    "Free air in the mediastinum.": "pneumomediastinum",
+    "Possible right basilar opacity, which may be atelectasis or infiltrate.": "opacity? atelectasis? infiltrate?",
 }
 CHINESE = {
     "胸廓对称，气管居中，两肺纹理清晰，肺内未见异常密度影，心影不大，双侧膈面光滑，肋膈角锐利。": "",
@@ -132,6 +210,11 @@ CHINESE = {
     "右侧PICC置管，第5肋骨骨折。": "device fracture",
     "主动脉结突出。": "aortic_enlargement",
     "右肺结节病灶。": "nodule",
+    "心胸比例约58%。": "cardiomegaly",
+    "有肺炎病史，两肺清晰。": "",
+    "左上肺野外带见无肺纹理区。": "pneumothorax",
+    "纵隔及皮下气肿。": "pneumomediastinum subcutaneous_emphysema",
+    "右下肺可能有阴影，不除外肺不张或肺炎。": "opacity? atelectasis? pneumonia?",
 }
 CASES = [("en", *case) for case in ENGLISH.items()] + [("zh", *case) for case in CHINESE.items()]
 
@@ -141,6 +224,18 @@ def test_terms_under_each_policy(labellers, language, text, terms):
     strict = Labeller(labellers[language].lexicon, uncertain="absent")
     assert labellers[language].label(text).terms == set(terms.replace("?", "").split()), text
     assert strict.label(text).terms == {term for term in terms.split() if not term.endswith("?")}, text
+
+
+@pytest.mark.parametrize("language", EXAMPLES)
+def test_every_term_is_read_in_a_typed_sentence(labellers, language):
+    labeller, examples = labellers[language], EXAMPLES[language]
+    assert tuple(examples) == labeller.lexicon.terms
+    assert not [term for term, sentence in examples.items() if term not in labeller.label(sentence).terms]
+
+
+def test_a_terms_name_asserts_it(labellers):
+    labeller = labellers["en"]
+    assert not [term for term in labeller.lexicon.terms if term not in labeller.label(term.replace("_", " ")).terms]
 
 
 def test_a_negation_ends_with_its_sentence(labellers):

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from experiments.studies import labeller_accuracy
+from cmas_jax.metrics.clinical import CLASSES
+from experiments.studies import labeller_accuracy, labeller_chexbert
 
 # Made up. The labeller agrees on two terms, adds one (edema) and misses one (nodule).
 REPORTS = {
@@ -44,6 +45,20 @@ def test_a_worked_example_counts_only_the_part_asked_for(tmp_path, capsys):
     output = capsys.readouterr().out
     assert "macro: F1 1.000 over the 1 terms" in output
     assert "1 of 1 tagged sides agree" in output
+
+
+def test_agreement_with_chexbert_counts_an_uncertain_class_as_present(tmp_path, capsys):
+    reports = {"val": [{"id": "a", "report": "Possible edema. Mass."}], "test": [{"id": "b", "report": "No edema."}]}
+    (tmp_path / "annotation.json").write_text(json.dumps(reports))
+    labels = {"a": {"edema": "-1.0"}, "b": {"edema": "0.0", "no_finding": "1.0"}}
+    rows = [["Id", *(name.replace("_", " ").title() for name in CLASSES)]]
+    rows += [[study, *(own.get(name, "") for name in CLASSES)] for study, own in labels.items()]
+    (tmp_path / "labels.csv").write_text("\n".join(map(",".join, rows)))
+
+    assert labeller_chexbert.main([str(tmp_path / "annotation.json"), str(tmp_path / "labels.csv")]) == 0
+    output = capsys.readouterr().out
+    assert "0.800 over the 14 classes" in output
+    assert "0.667 without No Finding" in output
 
 
 @pytest.mark.skipif(not os.environ.get("CMAS_JAX_TEST_DATA"), reason="needs the IU X-Ray reports")

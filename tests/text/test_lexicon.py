@@ -34,6 +34,14 @@ def test_a_lexicon_of_ones_own_with_a_term_for_one_section():
     assert not labeller.label("No azygos lobe. Azygos vein, upper lobe.").terms
 
 
+def test_spellings_are_replaced_first_and_a_list_of_words_stands_for_any_of_them():
+    source = SOURCE.replace("'azygos ... lobe'", "'{vein} lobe'")
+    source += "[words]\nvein = ['azygos', 'accessory']\n[spellings]\nNo = ['w / o']\nazygos = ['azygous']"
+    labeller = Labeller(Lexicon.parse(source, "mine.toml"))
+    texts = ("Accessory lobe.", "Azygous lobe.", "W/o azygos lobe.")
+    assert [bool(labeller.label(text).terms) for text in texts] == [True, True, False]
+
+
 def test_a_chinese_pattern_may_be_typed_as_the_report_is():
     lexicon = Lexicon.parse("version = 1\nlanguage = 'zh'\nterms.line.patterns = ['PICC ... 管']", "mine.toml")
     assert Labeller(lexicon).label("右侧PICC置管。").terms == {"line"}
@@ -62,10 +70,12 @@ def test_the_digest_follows_the_content_and_not_the_layout(tmp_path):
         ("'COVID-19'", r'"\bcovid"', "single quotes"),
         ("'no'", "'(?P<negation>no)'", "named group"),
         ('"impression"', '"summary"', "sections: must be"),
+        ("COVID-19", "{virus}", r"uses \{virus\}, but .words. gives it no such list"),
+        ("[cues]", "words = 3\n[cues]", "words. must be a table"),
         ("terms.covid", 'terms."a,b"', "needs a name"),
         (SOURCE[SOURCE.index("[terms") :], "", "no terms"),
     ],
-    ids=range(14),
+    ids=range(16),
 )
 def test_a_broken_lexicon_is_named_with_its_fault(tmp_path, old, new, message):
     path = tmp_path / "mine.toml"

@@ -20,6 +20,18 @@ CASES = {
     "Cardiomegaly with a left effusion.": "cardiomegaly, effusion left",
     "Left pacemaker with its tip in the right atrium.": "device left, device",
     "Degenerative changes of the lower thoracic spine.": "degenerative_change",
+    "Rt. basal atelectasis and Lt effusion.": "atelectasis right lower, effusion left",
+    "B/L mid zone opacities.": "opacity bilateral middle",
+    "Effusion, L>R.": "effusion bilateral",
+    "Right pneumothorax pushes the trachea to the left.": "pneumothorax right",
+    "Right effusion with left mediastinal shift.": "effusion right",
+    "The left lung is clear, but there is a nodule in the right.": "nodule right",
+    "Possible right basilar opacity, which may be atelectasis or infiltrate.": (
+        "opacity right lower, atelectasis right lower, infiltrate right lower"
+    ),
+    "Left apical opacity, tuberculosis cannot be excluded.": "opacity left upper, tuberculosis left upper",
+    "右下肺可能有阴影，不除外肺炎。": "opacity right lower, pneumonia right lower",
+    "左侧胸腔积液，纵隔向右移位。": "effusion left",
     "右上肺结节，左侧胸腔积液。": "nodule right upper, effusion left",
     "兩下肺斑片影，考慮肺炎。": "opacity bilateral lower, pneumonia bilateral lower",
     "结节直径2厘米左右。": "nodule",
@@ -30,6 +42,11 @@ CASES = {
 def test_each_mention_has_its_own_place(labellers, sentence, expected):
     mentions = labellers[detect_language([sentence])].mentions(sentence)
     assert ", ".join(" ".join(filter(None, mention)) for mention in mentions) == expected
+
+
+def test_a_place_reaches_along_a_list_as_long_as_a_report_may_be(labellers):
+    mentions = labellers["en"].mentions("effusion and " * 1500 + "scarring at the left base")
+    assert mentions == [("effusion", "left", "lower"), ("scarring", "left", "lower")]
 
 
 WORDS = [

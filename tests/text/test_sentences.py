@@ -26,6 +26,11 @@ ENGLISH = [
     "? pneumonia at the base.",
     "Clear (as before.)| No mass...|{ ... }",
     "No effusion or\r\npneumothorax beside the\nSwan-Ganz catheter.",
+    "Lt. basal scar.| Effusion on the Rt.| No mass.",
+    "The C.T. ratio is high.| Get a C.T.| Soon.",
+    "a 2 . 5 cm mass .| no scar .",
+    "NO MASS\n|LARGE HEART\n|NO SCAR\nOR NODULE.",
+    "THE LUNGS SHOW NO FOCAL AIRSPACE\nCONSOLIDATION.",
     "No effusion\n|Large heart\n\n|small nodule\n|{- }old fracture",
 ]
 CHINESE = [
