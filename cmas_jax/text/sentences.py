@@ -38,14 +38,15 @@ _NEW_START = re.compile(r"[ \t]*(?:\n|[-*•] |\(?\d{1,2}[.)]\s|[A-Z][a-z]|[A-Z]
 # In characters. If the next word would have fitted in this width, the typist ended the line and did not wrap it.
 _USUAL_PAGE, _NARROWEST_PAGE = 65, 40
 
-_NO_SENTENCE = r"(?![^\n]*\b(?:is|are|no|normal|clear|impression)\b)"
-_ITEM = rf"{_NO_SENTENCE}[^:\n]+$"
+# A line that is a sentence or a heading ends the list.
+_ONLY_A_NAME = r"(?![^\n]*\b(?:is|are|no|normal|clear|impressions?|conclusions?|opinion|summary)\b)"
+_ITEM = rf"{_ONLY_A_NAME}[^:\n]+$"
 _DENIED_LIST = re.compile(
     r"(?P<opening>(?:\b(?:no|not|without)\b[^.:\n]{0,60}\b(?:of|for|following|show|see|identify)"
     r"|\bnegative(?:s| for| findings)|\b(?:absent|not (?:seen|present|identified))(?: findings)?):\**) *"
     rf"(?P<items>\n?\n(?P<bullet>[ \t]*[-*•] ){_ITEM}(?:\n(?P=bullet){_ITEM})*"
     rf"|\n?\n *1[.)] {_ITEM}(?:\n *\d[.)] {_ITEM})*"
-    rf"|(?:\n{_NO_SENTENCE} *(?:[\w/-]+ ){{0,3}}[\w/-]+ *$)+)",
+    rf"|(?:\n{_ONLY_A_NAME} *(?:[\w/-]+ ){{0,3}}[\w/-]+ *$)+)",
     re.IGNORECASE | re.MULTILINE,
 )
 _ITEM_EDGES = re.compile(r"^[ \t]*(?:[-*•]|\d[.)]) |[.,;] *$", re.MULTILINE)

@@ -17,3 +17,7 @@ from cmas_jax.text.sections import cut_report, tidy
 def test_the_findings_assert_what_a_reader_would_take_from_them(labellers, report, terms):
     findings = cut_report(report).findings
     assert labellers["en"].label(findings).terms == labellers["en"].label(tidy(findings)).terms == terms
+
+
+def test_a_heading_ends_a_list_of_denials():
+    assert cut_report("No evidence of:\nEdema\nOpinion\nOld fracture").impression == "Old fracture"
