@@ -58,7 +58,9 @@ def _summary(report: dict[str, Any]) -> Iterator[str]:
 
 
 def _text(report: dict[str, Any]) -> Iterator[str]:
-    if not report["studies"]:
+    if report["labelled_only"]:
+        yield f"Labels      in {report['labelled_only']:,} studies without a report: {_counts(report['labels'])}"
+    if report["studies"] == report["labelled_only"]:
         return
     for section, lengths in report["sections"].items():
         yield (

@@ -13,6 +13,7 @@ from cmas_jax.config.schema import Config
 from cmas_jax.data.images import read_image
 from cmas_jax.data.phantoms import choose_findings, draw_chest
 from cmas_jax.evaluation.evaluator import Evaluation
+from cmas_jax.evaluation.results import label_tables
 from cmas_jax.evaluation.verdict import CONTROLS, SYSTEM_NAMES
 from cmas_jax.io.files import cache_root, fingerprint, is_remote, write_bytes
 
@@ -48,6 +49,7 @@ def ending(evaluation: Evaluation, config: Config, workdir: str) -> str:
             [
                 *examples,
                 *_scores(evaluation),
+                *["\n".join(label_tables(evaluation)).rstrip()] * bool(evaluation.labels),
                 f"Every score, with its interval, is in report.html and metrics.json in {workdir}.",
                 f"{invitation}\n  {shlex.join(['cmas-jax', 'predict', workdir, *images])}",
             ]

@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 
 from cmas_jax.config.schema import DataConfig
@@ -54,6 +55,7 @@ def read_archive(
         apply_r2gen_split(archive, on_disk(config.split_file, cache))
     duplicates = _duplicate_ids(archive.studies, config.pseudonymise)
     _note_text(archive)
+    _note_labelled(archive)
     _keep_complete(archive)
     archive.warnings += _respelt_patients(archive.studies, config.pseudonymise)
     _name_patients(archive)
@@ -62,6 +64,7 @@ def read_archive(
     keep_radiographs(archive, matches.paths, config.any_dicom)
     _select_views(archive, config)
     placed = list(archive.studies)
+    reported = [study for study in placed if study.labelled is None]
     matches.apply(archive, keep_unfound)
     if config.pseudonymise:
         pseudonymise(archive, load_secret())
@@ -72,8 +75,8 @@ def read_archive(
     else:
         advice = " Name the folder of images with data.images (--images)." if placed else ""
         archive.problems.append(f"No study can be used.{advice}")
-    archive.language = _language(placed) if config.language == "auto" else config.language
-    archive.warnings += _other_languages(placed, archive.language)
+    archive.language = _language(reported) if config.language == "auto" else config.language
+    archive.warnings += _other_languages(reported, archive.language)
     topics = () if archive.layout == "phantoms" else NOTE_TOPICS
     archive.notes = {topic: archive.notes[topic] for topic in topics if topic in archive.notes}
     return archive
@@ -139,6 +142,19 @@ def _note_text(archive: Archive) -> None:
     archive.cuts.clear()
 
 
+def _note_labelled(archive: Archive) -> None:
+    """The tags of the rows without text show which findings their source labels. If all are blank, it labels none."""
+    if archive.layout in ("open_i", "kaggle_indiana"):  # their tags were coded from the reports
+        return
+    is_bare = [not any(map(str.isalnum, study.findings + study.impression)) for study in archive.studies]
+    used = tuple(sorted({tag for study in compress(archive.studies, is_bare) for tag in study.tags or ()}))
+    for place, study in enumerate(archive.studies):
+        if not is_bare[place] and study.labelled is not None:  # another of its rows had the text
+            archive.studies[place] = replace(study, labelled=None)
+        elif is_bare[place] and study.labelled is None and used:
+            archive.studies[place] = replace(study, labelled=used)
+
+
 def _break_up(markup: re.Match[str]) -> str:
     """`tidy` then sees no HTML here, and removes the invisible space."""
     return f"{markup[0][0]}\u200b{markup[0][1:]}"
@@ -162,14 +178,16 @@ def _keep_complete(archive: Archive) -> None:
             archive.skip(study, "not plain prose", f"the report holds {markup}. Keep only its own words", broken=True)
         elif not study.images:
             archive.skip(study, "lists no image")
-        elif not (findings or impression):
+        elif not (findings or impression) and study.labelled is None:
             archive.skip(study, "has no Findings or Impression")
         else:
             indication = tidy(study.indication)
             archive.studies.append(replace(study, findings=findings, impression=impression, indication=indication))
     if removed:
         archive.warnings.append(removal_note(removed))
-    if archive.studies and not any(study.findings for study in archive.studies):
+    if bare := sum(study.labelled is not None for study in archive.studies):
+        archive.notes["text"] += f"; {bare:,} studies have labels and no report"
+    if bare < len(archive.studies) and not any(study.findings for study in archive.studies):
         archive.warnings.append("No study has Findings. If their column has another name, give it in data.columns.")
 
 

@@ -55,7 +55,8 @@ def audit(data: DataConfig, text: TextConfig, cache: Path) -> dict[str, Any]:
             broken=True,
         )
     studies = images.readable
-    reports = _audit_text(studies, labeller, text)
+    reports = _audit_text([study for study in studies if study.labelled is None], labeller, text)
+    bare = [study for study in studies if study.labelled is not None]
     image_count = sum(len(study.images) for study in studies)
     sizes = Counter(study.split for study in studies)
     problems = [*archive.problems, *(empty_splits(studies, SPLITS) if archive.studies else ()), *_broken(archive, data)]
@@ -69,6 +70,8 @@ def audit(data: DataConfig, text: TextConfig, cache: Path) -> dict[str, Any]:
         "images": image_count,
         "splits": {split: sizes[split] for split in SPLITS},
         "views": dict(Counter(view for study in studies for view in study.views if view).most_common()),
+        "labelled_only": len(bare),
+        "labels": dict(Counter(tag for study in bare for tag in study.tags or ()).most_common()),
         "skipped": [asdict(skipped) for skipped in archive.skipped],
         "problems": problems,
         "warnings": [

@@ -84,7 +84,8 @@ class TrainingControls:
     ) -> None:
         self._run, self._studies, self._scored, self._protocol, self._tags = run, studies, scored, protocol, tags
         self._training, self._validation = (
-            np.flatnonzero([study.split == name for study in studies]) for name in ("train", "validation")
+            np.flatnonzero([study.split == name and study.labelled is None for study in studies])
+            for name in ("train", "validation")
         )
         if np.isin(scored, self._training).any():  # a study would be answered with its own report
             self._training = self._training[:0]

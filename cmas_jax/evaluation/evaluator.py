@@ -1,14 +1,13 @@
 """Scores a run on one split of a data set, beside the controls."""
 
 import functools
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import compress
 from typing import Any
 
 import numpy as np
 
-from cmas_jax.best.reader_fitting import mentioned
 from cmas_jax.data.study import Study
 from cmas_jax.errors import InputError
 from cmas_jax.evaluation.controls import SeenText, TrainingControls, shuffled
@@ -18,10 +17,12 @@ from cmas_jax.inference.context import Context, Reports
 from cmas_jax.metrics.calibration import calibration_scores
 from cmas_jax.metrics.faults import fault_rates
 from cmas_jax.metrics.registry import loaded_metrics
-from cmas_jax.metrics.tags import TagScorer, tags_to_score
+from cmas_jax.metrics.tags import Tags, TagScorer, tag_table, tags_to_score
 from cmas_jax.models.backbones.backbone import backbone_of
 from cmas_jax.models.registry import model_of
 from cmas_jax.text.faults import Contradictions
+
+_NO_REFERENCES = "No scored study has this section, so it is not scored."
 
 Systems = dict[str, list[str]]  # each system's text for every study
 
@@ -36,6 +37,7 @@ class Evaluation:
     warnings: dict[str, list[str]]
     indices: Sequence[int] = ()  # of `studies`, in the data set
     left_out: int | None = 0  # studies that hold a training image; None if the run does not know its own
+    labels: dict[str, dict[str, Any]] = field(default_factory=dict)  # by system, of the studies with labels and no text
 
     @property
     def note(self) -> str:
@@ -53,8 +55,12 @@ def evaluate(context: Context, split: str, parent: Reports | None = None) -> Eva
         parent = {section: list(compress(texts, kept)) for section, texts in parent.items()}
     studies, written = [context.data.studies[index] for index in indices], context.write_reports(indices)
     donors, run, patients = shuffled(studies), context.run, [study.patient for study in studies]
-    scored_tags = tags_to_score((study.tags for study in context.data.studies), run.labeller)
-    tags = TagScorer([study.tags for study in studies], scored_tags, run.labeller, patients) if scored_tags else None
+    scored_tags = tags_to_score((s.tags for s in context.data.studies if s.labelled is None), run.labeller)
+    tags = None
+    if scored_tags:  # a study without text is scored apart, so here its tags count for nothing
+        own_tags = [study.tags if study.labelled is None else () for study in studies]
+        labelled = [None if study.labelled is None else () for study in studies]
+        tags = TagScorer(own_tags, scored_tags, run.labeller, patients, labelled)
     describe = functools.partial(_describe, context)
     trained = TrainingControls(run, context.data.studies, indices, describe, context.protocol, scored_tags)
     if run.config.model.indication:  # it leaks findings, so a study keeps its own and only the image's gain is measured
@@ -62,13 +68,16 @@ def evaluate(context: Context, split: str, parent: Reports | None = None) -> Eva
     else:  # a report depends on its own images alone, so shuffling the reports is shuffling the images
         on_others = {section: [texts[donor] for donor in donors] for section, texts in written.items()}
     references = {section: context.references(indices, section) for section in written}
-    stages = {"before_cleaning": _uncleaned(context, indices) or written, "after_cleaning": written}
+    uncleaned = _uncleaned(context, indices) if any(map(any, references.values())) else None
+    stages = {"before_cleaning": uncleaned or written, "after_cleaning": written}
     evaluation = Evaluation(split, context.data.synthetic, studies, {}, {}, {}, indices.tolist(), left_out)
+    systems = {"model": written, "shuffled_images": on_others} | ({"parent": parent} if parent else {})
+    evaluation.labels.update(_against_labels(context, indices, donors, systems))
     whole = dict[str, Reports]()
     for section in run.sections:
         if not any(references[section]):
             evaluation.texts[section] = {"model": written[section]}
-            evaluation.warnings[section] = ["No scored study has this section, so it is not scored."]
+            evaluation.warnings[section] = [] if evaluation.labels else [_NO_REFERENCES]
             continue
         reports = {"model": written, **trained.reports(section), "shuffled_images": on_others}
         reports |= _oracle(context, indices, section, written)
@@ -108,14 +117,55 @@ def _unseen(context: Context, split: str) -> tuple[np.ndarray, int | None]:
 
 def _observations(context: Context, indices: np.ndarray) -> dict[str, dict[str, Any]]:
     """The reader's probabilities, against what either section of the reference asserts."""
+    reported = np.array([index for index in indices if context.data.studies[index].labelled is None])
+    studies, labeller = [context.data.studies[index] for index in reported], context.run.labeller
+    return _calibration(context, reported, [(labeller.whole_report_terms(study.text), None) for study in studies])
+
+
+def _calibration(
+    context: Context, images: np.ndarray, truths: Sequence[tuple[Tags, Tags]]
+) -> dict[str, dict[str, Any]]:
+    """Each term's probabilities for these images, against each study's findings and the findings that it labels."""
     assert context.reader and context.seen
     terms = [context.run.lexicon.terms[index] for index in context.reader.terms]
-    wanted = mentioned([context.data.studies[index] for index in indices], terms, context.run.labeller, "terms").present
-    chances, detectable = context.seen.probability[indices], context.reader.decisions.detectable
+    present, known = np.array([tag_table(*truth, terms) for truth in truths], bool).transpose(1, 2, 0)
+    chances, detectable = context.seen.probability[images].T, context.reader.decisions.detectable
     return {
-        term: calibration_scores(chances[:, n], wanted[:, n]) | {"detectable": bool(detectable[n])}
+        term: calibration_scores(chances[n, known[n]], present[n, known[n]]) | {"detectable": bool(detectable[n])}
         for n, term in enumerate(terms)
+        if known[n].any()
     }
+
+
+def _against_labels(
+    context: Context, indices: np.ndarray, donors: np.ndarray, systems: Mapping[str, Reports]
+) -> dict[str, dict[str, Any]]:
+    """Each system's scores on those of the studies that have labels and no text, if any has."""
+    everyone, labeller = context.data.studies, context.run.labeller
+    rows = [row for row, index in enumerate(indices) if everyone[index].labelled is not None]
+    if not rows:
+        return {}
+    studies = [everyone[index] for index in indices[rows]]
+    tags, labelled = [study.tags for study in studies], [study.labelled for study in studies]
+    if not (scored := tags_to_score({study.labelled for study in everyone}, labeller)):
+        raise InputError("No label of the studies without a report names a term of the run's lexicon.")
+    scorer = TagScorer(tags, scored, labeller, [study.patient for study in studies], labelled)
+    reports = {
+        system: {section: [texts[row] for row in rows] for section, texts in own.items()}
+        for system, own in systems.items()
+    }
+    shared = {"studies": len(rows), "scored_tags": scored}
+    scores = {system: scorer.score(own, intervals=True) | shared for system, own in reports.items()}
+    scores["model"]["minus_shuffled"] = scorer.compare(reports["model"], reports["shuffled_images"])
+    for system, images in (("model", indices), ("shuffled_images", indices[donors])) if context.reader else ():
+        terms = scores[system]["observations"] = _calibration(
+            context, images[rows], [*zip(tags, labelled, strict=True)]
+        )
+        if ranked := [own for own in terms.values() if own["auroc"] is not None]:
+            scores[system] |= {
+                key: float(np.mean([own[key] for own in ranked])) for key in ("auroc", "calibration_error")
+            }
+    return scores
 
 
 def _oracle(context: Context, studies: np.ndarray, section: str, written: Reports) -> dict[str, Reports]:

@@ -6,7 +6,7 @@ from etils import epath
 
 from cmas_jax.data.study import SECTIONS
 from cmas_jax.evaluation.evaluator import Evaluation
-from cmas_jax.evaluation.verdict import SYSTEM_NAMES
+from cmas_jax.evaluation.verdict import LABEL_SCORES, NOT_SHOWN, SYSTEM_NAMES
 from cmas_jax.io.files import write_csv, write_json
 from cmas_jax.metrics.fixed_report import FIXED_REPORTS
 from cmas_jax.metrics.scorer import plugin_keys, title_of
@@ -49,6 +49,8 @@ def metrics_of(evaluation: Evaluation) -> dict[str, dict[str, dict[str, Any]]]:
         systems["model"]["warnings"] = evaluation.warnings[section]
         for name in filter(systems.__contains__, FIXED_REPORTS):
             systems[name]["report"] = evaluation.texts[section][name][0]
+    if evaluation.labels:
+        metrics["labels"] = {system: scores | context for system, scores in evaluation.labels.items()}
     return metrics
 
 
@@ -68,14 +70,43 @@ def score_tables(evaluation: Evaluation) -> str:
                 ]
                 for system, scores in systems.items()
             ]
-            widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
             source = "synthetic phantoms" if evaluation.synthetic else "studies"
             part = "whole data set" if evaluation.split == "all" else f"{evaluation.split} split"
             lines.append(f"{section.capitalize()}: {model['studies']} {source} of the {part}")
-            lines += ["  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) for name, *cells in rows]
+            lines += _aligned(rows)
             lines += [*_gains(model), *_sides(model), *_faults(model), *_seen(model), model["signature"]]
         lines += [*(f"WARNING ({section.capitalize()}): {warning}" for warning in warnings), ""]
-    return "\n".join([*lines, evaluation.note]).rstrip()
+    return "\n".join([*lines, *label_tables(evaluation), evaluation.note]).strip()
+
+
+def label_tables(evaluation: Evaluation) -> list[str]:
+    """The lines for the studies that have labels and no text."""
+    if not (model := evaluation.labels.get("model")):
+        return []
+    keys = [key for key in LABEL_SCORES if key in model]
+    rows = [["", *(title_of(key, "") for key in keys)]]
+    rows += [[SYSTEM_NAMES[name], *(_number(own.get(key)) for key in keys)] for name, own in evaluation.labels.items()]
+    lines = [f"Labels: {model['studies']} studies without a report", *_aligned(rows), *_gains(model)]
+    lines += [f"WARNING (Labels): {NOT_SHOWN}."] * (model["minus_shuffled"]["tag_f1"]["ci95"][0] <= 0)
+    terms = [
+        [
+            term,
+            str(own["positives"]),
+            *(_number(own[key]) for key in ("auroc", "mean_probability", "calibration_error")),
+        ]
+        for term, own in model.get("observations", {}).items()
+    ]
+    header = ["", "Studies with it", "AUROC", "Mean probability", "Calibration error"]
+    return [*lines, "", *_aligned([header, *terms]), ""] if terms else [*lines, ""]
+
+
+def _number(value: float | None) -> str:
+    return "–" if value is None else f"{value:.3f}"
+
+
+def _aligned(rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) for name, *cells in rows]
 
 
 def _gains(model: dict[str, Any]) -> list[str]:

@@ -17,6 +17,8 @@ SYSTEM_NAMES = {
 }
 CONTROLS = ("constant", "all_normal", "nearest_neighbour", "linear_probe", "shuffled_images")
 SCORE_NAMES = {"bleu4": "BLEU-4", "rouge_l": "ROUGE-L", "cider": "CIDEr", "f1": "F1", "tag_f1": "tag F1"}
+LABEL_SCORES = ("tag_f1", "auroc", "calibration_error")
+NOT_SHOWN = "These scores do not show that the model reads the image"
 
 _BLIND = ("constant", "all_normal", "shuffled_images")
 _HANDFUL = 10
@@ -54,7 +56,7 @@ def warnings_of(scores: Mapping[str, Mapping[str, Any]]) -> list[str]:
     gain = model["minus_shuffled"]["f1"]
     if gain["ci95"][0] <= 0:
         warnings.append(
-            f"These scores do not show that the model reads the image: its F1 is {model['f1']:.3f}, and "
+            f"{NOT_SHOWN}: its F1 is {model['f1']:.3f}, and "
             f"{model['f1'] - gain['difference']:.3f} with other patients' images (the 95% interval of the gain is "
             f"{gain['ci95'][0]:+.3f} to {gain['ci95'][1]:+.3f})."
         )

@@ -50,6 +50,7 @@ _TITLES = {
     **{f"bleu{order}": f"BLEU-{order}" for order in (1, 2, 3, 4)},
     **{"rouge_l": "ROUGE-L", "cider": "CIDEr", "meteor": "METEOR", "meteor_exact_stem": "METEOR(exact+stem)"},
     **{"precision": "Prec.", "recall": "Recall", "f1": "F1", "fpr": "FPR", "micro_f1": "Micro-F1", "tag_f1": "Tag F1"},
+    **{"auroc": "AUROC", "calibration_error": "Calibration error"},
     **{"side_accuracy": "Right side", "side_coverage": "Placed"},
     **{"tag_side_accuracy": "Right side (tags)", "tag_side_coverage": "Placed (tags)"},
     **{"distinct_reports": "Distinct", "commonest_report_share": "Commonest", "overall": "Overall"},

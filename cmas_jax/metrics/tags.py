@@ -1,5 +1,6 @@
 """Whole reports against an archive's own tags: F1 and sides, with their intervals and paired tests."""
 
+import functools
 import re
 import unicodedata
 from collections import Counter
@@ -8,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from cmas_jax.metrics.clinical import Sides, f1, joined_sides, outcomes, side_measure, sides_compared, sides_of
+from cmas_jax.metrics.clinical import Sides, f1, joined_sides, side_measure, sides_compared, sides_of
 from cmas_jax.metrics.measure import Measure, intervals_of, paired_differences, scores_of
 from cmas_jax.text.labeller import Labeller
 
@@ -16,8 +17,14 @@ STANDARD_TAGS = ("airspace", "atelectasis", "cardiomegaly", "effusion", "nodule"
 
 _GROUPS = {
     "airspace": ("airspace_disease", "consolidation", "infiltrate", "infiltration", "pneumonia"),
-    "nodule": ("mass",),
+    "nodule": ("mass", "lung_lesion"),
     "effusion": ("pleural_effusion",),
+    # What CheXpert and ChestX-ray14 call other terms.
+    "opacity": ("lung_opacity",),
+    "device": ("support_devices",),
+    "mediastinal_widening": ("enlarged_cardiomediastinum",),
+    "pleural_thickening": ("pleural_other",),
+    "scarring": ("fibrosis",),
 }
 _GROUP_OF = {member: group for group, members in _GROUPS.items() for member in members}
 
@@ -34,6 +41,7 @@ _MESH_TERMS = {
 }
 
 
+@functools.lru_cache(2**12)
 def tag_name(name: str) -> str:
     """The name that a tag or a lexicon term is scored under: "Pleural Effusion" gives "effusion"."""
     plain = "_".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", name).casefold()))
@@ -46,11 +54,11 @@ def speakers_of(asserted: Iterable[Collection[str]]) -> dict[str, str]:
     return {tag_name(term): term for term in sorted(counts, key=lambda term: (counts[term], term))}
 
 
-def tag_measure(asserted: Sequence[Collection[str]], tags: Sequence[Collection[str]], scored: Sequence[str]) -> Measure:
-    """Micro-F1 over studies and the `scored` tags. `asserted` holds each study's terms, from all its sections."""
-    said, true = ([set(map(tag_name, study)) for study in side] for side in (asserted, tags))
-    counts = outcomes(said, true, scored).sum(axis=2)
-    return Measure(counts[:, :3], lambda totals: {"tag_f1": f1(*np.moveaxis(totals, -1, 0))})
+def tag_table(tags: Tags, labelled: Tags, terms: Sequence[str]) -> tuple[list[bool], list[bool]]:
+    """For each term, whether a study's tags have it, and whether they can tell. With no `labelled`, they always can."""
+    present, known = ({tag_name(tag) for tag in headings(own)} for own in (tags, labelled))
+    names = list(map(tag_name, terms))
+    return [name in present for name in names], [labelled is None or name in present | known for name in names]
 
 
 def headings(tags: Tags) -> list[str]:
@@ -77,10 +85,19 @@ def tags_to_score(archive: Iterable[Tags], labeller: Labeller) -> list[str]:
 
 
 class TagScorer:
+    """`labelled` has each study's `Study.labelled`: a report is neither right nor wrong about any other finding."""
+
     def __init__(
-        self, tags: Sequence[Tags], scored: Sequence[str], labeller: Labeller, patients: Sequence[str] | None = None
+        self,
+        tags: Sequence[Tags],
+        scored: Sequence[str],
+        labeller: Labeller,
+        patients: Sequence[str] | None = None,
+        labelled: Sequence[Tags] = (),
     ) -> None:
-        self._tags, self._labeller, self.patients = list(map(headings, tags)), labeller, patients
+        self._labeller, self.patients = labeller, patients
+        tables = [tag_table(*pair, scored) for pair in zip(tags, labelled or [None] * len(tags), strict=True)]
+        self._present, self._known = np.array(tables, bool).swapaxes(0, 1)
         self._sides, self.scored = list(map(one_sided, tags)), list(scored)
 
     def score(self, reports: WholeReports, intervals: bool = False) -> dict[str, Any]:
@@ -113,9 +130,12 @@ class TagScorer:
         return [self.measure(reports), side_measure(said, self._sides, "tag_")]
 
     def measure(self, reports: WholeReports) -> Measure:
-        asserted: list[set[str]] = [set() for _ in self._tags]
+        """Micro-F1 over studies and tags."""
+        asserted: list[set[str]] = [set() for _ in self._present]
         for section, texts in reports.items():
             terms = {text: self._labeller.label(text, section).terms for text in set(texts)}
             for own, text in zip(asserted, texts, strict=True):
                 own |= terms[text]
-        return tag_measure(asserted, self._tags, self.scored)
+        said = np.array([tag_table(own, None, self.scored)[0] for own in asserted], bool) & self._known
+        counts = np.stack([said & self._present, said & ~self._present, ~said & self._present], axis=1).sum(axis=2)
+        return Measure(counts, lambda totals: {"tag_f1": f1(*np.moveaxis(totals, -1, 0))})

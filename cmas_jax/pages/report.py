@@ -95,16 +95,17 @@ def write_report(context: Context, evaluation: Evaluation) -> None:
 
 
 def report_page(run: Run, evaluation: Evaluation, groups: Mapping[str, Sequence[Card]]) -> str:
+    tables = list(filter(None, [*evaluation.scores.values(), evaluation.labels]))
     return render(
         "report.html",
         run=run,
         evaluation=evaluation,
         patients=len({study.patient for study in evaluation.studies}),
         sections=[_scored(run, evaluation, section) for section in evaluation.scores],
-        names={system: SYSTEM_NAMES.get(system, system) for scores in evaluation.scores.values() for system in scores},
+        names={system: SYSTEM_NAMES.get(system, system) for scores in tables for system in scores},
         controls=CONTROLS,
         averages=_AVERAGES,
-        observations=next((own["model"].get("observations") for own in evaluation.scores.values()), None),
+        observations=next((own["model"].get("observations") for own in tables), None),
         stages=stage_charts(run.folder / "logs", run.config.train.select == "last"),
         groups=groups,
     )

@@ -13,7 +13,7 @@ import numpy as np
 
 from cmas_jax.data.study import SECTIONS
 from cmas_jax.errors import InputError
-from cmas_jax.io.tables import cell, column_key, split_list
+from cmas_jax.io.tables import Row, Table, cell, column_key, split_list
 from cmas_jax.metrics.clinical import OutsideLabeller
 from cmas_jax.metrics.fixed_report import FIXED_REPORTS
 from cmas_jax.metrics.measure import Estimate, estimates_of, over_seeds
@@ -258,7 +258,7 @@ def _add_tags(
     """Scores against tags, for the systems that are runs whose data had tags."""
     needed = ("id", "patient", "tags", *SECTIONS)
     runs = {
-        place: {row["id"]: row for row in table.rows}
+        place: {row["id"]: row for row in table.rows if _is_reported(table, row)}
         for place, source in enumerate(sources)
         if (table := source.table) and all(map(table.find, needed)) and column_key(given[place].text_column) == section
     }
@@ -282,6 +282,12 @@ def _add_tags(
     for place, reports in whole.items():
         systems[place].add(estimates_of(scorer.measures(reports), patients))
         systems[place].scores |= scorer.score(reports) | {"scored_tags": scorer.scored}
+
+
+def _is_reported(table: Table, row: Row) -> bool:
+    """A run scores its studies without a report apart, as only it knows which findings their source labels."""
+    references = table.spelt(f"reference_{section}" for section in SECTIONS)
+    return not references or any(row[column] for column in references)
 
 
 def _shuffled(file: ReportFile, system: _Scored) -> dict[str, Estimate]:

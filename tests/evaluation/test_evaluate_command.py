@@ -127,6 +127,18 @@ def test_an_archives_own_split_is_used_and_no_control_copies_a_scored_report(
     assert "tag_f1" not in systems["model"]
 
 
+def test_labels_without_reports_are_scored_as_those_beside_reports_are(trained_run, manifest, capsys):
+    whole = evaluate(capsys, trained_run, *manifest())["findings"]
+    metrics = evaluate(capsys, trained_run, *manifest(), "--columns", "findings=,impression=")
+    assert metrics.keys() == {"labels"} and metrics["labels"].keys() == whole.keys()
+    for system, scores in metrics["labels"].items():
+        assert (scores["studies"], scores["tag_f1"]) == (30, whole[system]["tag_f1"])
+    bare = iter([{"findings": "", "impression": ""}] * 12)
+    assert main(["evaluate", str(trained_run), *manifest(lambda row: row | next(bare, {}))]) == 0
+    tables = capsys.readouterr().out
+    assert "Findings: 18 studies" in tables and "Labels: 12 studies without a report" in tables
+
+
 def test_a_training_patient_among_the_scored_is_warned_of(trained_run, manifest, capsys):
     trained = iter([row["patient"] for row in read_rows(trained_run / "splits.csv") if row["split"] == "train"][:2])
     data = manifest(lambda row: row | {"patient": next(trained, row["patient"])})

@@ -8,10 +8,10 @@ import pytest
 
 from cmas_jax.errors import InputError
 from cmas_jax.metrics.clinical import frequent_terms
-from cmas_jax.metrics.measure import Measure, intervals_of, scores_of
+from cmas_jax.metrics.measure import Measure, intervals_of
 from cmas_jax.metrics.meteor import check_meteor
 from cmas_jax.metrics.scorer import Scorer
-from cmas_jax.metrics.tags import STANDARD_TAGS, tag_measure, tag_name, tags_to_score
+from cmas_jax.metrics.tags import STANDARD_TAGS, TagScorer, tag_name, tags_to_score
 from cmas_jax.text.labeller import Labeller
 from cmas_jax.text.lexicon import Lexicon
 
@@ -106,19 +106,21 @@ def test_a_real_gain_is_significant_and_one_better_study_is_not(labeller):
 
 def test_tag_f1_groups_terms_and_scores_the_standard_tags():
     tags = [["airspace", "Pleural Effusion"], ["nodule", "edema"], ["atelectasis", "cardiomegaly", "pneumothorax"], []]
-    asserted = [{"pneumonia", "consolidation", "effusion"}, {"mass", "fracture"}, {"edema"}, {"infiltrate"}]
-    assert tags_to_score(tags, Labeller(Lexicon.load("", "en"))) == list(STANDARD_TAGS)
-    measure = tag_measure(asserted * 10, tags * 10, STANDARD_TAGS)
-    assert scores_of([measure])["tag_f1"] == pytest.approx(2 * 3 / (2 * 3 + 1 + 3))
-    low, high = intervals_of([measure])["tag_f1"]
-    assert low < 0.6 < high
+    texts = ["Pneumonia, consolidation and effusion.", "A mass and a fracture.", "Edema.", "An infiltrate."]
+    built_in = Labeller(Lexicon.load("", "en"))
+    assert tags_to_score(tags, built_in) == list(STANDARD_TAGS)
+    scores = TagScorer(tags * 10, STANDARD_TAGS, built_in).score({"findings": texts * 10}, intervals=True)
+    assert scores["tag_f1"] == pytest.approx(2 * 3 / (2 * 3 + 1 + 3))
+    assert scores["ci95"]["tag_f1"][0] < 0.6 < scores["ci95"]["tag_f1"][1]
 
 
-def test_other_tags_are_scored_where_the_lexicon_names_them(labeller):
-    tags = [["Effusion", "No Finding"], ["edema"]]
+def test_other_tags_are_scored_where_the_lexicon_names_them_and_the_source_labels_them(labeller):
+    tags, reports = [["Effusion", "No Finding"], ["edema"]], {"findings": ["Effusion, edema and a nodule.", "Clear."]}
     scored = tags_to_score(tags, labeller)
     assert scored == ["edema", "effusion"]
-    assert scores_of([tag_measure([{"effusion", "nodule"}, set()], tags, scored)])["tag_f1"] == pytest.approx(2 / 3)
+    assert TagScorer(tags, scored, labeller).score(reports)["tag_f1"] == pytest.approx(2 / 4)
+    partly = TagScorer(tags, scored, labeller, labelled=[["effusion"], ["effusion", "edema"]])
+    assert partly.score(reports)["tag_f1"] == pytest.approx(2 / 3)
 
 
 @pytest.mark.parametrize("typed", ["Pleural Effusion", "pleural_effusion", "ｅｆｆｕｓｉｏｎ"])

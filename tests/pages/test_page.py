@@ -280,6 +280,14 @@ def test_the_verdict_names_a_control_that_the_table_shows_ahead_however_slightly
     assert "with a linear probe, on F1, Precision, Recall, BLEU-1, BLEU-4" in page
 
 
+def test_a_page_of_labels_alone_has_their_scores_and_a_verdict(tmp_path):
+    control = {"tag_f1": 0.125, "ci95": {"tag_f1": [0.1, 0.2]}, "studies": 1}
+    model = control | {"tag_f1": 0.625, "auroc": 0.875, "minus_shuffled": {"tag_f1": {"ci95": [0.3, 0.6]}}}
+    labels, study = {"model": model, "shuffled_images": control}, Study("s0", "p0", ("a.png",))
+    page = report_page(make_run(tmp_path), Evaluation("test", False, [study], {}, {}, {}, labels=labels), {})
+    assert verdict_of(page).startswith("The model reads the image") and all(n in page for n in ("0.125", "0.875"))
+
+
 def test_a_split_with_no_references_still_has_a_page(tmp_path):
     run, study = make_run(tmp_path), Study("s0", "p0", ("a.png",))
     evaluation = Evaluation("test", False, [study], {"findings": {"model": [""]}}, {}, {"findings": ["None has it."]})

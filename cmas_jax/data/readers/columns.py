@@ -9,6 +9,7 @@ from cmas_jax.data.splits import split_named
 from cmas_jax.data.study import SECTIONS, Archive
 from cmas_jax.errors import InputError
 from cmas_jax.io.tables import Row, Table, cell, column_key
+from cmas_jax.metrics.clinical import CONDITIONS
 from cmas_jax.text.sections import cut_report
 
 # For each field, the names that are tried, in order.
@@ -37,6 +38,11 @@ _NAMES = {
     "accession": ("accession", "accession_number", "accession_no", "检查号"),
     "study_uid": ("study_uid", "study_instance_uid"),
 }
+NIH_FINDINGS = (
+    *("atelectasis", "cardiomegaly", "consolidation", "edema", "effusion", "emphysema", "fibrosis", "hernia"),
+    *("infiltration", "mass", "nodule", "pleural_thickening", "pneumonia", "pneumothorax"),
+)
+NIH_TAGS = "Finding Labels"
 ADVICE = "Name other columns with data.columns (--columns), as in 'id=Accession No,findings=Body'."
 
 _LABEL = re.compile(r"(-1|1|0)(?:[.,]0+)?(?:[Ee]\+0+)?|")
@@ -58,6 +64,11 @@ class Columns(dict[str, str]):
     """Each field's column, or '' where the table has none."""
 
     named: frozenset[str] = frozenset()  # the fields whose column the user chose
+    conditions: tuple[str, ...] = ()  # columns of 1, 0, -1 and blank, which label the rows that have no text
+
+    @property
+    def has_text(self) -> bool:
+        return any(self[field] for field in (*SECTIONS, "report"))
 
 
 def parse_mapping(mapping: str) -> dict[str, str]:
@@ -78,7 +89,8 @@ def field_names(*fields: str) -> list[str]:
 
 
 def expected_columns(named: dict[str, str]) -> list[str]:
-    return [name for field, names in _NAMES.items() for name in ((named[field],) if field in named else names)]
+    usual = (name for field, names in _NAMES.items() for name in ((named[field],) if field in named else names))
+    return [*usual, NIH_TAGS]
 
 
 def choose_columns(table: Table, named: dict[str, str]) -> Columns:
@@ -89,10 +101,20 @@ def choose_columns(table: Table, named: dict[str, str]) -> Columns:
     columns |= {field: column and table.require(column, advice=ADVICE) for field, column in named.items()}
     if named.get("report"):
         columns |= {section: "" for section in ("findings", "impression") if section not in named}
-    if not (columns["findings"] or columns["impression"] or columns["report"] or "findings" in named):
-        table.require("findings", "impression", "report", advice=ADVICE)
     chosen = Columns(columns)
     chosen.named = frozenset(named)
+    if not chosen.has_text:  # ChestX-ray14's names
+        for field, column in (("images", "Image Index"), ("tags", NIH_TAGS)):
+            chosen[field] = columns[field] if field in named else columns[field] or table.find(column)
+    if not (chosen["tags"] or "tags" in named):
+        found = filter(table.find, dict.fromkeys((*CONDITIONS, *NIH_FINDINGS)))
+        chosen.conditions = tuple(
+            name
+            for name in found
+            if not chosen.has_text or all(_LABEL.fullmatch(cell(row, name)) for row in table.rows)
+        )
+    if not (chosen.has_text or chosen["tags"] or chosen.conditions or "findings" in named):
+        table.require("findings", "impression", "report", "tags", advice=ADVICE)
     return chosen
 
 
@@ -121,11 +143,15 @@ def account_for_columns(table: Table, columns: Columns, archive: Archive, derive
         for rival in _rival_columns(table, columns, field):
             _weigh(table, field, column, spelt[column_key(rival)], archive)
     rows = table.rows[:: len(table.rows) // _SAMPLED_ROWS + 1]
-    ignored = [name for key, name in spelt.items() if key and name not in (*used.values(), *derived)]
+    has_bare_rows = any(not any(cell(row, columns[field]) for field in (*SECTIONS, "report")) for row in table.rows)
+    conditions = table.spelt([*columns.conditions, "No Finding"]) if columns.conditions and has_bare_rows else []
+    ignored = [
+        name for key, name in spelt.items() if key and name not in (*used.values(), *table.spelt(derived), *conditions)
+    ]
     archive.notes["columns"] = ", ".join(
         field if column_key(field) == column_key(column) else f"{field} from {column[:40]!r}"
         for field, column in used.items()
-    )
+    ) + f", labels from {_named(conditions, 0)}" * bool(conditions)
     archive.notes["ignored"] = _named(ignored, _unnamed_count(table))
     for name in ignored:
         field = _resembled_field(name, [text for row in rows if (text := row[name])])

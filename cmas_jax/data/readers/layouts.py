@@ -9,8 +9,10 @@ from cmas_jax.data.readers.columns import choose_columns, expected_columns, pars
 from cmas_jax.data.readers.manifest import read_dicom_join, read_manifest
 from cmas_jax.data.readers.public_sets import (
     CHEXPERT_COLUMNS,
+    is_chexpert,
     is_chexpert_plus,
     mimic_table,
+    read_chexpert,
     read_chexpert_plus,
     read_mimic,
 )
@@ -37,8 +39,8 @@ def read_layout(path: Path, images: Path | None, columns: str, cache: Path) -> t
         images = unpack_images(images, cache)
     folder = path if path.is_dir() else path.parent
     archive = _read_folder(path, images, columns) if path.is_dir() else _read_file(path, images, columns)
-    if images:
-        return archive, ImageFinder(images, moved=True)
+    if images or archive.layout == "chexpert":  # its paths begin with the folder that its table lies in
+        return archive, ImageFinder(images or folder, moved=True)
     return archive, ImageFinder(_open_i_images(archive, folder, cache) if archive.layout == "open_i" else folder)
 
 
@@ -63,6 +65,8 @@ def _read_file(path: Path, images: Path | None, columns: str) -> Archive:
     table = read_table(path, [*expected_columns(named), *CHEXPERT_COLUMNS.values()])
     if is_chexpert_plus(table):
         return read_chexpert_plus(table, named)
+    if is_chexpert(table):
+        return read_chexpert(table, named)
     chosen = choose_columns(table, named)
     if chosen["images"]:
         return read_manifest(table, chosen)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cmas_jax.data.image_files import walk_files
-from cmas_jax.data.readers.columns import ADVICE, Columns, account_for_columns
+from cmas_jax.data.readers.columns import ADVICE, NIH_FINDINGS, NIH_TAGS, Columns, account_for_columns, label_in
 from cmas_jax.data.readers.report_files import cut_and_count
 from cmas_jax.data.splits import split_named
 from cmas_jax.data.study import Archive, Skipped, Study
@@ -15,6 +15,7 @@ from cmas_jax.errors import InputError
 from cmas_jax.images.dicom import DicomIdentity, is_dicom, read_identity
 from cmas_jax.io import limits
 from cmas_jax.io.tables import Row, Table, cell, split_list
+from cmas_jax.metrics.tags import tag_name
 
 _ROUNDED_NUMBER = re.compile(r"\d[.,]\d+E\+\d+", re.IGNORECASE)
 _SHARED_FIELDS = ("patient", "findings", "impression", "split")
@@ -42,7 +43,7 @@ def _id_field(columns: dict[str, str]) -> str:
     return next((field for field in ("id", "accession", "study_uid") if columns[field]), "")
 
 
-def _row_study(row: Row, columns: dict[str, str], archive: Archive) -> Study | None:
+def _row_study(row: Row, columns: Columns, archive: Archive) -> Study | None:
     """The study of one row. A row that gives none is added to the archive's skipped studies."""
     values = {field: cell(row, column) if column else "" for field, column in columns.items()}
     images = tuple(filter(None, split_list(values["images"])))
@@ -76,6 +77,8 @@ def _row_study(row: Row, columns: dict[str, str], archive: Archive) -> Study | N
         origin=row.origin,
         indication=indication,
     )
+    if not (findings or impression):
+        study = _with_labels(study, row, columns)
     if rounded := next(filter(_ROUNDED_NUMBER.fullmatch, (study.id, study.patient)), None):
         cause = f"a spreadsheet rounded the id {rounded}. Export the column again, as text"
         archive.skip(study, "id was rounded", cause, broken=True)
@@ -84,6 +87,19 @@ def _row_study(row: Row, columns: dict[str, str], archive: Archive) -> Study | N
     else:
         return study
     return None
+
+
+def _with_labels(study: Study, row: Row, columns: Columns) -> Study:
+    """As in CheXpert, a blank is a finding that the report did not mention, and so absent. Uncertain is unknown."""
+    if columns["tags"] == NIH_TAGS:
+        return replace(study, labelled=NIH_FINDINGS)
+    is_blank = not any(cell(row, name) for name in (*columns.conditions, "No Finding"))
+    if not columns.conditions or (is_blank and columns.has_text):  # among reports, a blank row is missing data
+        return study
+    labels = {name: label_in(row, name) for name in columns.conditions}
+    doubted = {tag_name(name) for name, label in labels.items() if label == -1}  # and what is scored as one with it
+    labelled = tuple(name for name in labels if tag_name(name) not in doubted)
+    return replace(study, tags=tuple(name for name, label in labels.items() if label == 1), labelled=labelled)
 
 
 def _merged(first: Study, other: Study) -> Study | None:

@@ -1,8 +1,9 @@
-"""The large public sets: MIMIC-CXR-JPG, CheXpert Plus, and NIH's ChestX-ray14, which has labels but no reports."""
+"""The large public sets: MIMIC-CXR-JPG and CheXpert Plus, and CheXpert and ChestX-ray14, which have only labels."""
 
 import logging
 import re
 from collections import defaultdict
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -97,13 +98,7 @@ def read_chexpert_plus(table: Table, named: dict[str, str]) -> Archive:
     made = {"id": _study_id, "view": _view}
     if histories and not table.find("indication"):
         made["indication"] = lambda row: "\n".join(filter(None, (cell(row, name) for name in histories)))
-    header = (*made, *table.header)
-    positions = {column_key(name): position for position, name in enumerate(header)}
-    rows = [
-        replace(row, cells=[*(make(row) for make in made.values()), *row.cells], positions=positions)
-        for row in table.rows
-    ]
-    table = Table(table.name, header, rows)
+    table = _with_columns(table, made)
     own = (
         {"images": CHEXPERT_COLUMNS["images"], "patient": CHEXPERT_COLUMNS["patient"]}
         if named.get("report")
@@ -115,6 +110,29 @@ def read_chexpert_plus(table: Table, named: dict[str, str]) -> Archive:
     archive.notes["columns"] += "; the id is the image's folder, and the view is 'frontal_lateral' and 'ap_pa'"
     archive.warnings += mended
     return archive
+
+
+def is_chexpert(table: Table) -> bool:
+    return all(map(table.find, ("Path", "Frontal/Lateral", "No Finding"))) and not table.find("id", "view", "patient")
+
+
+def read_chexpert(table: Table, named: dict[str, str]) -> Archive:
+    """CheXpert's own train.csv or valid.csv, whose paths alone name the study and the patient."""
+    made = {"id": _study_id, "patient": lambda row: _study_id(row).partition("_")[0], "view": _view}
+    table = _with_columns(table, made)
+    archive = read_manifest(table, choose_columns(table, named), derived=("frontal_lateral", "ap_pa"))
+    archive.layout = "chexpert"
+    return archive
+
+
+def _with_columns(table: Table, made: Mapping[str, Callable[[Row], str]]) -> Table:
+    header = (*made, *table.header)
+    positions = {column_key(name): position for position, name in enumerate(header)}
+    rows = [
+        replace(row, cells=[*(make(row) for make in made.values()), *row.cells], positions=positions)
+        for row in table.rows
+    ]
+    return Table(table.name, header, rows)
 
 
 def _one_text_a_study(table: Table) -> tuple[Table, list[str]]:
@@ -142,7 +160,7 @@ def _one_text_a_study(table: Table) -> tuple[Table, list[str]]:
 
 def _study_id(row: Row) -> str:
     """'patient7_study2', for 'train/patient7/study2/view1_frontal.jpg'."""
-    return "_".join(re.split(r"[/\\]", row[CHEXPERT_COLUMNS["images"]])[-3:-1])
+    return "_".join(re.split(r"[/\\]", row[CHEXPERT_COLUMNS["images"]] or row["Path"])[-3:-1])
 
 
 def _view(row: Row) -> str:

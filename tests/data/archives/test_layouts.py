@@ -10,6 +10,7 @@ import pytest
 from cmas_jax.data.readers.public_sets import read_chestxray14
 from cmas_jax.errors import InputError
 from cmas_jax.io import limits
+from cmas_jax.metrics.tags import tag_table
 
 
 def report_xml(number, *images):
@@ -199,6 +200,54 @@ def test_chexpert_plus_takes_the_frontal_rows_text_and_a_bare_and_as_none(write,
     archive = read(table(header, *(f"p7/s{n}/{side}.png,{side},p7,{text},Normal." for n, side, text in rows)))
     assert [(len(study.images), study.findings) for study in archive.studies] == [(2, "As on 5/6."), (1, "")]
     assert [warning[:18] for warning in archive.warnings[:2]] == ["1 studies' rows di", "1 studies' Finding"]
+
+
+TERMS = ("effusion", "opacity", "consolidation", "scarring", "device")
+
+
+def states(study):
+    """For each of TERMS: 1 if present, 0 if absent, and None if unknown."""
+    return [
+        int(has) if known else None for has, known in zip(*tag_table(study.tags, study.labelled, TERMS), strict=True)
+    ]
+
+
+def test_chestxray14s_table_is_an_archive_of_labels(write, table, read):
+    write("images_001/images/a.png"), write("images_002/images/b.png")
+    header = "Image Index,Finding Labels,Follow-up #,Patient ID,View Position"
+    archive = read(table(header, "a.png,Effusion|Fibrosis,0,1,PA", "b.png,No Finding,0,2,AP", name="Data_Entry.csv"))
+    assert list(map(states, archive.studies)) == [[1, None, 0, 1, None], [0, None, 0, 0, None]]
+    assert ([study.patient for study in archive.studies], archive.warnings) == (["1", "2"], [])
+
+
+def test_chexperts_table_gives_studies_whose_uncertain_findings_are_unknown(write, table, read):
+    rows = [
+        "Path,Frontal/Lateral,AP/PA,No Finding,Pleural Effusion,Lung Opacity,Consolidation,Pneumonia,Support Devices"
+    ]
+    for image, cells in {
+        "1/study1/l": "Lateral,,,1.0,,0.0,-1.0,",
+        "1/study1/f": "Frontal,AP,,1.0,,0.0,-1.0,",
+        "2/study1/f": "Frontal,PA,1.0,0.0,,,,1.0",
+    }.items():
+        write(f"CheXpert/train/patient{image}.jpg")
+        rows.append(f"CheXpert/train/patient{image}.jpg,{cells}")
+    archive = read(table(*rows, name="CheXpert/train.csv"))
+    assert outline(archive) == [
+        ("patient1_study1", "patient1", ["f.jpg", "l.jpg"]),
+        ("patient2_study1", "patient2", ["f.jpg"]),
+    ]
+    assert list(map(states, archive.studies)) == [[1, 0, None, None, 0], [0, 0, 0, None, 1]]
+    assert archive.warnings == []
+    with pytest.raises(InputError, match="row 2: edema is 'yes'"):
+        read(table("id,images,Edema", "1,a.png,yes"))
+
+
+def test_rows_with_tags_and_no_text_are_kept_beside_reported_ones(write, table, read):
+    write("a.png")
+    reported, blank = "1,a.png,Clear.,opacity", "3,a.png,,"
+    first, second, third = read(table("id,images,findings,tags", reported, "2,a.png,,effusion", blank)).studies
+    assert (first.labelled, states(second), states(third)) == (None, [1, *[None] * 4], [0, *[None] * 4])
+    assert [study.id for study in read(table("id,images,findings,tags", reported, blank)).studies] == ["1"]
 
 
 @pytest.mark.parametrize("layout", ["join", "manifest", "text files"])
