@@ -14,7 +14,7 @@ from cmas_jax.runs.run import PREDICTIONS, SCORES
 
 _COLUMNS = (
     *("bleu1", "bleu4", "rouge_l", "cider", "meteor", "meteor_exact_stem"),
-    *("precision", "recall", "f1", "fpr", "tag_f1", "chexpert_micro14"),
+    *("precision", "recall", "f1", "fpr", "tag_f1", "chexpert_micro14", "false_alarm_share", "denied_share"),
 )
 _FAULTS = {
     "unknown_word": "<unk>",
@@ -24,6 +24,9 @@ _FAULTS = {
     "contradiction": "contradiction",
     "contradicts_findings": "against Findings",
     "side_conflict": "side conflict",
+    "clear_lungs_with_finding": "clear lungs beside a finding",
+    "opposite_findings": "opposites",
+    "shadow_named_twice": "shadow named twice",
 }
 
 

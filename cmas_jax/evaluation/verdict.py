@@ -35,14 +35,15 @@ def _holds_out(scores: Mapping[str, Mapping[str, Any]], control: str, key: str) 
 def unbeaten_controls(scores: Mapping[str, Mapping[str, Any]], keys: Collection[str]) -> dict[str, list[str]]:
     """Each control that is level with the model or ahead of it, and on which of these scores.
 
-    The false-positive rate does not count, since a report that asserts nothing has the best there is.
+    False positives and false alarms do not count, since a report that asserts nothing has none.
+    Nor does a tie on another kind of error, as both may have none.
     """
     model = scores["model"]
 
     def holds(control: Mapping[str, Any], key: str) -> bool:
-        if key == "fpr" or (key == "side_accuracy" and not control["sides_compared"]):
+        if key in ("fpr", "false_alarm_share") or (key == "side_accuracy" and not control["sides_compared"]):
             return False
-        return bool(control[key] <= model[key] if key in LOWER_IS_BETTER else control[key] >= model[key])
+        return bool(control[key] < model[key] if key in LOWER_IS_BETTER else control[key] >= model[key])
 
     found = {name: [key for key in keys if holds(scores[name], key)] for name in CONTROLS if name in scores}
     return {name: own for name, own in found.items() if own}

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 
 import numpy as np
 
@@ -89,6 +89,18 @@ def _term_averages(totals: np.ndarray) -> dict[str, np.ndarray]:
     scores = term_scores(found, invented, missed, left)
     macro = {key: ratio(values.sum(axis=-1), counted[key].sum(axis=-1)) for key, values in scores.items()}
     return {**macro, "micro_f1": f1(found.sum(axis=-1), invented.sum(axis=-1), missed.sum(axis=-1))}
+
+
+def false_alarm_measure(asserted: Sequence[Collection[str]], wanted: Sequence[Collection[str]]) -> Measure:
+    """Of the references that assert no term, the share whose report asserts one."""
+    counts = [(bool(own) and not true, not true) for own, true in zip(asserted, wanted, strict=True)]
+    return Measure.share("false_alarm_share", np.array(counts, float))
+
+
+def denial_measure(denied: Sequence[Set[str]], wanted: Sequence[Set[str]]) -> Measure:
+    """Of all the terms that the references assert, the share that their reports deny."""
+    counts = [(len(own & true), len(true)) for own, true in zip(denied, wanted, strict=True)]
+    return Measure.share("denied_share", np.array(counts, float))
 
 
 def classes_of(terms: Collection[str]) -> set[str]:

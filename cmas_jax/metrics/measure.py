@@ -22,7 +22,11 @@ class Measure:
 
     @classmethod
     def mean(cls, key: str, values: Sequence[float] | np.ndarray) -> "Measure":
-        statistics = np.column_stack([values, np.ones(len(values))])
+        return cls.share(key, np.column_stack([values, np.ones(len(values))]))
+
+    @classmethod
+    def share(cls, key: str, statistics: np.ndarray) -> "Measure":
+        """The total of the first column over that of the second."""
         return cls(statistics, lambda totals: {key: ratio(totals[..., 0], totals[..., 1])})
 
     @classmethod

@@ -19,6 +19,8 @@ from cmas_jax.metrics.clinical import (
     abnormality_measure,
     chexpert_measure,
     classes_of,
+    denial_measure,
+    false_alarm_measure,
     frequent_terms,
     outcomes,
     side_measure,
@@ -31,6 +33,7 @@ from cmas_jax.metrics.meteor import Meteor
 from cmas_jax.metrics.overlap import WordOverlap
 from cmas_jax.metrics.protocols import Protocol
 from cmas_jax.metrics.registry import Metric, loaded_metrics
+from cmas_jax.text.faults import Contradictions
 from cmas_jax.text.labeller import LabelledReport, Labeller
 
 T = TypeVar("T", bound=Hashable)
@@ -45,11 +48,12 @@ _OTHER_KEYS = (
     *("tag_side_accuracy", "tag_side_coverage", "tag_sides_compared", "all_normal", "trained_on"),
 )
 
-LOWER_IS_BETTER = ("fpr", "radcliq_v1")
+LOWER_IS_BETTER = ("fpr", "false_alarm_share", "denied_share", "radcliq_v1")
 _TITLES = {
     **{f"bleu{order}": f"BLEU-{order}" for order in (1, 2, 3, 4)},
     **{"rouge_l": "ROUGE-L", "cider": "CIDEr", "meteor": "METEOR", "meteor_exact_stem": "METEOR(exact+stem)"},
     **{"precision": "Prec.", "recall": "Recall", "f1": "F1", "fpr": "FPR", "micro_f1": "Micro-F1", "tag_f1": "Tag F1"},
+    **{"false_alarm_share": "False alarms", "denied_share": "Denied"},
     **{"auroc": "AUROC", "calibration_error": "Calibration error"},
     **{"side_accuracy": "Right side", "side_coverage": "Placed"},
     **{"tag_side_accuracy": "Right side (tags)", "tag_side_coverage": "Placed (tags)"},
@@ -97,6 +101,7 @@ class Scorer:
         self._overlap = WordOverlap(self._tokens)
         remembered = min(_REMEMBERED_SYSTEMS, max(1, _REMEMBERED_REPORTS // len(texts)))
         self._measures = functools.lru_cache(remembered)(self._measure)
+        self._contradictions = Contradictions(labeller.lexicon) if isinstance(labeller, Labeller) else None
         self._wanted = self._asserted(texts)
         self._wanted_classes = self._classes(texts, self._wanted)
         self._wanted_sides = self._sides(texts)
@@ -178,7 +183,8 @@ class Scorer:
         abnormality = abnormality_measure(outcomes(asserted, self._wanted, self.terms))
         chexpert = chexpert_measure(self._classes(texts, asserted), self._wanted_classes)
         sides = [side_measure(self._sides(texts), self._wanted_sides)] if self._wanted_sides else []
-        measures = [*self._overlap.measures(tokens), *meteor, abnormality, *sides, chexpert]
+        errors = [false_alarm_measure(asserted, self._wanted), *self._denials(texts)]
+        measures = [*self._overlap.measures(tokens), *meteor, abnormality, *errors, *sides, chexpert]
         for metric in self._metrics:
             added = metric.measure(texts, self._texts)
             if taken := scores_of([added]).keys() & {*scores_of(measures), *_OTHER_KEYS}:
@@ -189,6 +195,14 @@ class Scorer:
 
     def _asserted(self, texts: Sequence[str]) -> list[frozenset[str]]:
         return _each(texts, lambda text: self._labeller.label(text, self._section).terms)
+
+    def _denials(self, texts: Sequence[str]) -> list[Measure]:
+        """Empty with outside labels, whose findings our rules of denial do not know."""
+        if not (finder := self._contradictions):
+            return []
+        on_abnormal = [text if wanted else "" for text, wanted in zip(texts, self._wanted, strict=True)]
+        denied = _each(on_abnormal, lambda text: frozenset(finder.ruled_out(text, self._section)))
+        return [denial_measure(denied, self._wanted)]
 
     def _sides(self, texts: Sequence[str]) -> list[Sides]:
         """Empty with outside labels, which have no places."""

@@ -36,12 +36,14 @@ _SCORES = {
     "meteor": "METEOR",
     "meteor_exact_stem": "METEOR (exact, stem)",
 }
-_AVERAGES = {
+_CLINICAL = {
     "chexpert_micro14": "Micro-14",
     "chexpert_macro14": "Macro-14",
     "chexpert_micro5": "Micro-5",
     "chexpert_macro5": "Macro-5",
     "chexpert_example": "F1 by study",
+    "false_alarm_share": "False alarms",
+    "denied_share": "Denied",
 }
 
 
@@ -104,7 +106,7 @@ def report_page(run: Run, evaluation: Evaluation, groups: Mapping[str, Sequence[
         sections=[_scored(run, evaluation, section) for section in evaluation.scores],
         names={system: SYSTEM_NAMES.get(system, system) for scores in tables for system in scores},
         controls=CONTROLS,
-        averages=_AVERAGES,
+        clinical=_CLINICAL,
         observations=next((own["model"].get("observations") for own in tables), None),
         stages=stage_charts(run.folder / "logs", run.config.train.select == "last"),
         groups=groups,
@@ -117,7 +119,7 @@ def _scored(run: Run, evaluation: Evaluation, section: str) -> ScoredSection:
     columns = {
         key: _SCORES.get(key, key) for key in (*_SCORES, *plugin_keys(systems["model"])) if key in systems["model"]
     }
-    shown = columns | _AVERAGES | {"side_accuracy": "Side accuracy"}
+    shown = columns | _CLINICAL | {"side_accuracy": "Side accuracy"}
     return ScoredSection(
         section,
         systems,

@@ -104,6 +104,20 @@ def test_a_real_gain_is_significant_and_one_better_study_is_not(labeller):
     assert slight["difference"] > 0 and slight["p"] > 0.5
 
 
+def test_false_alarms_are_of_normal_studies_and_denials_of_findings_but_silence_is_neither():
+    pairs = [
+        ("The lungs are clear.", "There is a nodule."),
+        *[("The lungs are clear.", "No effusion.")] * 3,
+        ("Cardiomegaly, and a left effusion.", "The heart size is normal. No pleural effusion."),
+        ("A basal opacity.", "The lungs are clear."),
+        ("A pneumothorax.", "No effusion."),
+        ("An effusion.", "There is an effusion, and a mass."),
+    ]
+    references, predictions = zip(*pairs, strict=True)
+    scores = Scorer(references, Labeller(Lexicon.load("", "en")), "r2gen").score(predictions)
+    assert (scores["false_alarm_share"], scores["denied_share"]) == pytest.approx((1 / 4, 3 / 5))
+
+
 def test_tag_f1_groups_terms_and_scores_the_standard_tags():
     tags = [["airspace", "Pleural Effusion"], ["nodule", "edema"], ["atelectasis", "cardiomegaly", "pneumothorax"], []]
     texts = ["Pneumonia, consolidation and effusion.", "A mass and a fracture.", "Edema.", "An infiltrate."]
