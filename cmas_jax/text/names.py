@@ -13,6 +13,7 @@ import tomllib
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from importlib import resources
+from pathlib import Path
 from typing import NamedTuple
 
 from cmas_jax.text.labeller import Labeller
@@ -154,6 +155,7 @@ def _english_words() -> frozenset[str]:
 @functools.cache
 def _chinese_names() -> frozenset[str]:
     """Surnames that are in no medical word, and what jieba's dictionary tags as a person's name."""
-    dictionary = importlib.metadata.distribution("jieba").locate_file("jieba/dict.txt").read_text(encoding="utf-8")
+    file = importlib.metadata.distribution("jieba").locate_file("jieba/dict.txt")  # importing jieba would warn
+    dictionary = Path(str(file)).read_text(encoding="utf-8")
     people = re.findall(rf"^({_ANY_SURNAME}\S+) \d+ nr", dictionary, re.MULTILINE)
     return frozenset(people) | set(_LISTS["surnames"].split()) - set("".join(_medical_words()))
