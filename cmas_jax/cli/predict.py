@@ -6,6 +6,7 @@ import json
 import logging
 import os
 import sys
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,85 +14,125 @@ from typing import Any
 from cmas_jax.api import load
 from cmas_jax.cli.config_flags import add_decoding_flags, decoding_values
 from cmas_jax.cli.console import printable
-from cmas_jax.config.schema import RuntimeConfig
-from cmas_jax.data.study import SECTIONS
+from cmas_jax.config.schema import DataConfig, RuntimeConfig
+from cmas_jax.data.study import SECTIONS, Archive
 from cmas_jax.errors import InputError
-from cmas_jax.io.files import cache_root, write_text
+from cmas_jax.inference import rexrank
+from cmas_jax.io.files import cache_root, make_folder, write_json, write_text
+from cmas_jax.sharing.tables import write_reports_csv
 
 _logger = logging.getLogger(__name__)
 
-_DETAILS = ("candidates", "attention", "map")
+_REFUSAL_ADVICE = "Pass --skip-bad to leave these out, or --any-image to report on them all the same."
 _SHADES = " .:-=+*#%@"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run_folder", metavar="RUN", help="a run folder")
-    parser.add_argument("images", metavar="IMAGE_OR_DIR", nargs="+", help="PNG, JPEG, TIFF or DICOM files, or folders")
-    parser.add_argument("--one-study", action="store_true", help="the images are views of one study")
-    parser.add_argument("--skip-bad", action="store_true", help="leave out and list what gets no report, and go on")
-    parser.add_argument(
-        "--any-image", action="store_true", help="report even on what does not look like an upright frontal chest"
-    )
-    parser.add_argument("--findings", metavar="TEXT", help="write only the Impression, for these Findings")
-    parser.add_argument("--indication", metavar="TEXT", help="why the study was ordered, for a run that reads it")
-    parser.add_argument(
-        "--details", action="store_true", help="show each expert's or sample's report, vote and attention"
-    )
-    parser.add_argument("--json", action="store_true", help="print JSON")
-    parser.add_argument("--html", metavar="FILE", help="also write a page of the images, reports and attention")
+    add = parser.add_argument
+    add("run_folder", metavar="RUN", help="a run folder, an export, or an export's id on the model hub")
+    add("sources", metavar="SOURCE", nargs="+", help="images or folders of them; or one archive, or ReXrank's JSON")
+    add("--output", metavar="FILE", help="write the reports to a .csv or .json file")
+    add("--json", action="store_true", help="print JSON")
+    add("--html", metavar="FILE", help="also write a page of the images, reports and attention")
+    add("--details", action="store_true", help="show each expert's or sample's report, vote and attention")
+    add("--one-study", action="store_true", help="the images are views of one study")
+    add("--skip-bad", action="store_true", help="leave out and list what gets no report, and go on")
+    add("--any-image", action="store_true", help="report even on what does not look like an upright frontal chest")
+    add("--findings", metavar="TEXT", help="write only the Impression, for these Findings")
+    add("--indication", metavar="TEXT", help="why the study was ordered, for a run that reads it")
+    add("--images", default="", metavar="DIR", help="an archive's folder of images, when they lie elsewhere")
+    add("--columns", default="", metavar="NAMES", help="an archive's column names, as in 'id=Accession No'")
     add_decoding_flags(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    if args.html is not None:
-        _check_page_path(Path(args.html))
+    _check_target("--html", args.html, (".html", ".htm"))
+    _check_target("--output", args.output, (".csv", ".json"))
     # Imported late, so that a mistyped flag is answered at once.
     from cmas_jax.inference.predictor import NOTICE
-    from cmas_jax.inference.studies import Studies
+    from cmas_jax.inference.studies import RefusedError, Studies
+    from cmas_jax.pages.predictions import predictions_page, without_details
 
     _logger.info(NOTICE)
+    archive = _named_archive(args)
     _keep_compiled_steps()
     predictor = load(args.run_folder, **decoding_values(args))
+    images = archive.studies if archive else args.sources
     try:
-        source = Studies(args.images, predictor.run.config.data, args.one_study, args.skip_bad, args.any_image)
+        source = Studies(images, predictor.run.config.data, args.one_study, args.skip_bad, args.any_image)
     except InputError as error:
-        raise InputError(f"{error}\nMend that, or pass --skip-bad to leave out what cannot be read.") from error
-    # In a terminal the reports are their own progress, and a bar would overwrite them.
-    written = predictor.stream(
-        source, args.findings, args.details or bool(args.html), not sys.stdout.isatty(), args.indication
-    )
-    count, for_page = 0, []
-    for count, (report, pixels) in enumerate(written, 1):
-        if args.html:
-            for_page.append((report, pixels))
-        shown = report if args.details else _without_details(report)
-        if args.json:
-            item = json.dumps([shown], ensure_ascii=False, indent=2)[1:-2]  # without the list's brackets
-            print("[" if count == 1 else ",", item, sep="", end="")
-        else:
-            _print_report(shown, predictor.run.sections)
-        sys.stdout.flush()
+        advice = _REFUSAL_ADVICE if isinstance(error, RefusedError) else "Mend that, or pass --skip-bad to go on."
+        raise InputError(f"{error}\n{advice}") from error
+    prints = args.json or not args.output
+    # Reports that appear in a terminal as they are written are their own progress, and a bar would overwrite them.
+    show_progress = not (prints and sys.stdout.isatty() and (args.skip_bad or args.any_image))
+    written = predictor.stream(source, args.findings, args.details or bool(args.html), show_progress, args.indication)
+    count, for_file, for_page = 0, [], []
+    try:
+        for count, (report, pixels) in enumerate(written, 1):
+            shown = report if args.details else without_details(report)
+            if args.json:
+                item = json.dumps([shown], ensure_ascii=False, indent=2)[1:-2]  # without the list's brackets
+                print("[" if count == 1 else ",", item, sep="", end="", flush=True)
+            elif prints:
+                _print_report(shown, predictor.run.sections)
+            if args.output:
+                for_file.append(shown)
+            if args.html:
+                for_page.append((report, pixels))
+    except RefusedError as error:
+        raise InputError(f"{error}\n{_REFUSAL_ADVICE}") from error
     if not count:
         raise InputError("No report is written, as no image can be used.")
     if args.json:
         print("\n]")
+    if args.output:
+        _write_output(args, for_file, archive)
     if args.html:
-        from cmas_jax.pages.predictions import predictions_page
-
         write_text(args.html, predictions_page(predictor.run, *zip(*for_page, strict=True)))
         _logger.info("Wrote %s, which holds the images.", args.html)
-    if args.skip_bad and source.skipped:
-        _logger.warning("Reports written: %d. Skipped, as listed above: %d.", count, len(source.skipped))
+    if reasons := Counter(study.reason for study in (*(archive.skipped if archive else ()), *source.skipped)):
+        counts = ", ".join(f"{number} {reason}" for reason, number in reasons.items())
+        _logger.warning("Reports written: %d. Skipped, as listed above: %d (%s).", count, reasons.total(), counts)
     return 0
 
 
-def _check_page_path(path: Path) -> None:
+def _check_target(flag: str, name: str | None, suffixes: Sequence[str]) -> None:
     """`--html *.png`, with the page's name forgotten, must not overwrite an image."""
-    if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
-        raise InputError(f"--html {path}: name a file that ends in .html.")
-    folder = next(folder for folder in path.absolute().parents if folder.exists())
+    if name is None:
+        return
+    if Path(name).suffix.lower() not in suffixes or Path(name).is_dir():
+        raise InputError(f"{flag} {name}: name a file that ends in {' or '.join(suffixes)}.")
+    folder = next(folder for folder in Path(name).absolute().parents if folder.exists())
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
-        raise InputError(f"--html {path}: {folder} is not a folder that can be written to. Name another.")
+        raise InputError(f"{flag} {name}: {folder} is not a folder that can be written to. Name another.")
+
+
+def _named_archive(args: argparse.Namespace) -> Archive | None:
+    from cmas_jax.inference.archives import archive_at, refuse_faults
+
+    path, *others = args.sources
+    if others and (args.images or args.columns):
+        raise InputError("--images and --columns describe one archive. Name it alone.")
+    if others or not (archive := archive_at(DataConfig(path=path, images=args.images, columns=args.columns))):
+        return None
+    if args.one_study:
+        raise InputError(f"{path} is an archive, which says what its studies are. Leave out --one-study.")
+    output, read = Path(args.output or "").resolve(), Path(path).expanduser().resolve()
+    if output.is_file() and read in (output, output.parent):
+        raise InputError(f"--output {args.output} would overwrite a file of the archive {path}. Name another.")
+    refuse_faults(archive, path, args.skip_bad)
+    return archive
+
+
+def _write_output(args: argparse.Namespace, reports: list[dict[str, Any]], archive: Archive | None) -> None:
+    if args.output.lower().endswith(".csv"):
+        write_reports_csv(args.output, reports)
+    elif archive and archive.layout == rexrank.LAYOUT:
+        write_json(args.output, rexrank.filled(Path(args.sources[0]).expanduser(), reports))
+    else:
+        write_json(args.output, reports)
+    _logger.info("Reports written to %s: %d.", args.output, len(reports))
 
 
 def _keep_compiled_steps() -> None:
@@ -100,15 +141,9 @@ def _keep_compiled_steps() -> None:
 
     with contextlib.suppress(OSError, RuntimeError):  # the latter where there is no home folder
         folder = cache_root() / "compiled"
-        folder.mkdir(parents=True, exist_ok=True)
+        make_folder(folder)
         if os.access(folder, os.W_OK):
             runtime.start(RuntimeConfig())
-
-
-def _without_details(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_details(item) for key, item in value.items() if key not in _DETAILS}
-    return list(map(_without_details, value)) if isinstance(value, list) else value
 
 
 def _print_report(report: dict[str, Any], sections: Sequence[str]) -> None:
@@ -130,7 +165,7 @@ def _print_report(report: dict[str, Any], sections: Sequence[str]) -> None:
         place = "".join(f", {word}" for word in (seen["side"], seen["zone"]) if word)
         print(printable(f"  {seen['probability']:4.0%} {seen['term'].replace('_', ' ')}{place}"))
         _print_attention([seen["map"]] if "map" in seen else None)
-    print()
+    print(flush=True)
 
 
 def _print_attention(views: list[list[list[float]]] | None) -> None:
