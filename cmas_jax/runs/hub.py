@@ -21,17 +21,17 @@ def local_folder(run: PathLike) -> PathLike:
     if not named or (not named["scheme"] and (named["owner"] == _OUR_FOLDER or Path(named["owner"]).exists())):
         return run
     folder = _download(named["repository"], named["revision"])
-    if not (folder / "run.json").exists():
-        raise InputError(f"{run} is on the model hub, but is no export of cmas-jax, as it has no run.json.")
     print(f"Using {named['repository']} from the model hub, at commit {folder.name[:7]}.", file=sys.stderr)
     return folder
 
 
 def _download(repository: str, revision: str | None) -> Path:
-    from huggingface_hub import errors, snapshot_download
+    from huggingface_hub import errors, hf_hub_download, snapshot_download
 
     try:
-        return Path(snapshot_download(repository, revision=revision, allow_patterns=_DATA_FILES))
+        # One small file first, so that another library's weights are not downloaded. Its folder is named by commit.
+        commit = Path(hf_hub_download(repository, "run.json", revision=revision)).parent.name
+        return Path(snapshot_download(repository, revision=commit, allow_patterns=_DATA_FILES))
     except Exception as error:  # the hub's client lets those of its HTTP library through, and has changed library
         match error:
             case errors.GatedRepoError():
@@ -40,6 +40,8 @@ def _download(repository: str, revision: str | None) -> Path:
                 cause = "it is missing or private. Check the name, and for a private one run `hf auth login`"
             case errors.RevisionNotFoundError():
                 cause = f"it has no revision {revision!r}"
+            case errors.EntryNotFoundError() if not isinstance(error, errors.LocalEntryNotFoundError):
+                cause = "it is no export of cmas-jax, as it has no run.json"
             case _:
                 first_line = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
                 cause = f"the download failed ({first_line}). Check the name and the network"

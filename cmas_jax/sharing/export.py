@@ -1,4 +1,4 @@
-"""A run to share: what prediction needs, and a card that says what remains of the training data."""
+"""A run to share, as a model hub repository: what prediction needs, a card, and the script that ReXrank runs."""
 
 import dataclasses
 import shutil
@@ -20,10 +20,11 @@ from cmas_jax.models.backbones.backbone import backbone_of
 from cmas_jax.models.interface import Inputs, Variables
 from cmas_jax.models.registry import model_of
 from cmas_jax.runs.run import Run
-from cmas_jax.sharing.model_card import model_card, quoted_sentences
+from cmas_jax.sharing.model_card import encoder_id, model_card, quoted_sentences
 from cmas_jax.sharing.words import blanked
 
-CARD = "MODEL_CARD.md"
+CARD = "README.md"
+REXRANK_SCRIPT = "inference.py"
 
 # What is not named here is not exported, so a field that is added later cannot leak a path.
 _KEPT = (
@@ -34,9 +35,27 @@ _KEPT = (
     *("text.uncertain", "text.min_count", "text.max_words", "text.max_sentences", "text.max_tokens"),
 )
 
+_REXRANK_SOURCE = '''\
+"""Fills in a ReXrank file with the model in this folder. It needs cmas-jax. Other flags go to `cmas-jax predict`."""
 
-def export_run(run: Run, out: Path, min_patients: int, named: Sequence[str]) -> None:
-    """`out` appears whole or not at all. Words of fewer than `min_patients`, and those in `named`, are blanked."""
+import argparse
+import sys
+from pathlib import Path
+
+from cmas_jax.cli import main
+
+parser = argparse.ArgumentParser(description=__doc__)
+for flag in ("--input_json_file", "--save_json_file", "--img_root_dir"):
+    parser.add_argument(flag, required=True)
+args, others = parser.parse_known_args()
+files = [args.input_json_file, "--output", args.save_json_file, "--images", args.img_root_dir]
+# The leaderboard wants a report for every study, so an odd image gets a warning and not a refusal.
+sys.exit(main(["predict", str(Path(__file__).absolute().parent), *files, "--any-image", *others]))
+'''
+
+
+def export_run(run: Run, out: Path, min_patients: int, named: Sequence[str], data_name: str = "") -> None:
+    """`out` appears whole or not at all. Names, words of fewer than `min_patients`, and `named` are blanked."""
     out = out.expanduser().resolve()
     if out.exists() and not (out.is_dir() and not any(out.iterdir())):
         raise InputError(f"{out} exists and is not an empty folder. Name a new one: an export overwrites nothing.")
@@ -57,14 +76,16 @@ def export_run(run: Run, out: Path, min_patients: int, named: Sequence[str]) -> 
         for name, tree in arrays.items():
             shared.write(name, tree)
         shared.save(exported=True)
-        write_text(partial / CARD, model_card(shared, run, min_patients))
+        write_text(partial / CARD, model_card(shared, run, min_patients, data_name))
+        write_text(partial / REXRANK_SCRIPT, _REXRANK_SOURCE)
         partial.rename(out)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
 
 
 def _shared_config(config: Config) -> Config:
-    weights = config.backbone.weights if config.backbone.weights == "random" else "imagenet"  # or it may be a path
+    named = config.backbone.weights
+    weights = named if named in ("random", encoder_id(config.backbone)) else "imagenet"  # or it may be a path
     return to_config(
         under(to_values(config), *_KEPT, f"backbone.{config.backbone.name}") | {"backbone.weights": weights}
     )

@@ -5,13 +5,15 @@ import shutil
 import numpy as np
 import pytest
 from etils import epath
+from huggingface_hub import ModelCard
 
-import cmas_jax
 from cmas_jax.cli import main
+from cmas_jax.config.values import to_config
 from cmas_jax.data.study import Study
 from cmas_jax.models.registry import model_class
 from cmas_jax.runs.run import Run
 from cmas_jax.sharing import export
+from cmas_jax.sharing.model_card import encoder_id
 from cmas_jax.sharing.words import blanked, record_patient_counts
 from cmas_jax.text.lexicon import Lexicon
 from cmas_jax.text.vocabulary import Vocabulary
@@ -69,7 +71,7 @@ def test_a_planted_name_id_and_path_are_absent(planted, tmp_path):
     assert str(tmp_path).lower().encode() not in after
     files = {path.name for path in (tmp_path / "out").rglob("*") if path.is_file()}
     arrays = {f"{name}.safetensors" for name in ("backbone", "head", "familiarity", "findings", "impression")}
-    assert files == {"run.json", "vocabulary.json", "lexicon.json", export.CARD, *arrays}
+    assert files == {"run.json", "vocabulary.json", "lexicon.json", "README.md", "inference.py", *arrays}
     assert "effusion" in Run.open(tmp_path / "out").vocabulary.words
 
 
@@ -94,14 +96,13 @@ def test_a_named_word_is_blanked_and_the_card_lists_the_rest(planted, tmp_path):
     assert "N-gram" not in card
 
 
-def test_an_export_alone_predicts_as_its_run_does(run, phantom_manifest, tmp_path, capsys):
-    images = sorted((phantom_manifest.parent / "images").iterdir())[:3]
-    wanted = cmas_jax.load(run.folder).generate(images)
+def test_an_export_alone_predicts_as_its_run_does(run, model, images, tmp_path, capsys):
+    wanted = model.generate(images)
     (tmp_path / "out").mkdir()
     assert main(["export", str(run.folder), str(tmp_path / "out"), "--min-patients=0"]) == 0
     run.folder.rmtree()
     capsys.readouterr()
-    assert main(["predict", str(tmp_path / "out"), *map(str, images), "--json"]) == 0
+    assert main(["predict", str(tmp_path / "out"), *images, "--json"]) == 0
     assert json.loads(capsys.readouterr().out) == wanted
 
 
@@ -117,6 +118,36 @@ def test_the_card_lists_templates_and_the_ngrams_that_a_vote_needs(run, tmp_path
     assert "## Templates\n\n```text\nNo pleural effusion.\n```" in card
     assert "N-gram frequencies" in card
     assert (shared.config.decode.vote, shared.has("impression-ngrams")) == ("cider", True)
+
+
+@pytest.mark.parametrize(
+    ("path", "flags", "name"),
+    [
+        (f"{FOLDER}/iu_xray/manifest.csv", [], "IU X-Ray ("),
+        (f"{FOLDER}/chests.csv", [], "The trainer's own ("),
+        (f"{FOLDER}/chests.csv", ["--data-name", "Ward | 2020"], r"Ward \| 2020 ("),
+    ],
+)
+def test_the_card_has_the_hubs_header_and_names_the_data_but_not_its_path(run, tmp_path, path, flags, name):
+    config = dataclasses.replace(run.config, data=dataclasses.replace(run.config.data, path=path))
+    dataclasses.replace(run, config=config, synthetic=False).save()
+    assert main(["export", str(run.folder), str(tmp_path / "out"), *flags]) == 0
+    card = ModelCard.load(tmp_path / "out" / "README.md")
+    assert (card.data.library_name, card.data.pipeline_tag, card.data.language) == ("cmas-jax", "image-to-text", ["en"])
+    assert f"| Training data | {name}" in card.text and "stmungos" not in card.content
+
+
+@pytest.mark.parametrize(
+    ("settings", "wanted"),
+    [
+        ({"name": "resnet50"}, "microsoft/resnet-50"),
+        ({"name": "dinov2", "weights": "microsoft/rad-dino", "dinov2.revision": "c0ffee"}, "microsoft/rad-dino"),
+        ({"name": "dinov2", "weights": "stmungos/weights"}, ""),  # a folder, as it has no revision
+        ({"name": "tiny"}, ""),
+    ],
+)
+def test_the_encoder_is_named_only_by_a_hub_id(settings, wanted):
+    assert encoder_id(to_config({f"backbone.{name}": value for name, value in settings.items()}).backbone) == wanted
 
 
 def test_a_word_of_the_parents_patients_is_not_rare_in_its_child(run, tmp_path):
