@@ -32,6 +32,9 @@ def fault_rates(reports: Mapping[str, Sequence[str]], section: str, finder: Cont
         "restated_sentence": [bool(finder.restated(sentences, section)) for sentences in split],
         "garbled_text": [any(is_garbled(sentence, language) for sentence in sentences) for sentences in split],
         "contradiction": list(map(contradicts_itself, split)),
+        "clear_lungs_with_finding": [finder.calls_diseased_lungs_clear(sentences, section) for sentences in split],
+        "opposite_findings": [finder.has_opposites(sentences, section) for sentences in split],
+        "shadow_named_twice": [finder.names_a_shadow_twice(sentences, section) for sentences in split],
     }
     conflicts = [_any_conflict(sides_of(labeller, one, section) for one in sentences) for sentences in split]
     if section == "impression" and any(reports.get("findings", ())):

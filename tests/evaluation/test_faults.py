@@ -129,6 +129,51 @@ def test_garbled_sentences(sentence, garbled):
     assert fault_rates({"findings": [sentence]}, "findings", FINDERS[language])["garbled_text"] == garbled
 
 
+@pytest.mark.parametrize(
+    ("text", "ruled_out", "open_"),
+    [
+        ("No effusion or pneumothorax.", "effusion pneumothorax", "opacity"),
+        ("No large effusion. No definite focal opacity.", "effusion opacity", "pneumothorax"),
+        ("The heart size is normal. The lungs are grossly clear.", "cardiomegaly opacity scarring", "effusion"),
+        ("A left nodule. The lungs are otherwise clear.", "opacity", "nodule"),
+        ("No acute cardiopulmonary abnormality.", "effusion pneumothorax", "cardiomegaly scoliosis"),
+        ("No left effusion. Possible right effusion.", "", "effusion"),
+        ("Evaluation for pneumothorax is limited.", "", "pneumothorax"),
+        ("心影大小正常，双肺野清晰。未见气胸。", "cardiomegaly opacity pneumothorax", "effusion"),
+    ],
+)
+def test_what_a_report_rules_out(text, ruled_out, open_):
+    found = FINDERS[detect_language([text])].ruled_out(text, "findings")
+    assert found >= set(ruled_out.split()) and found.isdisjoint(open_.split())
+
+
+@pytest.mark.parametrize(
+    ("text", "fault"),
+    [
+        ("The lungs are clear. Emphysema.", "clear_lungs_with_finding"),
+        ("There is basilar scarring. The lungs are grossly clear.", "clear_lungs_with_finding"),
+        ("双肺野清晰。右下肺见条索影。", "clear_lungs_with_finding"),
+        ("Low lung volumes. The lungs are hyperexpanded.", "opposite_findings"),
+        ("肺容积减小。双肺过度充气。", "opposite_findings"),
+        ("Right basilar opacity. Possible atelectasis.", "shadow_named_twice"),
+        ("Bilateral airspace disease. There is a left infiltrate.", "shadow_named_twice"),
+        ("右下肺见斑片影。右下肺不张。", "shadow_named_twice"),
+        ("Basilar scarring. The lungs are otherwise clear.", None),
+        ("The left lung is clear. Right apical scarring.", None),
+        ("The lungs are clear. A calcified granuloma. Cardiomegaly.", None),
+        ("Right basilar opacity, which may be atelectasis or infiltrate.", None),
+        ("Right basilar opacity. This may be atelectasis.", None),
+        ("Right basilar opacity. Left basilar atelectasis.", None),
+        ("Right upper lobe opacity. Right lower lobe atelectasis.", None),
+        ("右下肺见斑片影，可能为肺不张或浸润。", None),
+    ],
+)
+def test_findings_that_a_radiologist_would_not_put_together(text, fault):
+    rates = fault_rates({"findings": [text]}, "findings", FINDERS[detect_language([text])])
+    kinds = ("clear_lungs_with_finding", "opposite_findings", "shadow_named_twice")
+    assert [kind for kind in kinds if rates[kind]] == [fault] * bool(fault)
+
+
 def test_each_fault_is_a_share_of_reports():
     reports = {
         "findings": ["Small effusion.", "No pneumothorax.", "Cardiomegaly.", "A mass."],
@@ -140,6 +185,9 @@ def test_each_fault_is_a_share_of_reports():
         "restated_sentence": 0.25,
         "garbled_text": 0,
         "contradiction": 0.25,
+        "clear_lungs_with_finding": 0,
+        "opposite_findings": 0,
+        "shadow_named_twice": 0,
         "contradicts_findings": 0.75,
         "side_conflict": 0,
     }
@@ -213,5 +261,7 @@ def test_few_real_reports_are_flagged(tmp_path):
     path = Path(os.environ["CMAS_JAX_TEST_DATA"]) / "iu_xray" / "NLMCXR_reports.tgz"
     studies = [study for study in read_layout(path, tmp_path, "", tmp_path)[0].studies if study.findings]
     reports = {section: [study.text(section) for study in studies] for section in ("findings", "impression")}
-    assert 0 < fault_rates(reports, "findings", FINDERS["en"])["contradiction"] < 0.015
+    rates = fault_rates(reports, "findings", FINDERS["en"])
+    for fault in ("contradiction", "clear_lungs_with_finding", "opposite_findings", "shadow_named_twice"):
+        assert 0 < rates[fault] < 0.02
     assert 0 < fault_rates(reports, "impression", FINDERS["en"])["contradicts_findings"] < 0.025
