@@ -10,13 +10,15 @@ if TYPE_CHECKING:
     from cmas_jax.scoring.compare import compare
     from cmas_jax.scoring.label import label
     from cmas_jax.scoring.score import score
+    from cmas_jax.sharing.tables import to_frame
 
-__all__ = ["InputError", "compare", "label", "load", "score", "train"]
+__all__ = ["InputError", "compare", "label", "load", "score", "to_frame", "train"]
 
 # Each is imported when it is first used, so that importing the package costs nothing.
 _HOMES = {
     "train": "api",
     "load": "api",
+    "to_frame": "sharing.tables",
     "score": "scoring.score",
     "compare": "scoring.compare",
     "label": "scoring.label",

@@ -10,27 +10,27 @@ if TYPE_CHECKING:
     from ml_collections import ConfigDict
 
     from cmas_jax.config.schema import Config
-    from cmas_jax.inference.predictor import Predictor
+    from cmas_jax.pages.predictions import Model
 
 
-def load(run: PathLike, **decode: object) -> "Predictor":
-    """Opens a run folder or an export. `load(run).generate(images)` gives what `cmas-jax predict --json` prints.
+def load(run: PathLike, **decode: object) -> "Model":
+    """Opens a run folder, an export or a model hub id. `generate(images)` then gives what `predict --json` prints.
 
     Keywords replace the run's `decode` settings: `load(run, abnormal_bias=1)` trades precision for recall.
     """
-    from cmas_jax.inference.predictor import Predictor
+    from cmas_jax.pages.predictions import Model
     from cmas_jax.plugins import load_plugins
     from cmas_jax.runs.run import Run
 
     load_plugins()
-    return Predictor(Run.open(run), **decode)
+    return Model(Run.open(run), **decode)
 
 
 def train(
     config: "PathLike | ConfigDict | Config",
     workdir: PathLike | None = None,
     settings: Mapping[str, object] | None = None,
-) -> "Predictor":
+) -> "Model":
     """Trains and scores a model as `cmas-jax train` does, and gives what `load` gives. Called again, it resumes.
 
     `config` is what `--config` takes, such as "il" or "mine.py:iu_xray", or a config that `default_config` made.

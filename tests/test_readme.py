@@ -55,7 +55,7 @@ def test_the_commands_for_your_own_archive(tmp_path, monkeypatch, capsys):
 def check_the_evidence_of(run):
     scored = json.loads((run / "metrics.json").read_text())["findings"]["model"]["observations"]
     assert cli.main(["export", str(run), "shared", "--min-patients=0"]) == 0
-    assert "reader" in Path("shared/MODEL_CARD.md").read_text(encoding="utf-8")
+    assert "reader" in Path("shared/README.md").read_text(encoding="utf-8")
     (report,) = cmas_jax.load("shared", abnormal_bias=40.0).generate("chest.png", details=True)
     assert {one["term"] for one in report["observations"]} == scored.keys() and scored
     for one in report["observations"]:
