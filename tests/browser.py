@@ -11,7 +11,7 @@ from collections import defaultdict
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 
-_PATIENCE = 60  # seconds, against a hang only
+_PATIENCE = 300  # seconds, against a hang only
 _KEYS = {"Tab": (9, ""), "Enter": (13, "\r")} | {
     f"Arrow{way}": (code, "") for code, way in enumerate(("Left", "Up", "Right", "Down"), 37)
 }

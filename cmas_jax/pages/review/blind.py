@@ -1,11 +1,11 @@
 """The blind rating: how its sample is drawn, and the pages that a rater sees, which name no system and no study."""
 
 import hmac
-import itertools
 import logging
+import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import flask
@@ -56,7 +56,7 @@ def draw_sample(collection: Collection, size: int, seed: int, any_reference: boo
 
     def gap(study: Study) -> str:
         if not (sections and all(study.id in system.reports for system in systems)):
-            return "not every system wrote the same section for it"
+            return "not every system wrote a report with the same section"
         if not all(reference(study).values()):
             return "the reference lacks a section"
         return "" if all(study.images) else "an image is missing"
@@ -70,15 +70,14 @@ def draw_sample(collection: Collection, size: int, seed: int, any_reference: boo
 
     whole = shuffled(study for study in collection.studies if not gap(study))
     reasons = {s.id: gap(s) or ("" if any_reference else _giveaway(reference(s))) for s in collection.studies}
-    # Abnormal reports are longer and hold more giveaways, so the two kinds take turns, in the shares they had before.
-    turns: dict[str, float] = {}
-    for group in (list(filter(is_normal, whole)), list(itertools.filterfalse(is_normal, whole))):
-        fit = (study for study in group if not reasons[study.id])
-        turns |= {study.id: (place + 0.5) / len(group) for place, study in enumerate(fit)}
-    drawn = shuffled(collection.archive[study] for study in sorted(turns, key=turns.__getitem__)[:size])
+    fit = {study.id for study in whole if not reasons[study.id]}
+    dealt = _in_shares([[study.id for study in whole if is_normal(study) == kind] for kind in (False, True)], fit)
+    reasons |= dict.fromkeys(fit.difference(dealt), "the share of normal studies had to be kept")
+    if len(dealt) < size and systems:
+        _logger.warning("Only %d studies can be rated blind. The app's Summary says what is left out.", len(dealt))
 
     style, cases = HouseStyle(map(reference, whole), collection.run.language), []
-    for study in drawn:
+    for study in shuffled(collection.archive[study] for study in dealt[:size]):
         reports = {system.name: system.reports[study.id] for system in systems} | {REFERENCE_NAME: reference(study)}
         texts = {name: style.applied({section: own[section] for section in sections}) for name, own in reports.items()}
         cases.append(Case(study.id, study.patient, texts))
@@ -95,7 +94,20 @@ def draw_sample(collection: Collection, size: int, seed: int, any_reference: boo
             case.reports[NORMAL_NAME] = text
     else:
         _logger.warning("The archive has too few different normal training reports, so the rating has no control.")
-    return Sample(seed, cases, dict(Counter(filter(None, reasons.values()))))
+    return Sample(seed, cases, dict(Counter(filter(None, reasons.values())).most_common()))
+
+
+def _in_shares(groups: Iterable[Sequence[str]], fit: Container[str]) -> list[str]:
+    """Deals the fit studies from each group in turn, in the shares of the whole groups, until one group runs out.
+
+    Abnormal reports are longer and hold more giveaways, so leaving those out would otherwise make a sample easier.
+    """
+    turns, end = {}, math.inf
+    for group in filter(None, groups):
+        own = [study for study in group if study in fit]
+        turns |= {study: (place + 0.5) / len(group) for place, study in enumerate(own)}
+        end = min(end, (len(own) + 0.5) / len(group))
+    return [study for study in sorted(turns, key=turns.__getitem__) if turns[study] <= end]
 
 
 def _giveaway(report: Mapping[str, str]) -> str:

@@ -10,9 +10,9 @@ from cmas_jax.data.archive import read_archive
 from cmas_jax.data.study import SECTIONS, Study
 from cmas_jax.errors import InputError
 from cmas_jax.io.files import cache_root
-from cmas_jax.runs.run import DESCRIPTION, Run
+from cmas_jax.runs.run import DESCRIPTION, PREDICTIONS, Run
 from cmas_jax.scoring.report_columns import PREDICTION, REFERENCE
-from cmas_jax.scoring.report_files import RUN_PREDICTIONS, Report, ReportFile, read_reports
+from cmas_jax.scoring.report_files import Report, ReportFile, Source
 from cmas_jax.scoring.report_pairs import pair_reports
 from cmas_jax.text.sections import tidy
 
@@ -61,7 +61,7 @@ def open_collection(
     """The first source is a run or an export. `data` and `images` replace the paths that it records."""
     named = dict(zip(_names(sources), sources, strict=True))
     runs = {name: Run.open(path) for name, path in named.items() if path == sources[0] or _holds(path, DESCRIPTION)}
-    scored = {name: path for name, path in named.items() if name not in runs or _holds(path, RUN_PREDICTIONS)}
+    scored = {name: path for name, path in named.items() if name not in runs or _holds(path, PREDICTIONS)}
     for name in named.keys() - scored.keys():
         _logger.info("%s holds no scored reports, so it can only be tried on images.", named[name])
     if not scored:
@@ -81,7 +81,7 @@ def _holds(folder: str, name: str) -> bool:
 def _names(sources: Sequence[str]) -> list[str]:
     """The shortest ends of their paths that tell them apart."""
     paths = [Path(source).resolve() for source in sources]
-    paths = [path.parent if path.name == RUN_PREDICTIONS else path for path in paths]
+    paths = [path.parent if path.name == PREDICTIONS else path for path in paths]
     for length in range(1, max(len(path.parts) for path in paths) + 1):
         names = [str(Path(*path.parts[-length:])) for path in paths]
         if len({*names, *CONTROL_NAMES}) == len(names) + len(CONTROL_NAMES):
@@ -110,10 +110,10 @@ def _read_studies(run: Run, data: str, images: str) -> list[Study]:
 
 
 def _read_system(name: str, path: str, studies: Sequence[Study], matching: Matching) -> System:
-    files, faults = {}, []
+    source, files, faults = Source(path, name, [*matching.prediction_column, *matching.id_column]), {}, []
     for section in SECTIONS:
         try:
-            files[section] = read_reports(path, PREDICTION, section, matching.prediction_column, matching.id_column)
+            files[section] = source.read(PREDICTION, section, matching.prediction_column, matching.id_column)
         except InputError as error:  # a file may hold either section alone
             faults.append(error)
     texts = {section: [report.text for report in file.reports] for section, file in files.items()}
@@ -130,7 +130,7 @@ def _read_system(name: str, path: str, studies: Sequence[Study], matching: Match
         for index, report in pairs.items()
     }
     if _holds(path, DESCRIPTION):
-        _refuse_other_archive(path, sections[0], studies)
+        _refuse_other_archive(path, source.read(REFERENCE, sections[0]), sections[0], studies)
     else:
         for section in sections:
             _logger.info("%s of %s: %s.", section.capitalize(), path, files[section].account)
@@ -138,23 +138,17 @@ def _read_system(name: str, path: str, studies: Sequence[Study], matching: Match
 
 
 def _as_references(studies: Sequence[Study]) -> ReportFile:
-    reports = [
-        Report(
-            s.findings or s.impression,
-            s.origin,
-            {"id": [s.id], "images": list(filter(None, s.images))},
-            s.patient,
-            s.split,
-        )
-        for s in studies
-    ]
-    return ReportFile("the run's archive", reports, "", ["id", "images"], is_manifest=True)
+    def reference(study: Study) -> Report:
+        ids = {"id": [study.id], "images": list(filter(None, study.images))}
+        return Report(study.findings or study.impression, study.origin, ids, study.patient, study.split)
+
+    return ReportFile("the run's archive", list(map(reference, studies)), "", ["id", "images"], is_manifest=True)
 
 
-def _refuse_other_archive(path: str, section: str, studies: Sequence[Study]) -> None:
+def _refuse_other_archive(path: str, references: ReportFile, section: str, studies: Sequence[Study]) -> None:
     """Another archive may use the same ids, and its images would then stand beside the wrong reports."""
     now = {study.id: tidy(study.text(section)) for study in studies}
-    scored = [report for report in read_reports(path, REFERENCE, section).reports if report.text and report.id in now]
+    scored = [report for report in references.reports if report.text and report.id in now]
     changed = [report.id for report in scored if report.text.split() != now[report.id].split()]
     if 2 * len(changed) > len(scored):
         raise InputError(f"{path} was scored on other reports than this archive's. Name its own archive with --data.")

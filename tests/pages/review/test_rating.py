@@ -98,7 +98,7 @@ def test_the_sample_betrays_neither_the_reference_nor_the_control(browser, site,
     assert browser.texts(".top b") == ["Study 7 of 7"] and len(controls) == 7
     browser.open(review.printed("summary"))
     assert browser.texts("#sample li")[1:5] == [
-        "1 study was left out of the draw, as not every system wrote the same section for it.",
+        "1 study was left out of the draw, as not every system wrote a report with the same section.",
         "1 study was left out of the draw, as the reference holds a de-identification blank.",
         "1 study was left out of the draw, as the reference speaks of an earlier study.",
         "1 study was left out of the draw, as an image is missing.",

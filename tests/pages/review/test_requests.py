@@ -96,13 +96,13 @@ def test_the_sample_follows_its_seed_and_keeps_the_share_of_normal_studies(site,
     def drawn(*settings):
         return {case.study for case in draw_sample(collection, *settings).cases}
 
-    # Half are normal, but only one abnormal study in three is fit to draw.
-    normal, abnormal = {"s-invented", "s-late", "s-side2"}, {"s-found", "s-blank", "s-side"}
+    normal, abnormal = {"s-invented", "s-side2", "s-earlier"}, {"s-found", "s-missed", "s-side"}
     (own := tmp_path / "own.json").write_text(json.dumps(dict.fromkeys(normal | abnormal, "1. THE LUNGS ARE clear .")))
     collection = open_collection([str(site.run), str(own)])
-    assert drawn(9, 0) == (normal | abnormal) - {"s-side2", "s-blank"} and drawn(9, 0, True) == normal | abnormal
-    assert drawn(2, 0) < drawn(3, 0) and len({frozenset(drawn(2, seed)) for seed in range(9)}) > 1
-    assert all(len(drawn(2, seed) & normal) == 1 for seed in range(9))
+    assert drawn(9, 0, True) == normal | abnormal and drawn(2, 0, True) < drawn(3, 0, True)
+    # Only one normal study is fit to draw, so not all the abnormal ones are.
+    assert len(drawn(9, 0)) == 3 and len({frozenset(drawn(2, seed)) for seed in range(9)}) > 1
+    assert all(drawn(2, seed) & normal == {"s-invented"} for seed in range(9))
     sample = draw_sample(collection, 9, 0)
     number, case = next((n, case) for n, case in enumerate(sample.cases, 1) if case.study == "s-invented")
     assert case.reports["own.json"] == case.reports["reference"] == (site.words.clear, "")

@@ -103,7 +103,7 @@ def test_the_files_and_their_views_are_shown_and_a_second_frontal_is_queried(
     files = [write_dicom(tmp_path / name, picture) for name, picture in zip(("a.dcm", "b.dcm"), pictures, strict=True)]
     browser.open(review.printed("try"))
     assert not answered(browser, browser.drop, *files) and len(browser.texts("[data-view]")) == 2
-    assert sorted(text.partition(",")[0] for text in browser.texts(".files span")) == ["a.dcm frontal", "b.dcm frontal"]
+    assert sorted(browser.texts(".files span")) == ["a.dcm frontal", "b.dcm frontal"]
     assert "are both frontal views. Are they of one patient" in browser.texts(".files .warning")[0]
     assert answered(browser, browser.click, "[data-confirms=one_patient]") and not browser.texts(".files .warning")
     assert not answered(browser, browser.drop, *files)
