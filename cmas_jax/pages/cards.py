@@ -1,5 +1,6 @@
 """One study as the pages show it: its images, its reports, and what became of each finding."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from cmas_jax.data.study import SECTIONS, Study
 from cmas_jax.inference.reports import Report
 from cmas_jax.metrics.clinical import Sides, sides_conflict, sides_of
 from cmas_jax.pages.pictures import Overlay, finding_overlay, overlay, picture
+from cmas_jax.text.faults import Contradictions
 from cmas_jax.text.labeller import Labeller
 
 OUTCOMES = FOUND, MISSED, INVENTED, WRONG_SIDE = "found", "missed", "invented", "wrong side"
@@ -39,12 +41,21 @@ _THUMBNAIL_SIDE = 128
 _RUNNERS_UP = 3
 
 
+class Support(NamedTuple):
+    """How surely a sentence speaks of its likeliest finding, and that finding's probability."""
+
+    strength: str  # "plainly", "possibly" or "denied"
+    term: str
+    probability: float
+
+
 class Line(NamedTuple):
     text: str
     writer: str  # "" where it is not known, as in a reference
     marks: list[Mark]
-    confidence: float | None = None
+    confidence: float | None = None  # of the words, in a run without a reader
     overlay: Overlay | None = None
+    support: Support | None = None  # in a run with one
 
 
 class Candidate(NamedTuple):
@@ -64,6 +75,7 @@ class Section(NamedTuple):
 class Finding(NamedTuple):
     term: str
     probability: float
+    strength: str
     side: str | None
     zone: str | None
     overlay: Overlay | None
@@ -75,6 +87,7 @@ class Evidence(NamedTuple):
     asserted: list[Finding]
     runners_up: list[tuple[str, float]]  # a term that is not asserted, and its probability
     thumbnail: str  # of the first view
+    abnormal: float | None  # the probability of any finding
 
 
 class Card(NamedTuple):
@@ -88,23 +101,44 @@ class Card(NamedTuple):
 def card(report: Report, pixels: Sequence[np.ndarray], labeller: Labeller, study: Study | None = None) -> Card:
     """`report` is `predict`'s, with details. `study` holds the reference."""
     sections = list(filter(None, (_section(name, report, labeller, study) for name in SECTIONS)))
-    evidence = _evidence(report["observations"], pixels[0]) if report.get("observations") else None
+    evidence = _evidence(report, pixels[0]) if report.get("observations") else None
     return Card(report["id"], list(map(picture, pixels)), sections, report.get("warnings", []), evidence)
 
 
-def _evidence(observations: list[dict[str, Any]], first_view: np.ndarray) -> Evidence:
-    ranked = sorted(observations, key=lambda one: -one["probability"])
-    asserted = [
-        Finding(one["term"], one["probability"], one["side"], one["zone"], finding_overlay(one["term"], one.get("map")))
-        for one in ranked
-        if one["asserted"]
-    ]
+def _evidence(report: Report, first_view: np.ndarray) -> Evidence:
+    def finding(one: dict[str, Any]) -> Finding:
+        layer = finding_overlay(one["term"], one.get("map"))
+        return Finding(one["term"], one["probability"], _strength(one), one["side"], one["zone"], layer)
+
+    ranked = sorted(report["observations"], key=lambda one: -one["probability"])
+    asserted = [finding(one) for one in ranked if one["asserted"]]
     others = [(one["term"], one["probability"]) for one in ranked if not one["asserted"]]
-    return Evidence(asserted, others[:_RUNNERS_UP], picture(first_view, _THUMBNAIL_SIDE))
+    thumbnail = picture(first_view, _THUMBNAIL_SIDE)
+    return Evidence(asserted, others[:_RUNNERS_UP], thumbnail, report.get("abnormal_probability"))
+
+
+def _strength(observation: dict[str, Any]) -> str:
+    """Of a finding that is asserted."""
+    return "possibly" if observation.get("stated") == "possibly" else "plainly"
+
+
+def _support(sentence: str, section: str, observations: list[dict[str, Any]], labeller: Labeller) -> Support | None:
+    """Of what the sentence asserts, or else of what it denies. None if the reader knows none of its findings."""
+    claims = _claims_reader(labeller).claims(sentence, section)
+    spoken_of = (one for one in observations if one["term"] in (claims.asserted or claims.ruled_out))
+    if likeliest := max(spoken_of, key=lambda one: one["probability"], default=None):
+        strength = _strength(likeliest) if claims.asserted else "denied"
+        return Support(strength, likeliest["term"], likeliest["probability"])
+    return None
+
+
+@functools.lru_cache(8)
+def _claims_reader(labeller: Labeller) -> Contradictions:
+    return Contradictions(labeller.lexicon)
 
 
 def _section(name: str, report: Report, labeller: Labeller, study: Study | None) -> Section | None:
-    reference = study.text(name) if study else ""
+    reference, observations = study.text(name) if study else "", report.get("observations")
     wanted = sides_of(labeller, reference, name)
 
     def compared(text: str) -> list[Mark]:
@@ -117,8 +151,9 @@ def _section(name: str, report: Report, labeller: Labeller, study: Study | None)
                 one["text"],
                 one["writer"],
                 marks_on(labeller.label(one["text"], name).terms, marks),
-                one["confidence"],
+                None if observations else one["confidence"],
                 overlay(one.get("attention")),
+                _support(one["text"], name, observations, labeller) if observations else None,
             )
             for one in sentences
         ]
