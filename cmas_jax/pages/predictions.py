@@ -44,7 +44,7 @@ class Pictures(NamedTuple):
     def of(cls, report: Report, pixels: Sequence[np.ndarray]) -> "Pictures":
         """The asserted findings' maps if the model has a reader, and otherwise its attention."""
         if "observations" in report:
-            found = [one for one in report["observations"] if one["asserted"]]
+            found = [one for one in report["observations"] if one["asserted"] and one.get("map")]
             weights = [(f"{one['term'].replace('_', ' ')} {one['probability']:.0%}", [one["map"]]) for one in found]
         else:
             written = [*report["sentences"], *(one for one in report["candidates"] if one["chosen"])]
