@@ -60,7 +60,8 @@ def export_run(run: Run, out: Path, min_patients: int, named: Sequence[str], dat
     if out.exists() and not (out.is_dir() and not any(out.iterdir())):
         raise InputError(f"{out} exists and is not an empty folder. Name a new one: an export overwrites nothing.")
     head = ["head"] * bool(run.config.backbone.head_components) + ["reader"] * run.config.backbone.reader
-    arrays = {name: run.read(name) for name in ("backbone", *head, "familiarity", *run.sections)}
+    image_checks = filter(run.has, ("views", "familiarity"))
+    arrays = {name: run.read(name) for name in ("backbone", *head, *image_checks, *run.sections)}
     config = _shared_config(run.config)
     if "cider" in voting_weights(config.decode.vote):
         if any(_candidates(run, section, arrays[section]) > 1 for section in run.sections):

@@ -161,7 +161,10 @@ def _remains(run: Run, words: int, min_patients: int, templates: int) -> Iterato
     yield "**The names of the commonest abnormality terms** in each section, in `run.json`."
     if run.lexicon.digest != Lexicon.load("", run.language).digest:
         yield "**The trainer's own lexicon**, less its comments. Its patterns may quote reports: read `lexicon.json`."
-    yield "**The mean and up to 8 principal components of 16 × 16 thumbnails** of training images, to warn of odd ones."
+    yield (
+        "**Statistics of the training images**, to tell which images the model can read: the means and first principal "
+        "components of coarse descriptions of them, and any weights that tell a frontal view from a lateral."
+    )
     if run.has("head"):
         yield "**The encoder's head**: the mean and principal components of training features, and a probe's weights."
     if run.has("reader"):

@@ -70,7 +70,8 @@ def test_a_planted_name_id_and_path_are_absent(planted, tmp_path):
         assert secret.encode() not in after
     assert str(tmp_path).lower().encode() not in after
     files = {path.name for path in (tmp_path / "out").rglob("*") if path.is_file()}
-    arrays = {f"{name}.safetensors" for name in ("backbone", "head", "familiarity", "findings", "impression")}
+    needed = ("backbone", "head", "views", "familiarity", "findings", "impression")
+    arrays = {f"{name}.safetensors" for name in needed if planted.has(name)}
     assert files == {"run.json", "vocabulary.json", "lexicon.json", "README.md", "inference.py", *arrays}
     assert "effusion" in Run.open(tmp_path / "out").vocabulary.words
 
