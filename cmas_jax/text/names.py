@@ -80,12 +80,13 @@ class NameFinder:
         self.is_listed = functools.cache(self._is_listed)
 
     def count(self, archive: Iterable[PatientReports]) -> WordCounts:
+        patients = [(self._words_of_ids(ids), texts) for ids, texts in archive]
+        in_ids = Counter(word for words, _ in patients for word in words)
         uses, plain, named, as_jargon = (Counter[str]() for _ in range(4))
         read = functools.lru_cache(2**16)(self._read)
-        for ids, texts in archive:
+        for id_words, texts in patients:
             own = [read(sentence) for text in texts for sentence in split_sentences(text, self._language)]
-            in_ids = set(sentence_words(" ".join(ids), self._language) + _LETTERS.findall(" ".join(ids).lower()))
-            own_names = {word for word in in_ids if len(word) > 1 and word.isalpha() and not self._is_medical(word)}
+            own_names = {word for word in id_words if 2 * in_ids[word] <= len(patients)}  # not the "case" of "case 12"
             uses.update(word for words, _, _ in own for word in words)
             plain.update({word for words, names, _ in own for word in words if word not in names} - own_names)
             named.update({word for _, names, _ in own for word in names} | own_names)
@@ -96,6 +97,10 @@ class NameFinder:
     def names_in(self, sentence: str) -> set[str]:
         """The words that this sentence itself marks as a name or a long number, with their titles."""
         return self._read(sentence)[1]
+
+    def _words_of_ids(self, ids: Sequence[str]) -> set[str]:
+        words = sentence_words(" ".join(_LETTERS.findall(" ".join(ids))), self._language)
+        return {word for word in words if len(word) > 1 and not self._is_medical(word)}
 
     def _read(self, sentence: str) -> tuple[list[str], set[str], set[str]]:
         """Its words, those marked as names, and the unlisted ones that stand where a medical word would."""

@@ -88,8 +88,9 @@ def test_a_capital_marks_a_name_that_is_a_plain_word_but_not_in_a_title_or_where
 
 
 def test_the_archives_own_ids_mark_a_name():
-    patients = [f"Umbrella^{letter} effusion" for letter in "ABC"]
-    assert learned(["umbrella has an effusion"] * 3, patients=patients) & {"umbrella", "effusion"} == {"effusion"}
+    patients = [*(f"study Umbrella^{letter} effusion" for letter in "ABC"), "study 4", "study 5", "study 6"]
+    words = learned(["umbrella has an effusion in this study"] * 3 + ["clear"] * 3, patients=patients)
+    assert words & {"umbrella", "effusion", "study"} == {"effusion", "study"}
 
 
 def test_one_patients_many_reports_teach_no_word():
