@@ -151,7 +151,7 @@ def _note_labelled(archive: Archive) -> None:
     for place, study in enumerate(archive.studies):
         if not is_bare[place] and study.labelled is not None:  # another of its rows had the text
             archive.studies[place] = replace(study, labelled=None)
-        elif is_bare[place] and study.labelled is None and used:
+        elif is_bare[place] and study.labelled is None and study.tags is not None and used:
             archive.studies[place] = replace(study, labelled=used)
 
 

@@ -1,7 +1,7 @@
 """What `cmas-jax check` finds in an archive: its faults, its images, and what a model would learn from its text."""
 
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -21,6 +21,7 @@ from cmas_jax.io.threads import in_threads
 from cmas_jax.text.encoding import SectionCodec
 from cmas_jax.text.labeller import Labeller
 from cmas_jax.text.lexicon import Lexicon
+from cmas_jax.text.names import NameFinder, PatientReports
 from cmas_jax.text.tokens import sentence_words, write_sentence
 from cmas_jax.text.vocabulary import SPECIAL_TOKENS, Vocabulary
 
@@ -177,7 +178,7 @@ def _audit_text(studies: Sequence[Study], labeller: Labeller, config: TextConfig
             writers["abnormal" if sentence.abnormal else "normal"] += 1
             if not sentence.terms:
                 unmatched[write_sentence(written, language)] += 1
-    vocabulary = Vocabulary.build([list(words["train"].elements())], config.min_count)
+    vocabulary = _vocabulary([study for study in studies if study.split == "train"], labeller, config)
     codec = SectionCodec(vocabulary, labeller, config)
     return {
         "sections": {section: _lengths(studies, section, codec) for section in SECTIONS},
@@ -194,6 +195,18 @@ def _audit_text(studies: Sequence[Study], labeller: Labeller, config: TextConfig
             if count >= _FREQUENT
         ],
     }
+
+
+def _vocabulary(training: Sequence[Study], labeller: Labeller, config: TextConfig) -> Vocabulary:
+    """As a run chooses it: the words that enough patients' reports use as no name."""
+    by_patient = defaultdict(list)
+    for study in training:
+        by_patient[study.patient].append(study)
+    counts = NameFinder(labeller, config.keep_words).count(
+        PatientReports([patient, *(s.id for s in own)], [s.text(section) for s in own for section in SECTIONS])
+        for patient, own in by_patient.items()
+    )
+    return Vocabulary.build([[word for word, count in counts.patients.items() if count >= config.min_count]], 1)
 
 
 def _lengths(studies: Sequence[Study], section: str, codec: SectionCodec) -> dict[str, Any]:

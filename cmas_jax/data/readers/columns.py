@@ -45,7 +45,7 @@ NIH_FINDINGS = (
 NIH_TAGS = "Finding Labels"
 ADVICE = "Name other columns with data.columns (--columns), as in 'id=Accession No,findings=Body'."
 
-_LABEL = re.compile(r"(-1|1|0)(?:[.,]0+)?(?:[Ee]\+0+)?|")
+_LABEL = re.compile(r"(-1|1|0)(?:[.,]0+)?(?:[Ee]\+?0+)?|(0)[Ee]-\d+|")
 _SAMPLED_ROWS = 2000
 _MOST_NAMED = 40
 _HEADED_SHARE = 0.1  # a few stray headings are found in any archive
@@ -120,8 +120,9 @@ def choose_columns(table: Table, named: dict[str, str]) -> Columns:
 
 def label_in(row: Row, condition: str) -> int | None:
     """A cell in CheXpert's manner: 1 if present, 0 if denied, -1 if uncertain, and None if blank."""
-    if match := _LABEL.fullmatch(cell(row, condition).replace("−", "-")):
-        return int(match[1]) if match[1] else None
+    is_error = row[condition].startswith("#")  # which must not pass for a blank, as that means absent
+    if not is_error and (match := _LABEL.fullmatch(cell(row, condition).replace("−", "-"))):
+        return int(match[1] or match[2]) if match[0] else None
     raise InputError(f"{row.origin}: {condition} is {row[condition][:40]!r}. Write 1, 0, -1 (uncertain) or nothing.")
 
 

@@ -92,7 +92,7 @@ def _row_study(row: Row, columns: Columns, archive: Archive) -> Study | None:
 def _with_labels(study: Study, row: Row, columns: Columns) -> Study:
     """As in CheXpert, a blank is a finding that the report did not mention, and so absent. Uncertain is unknown."""
     if columns["tags"] == NIH_TAGS:
-        return replace(study, labelled=NIH_FINDINGS)
+        return replace(study, labelled=NIH_FINDINGS) if study.tags else replace(study, tags=None)  # not "No Finding"
     is_blank = not any(cell(row, name) for name in (*columns.conditions, "No Finding"))
     if not columns.conditions or (is_blank and columns.has_text):  # among reports, a blank row is missing data
         return study

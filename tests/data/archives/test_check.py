@@ -15,9 +15,9 @@ from cmas_jax.images.near_duplicates import near_identical_groups, sketch
 
 HEADER = "id,patient,split,images,findings"
 ROWS = (
-    "1,1,train,a.png,Mild cardiomegaly. The wibble is frobbed.",
-    "2,2,train,b.png,The wibble is frobbed.",
-    "3,3,val,c.png,The wibble is frobbed.",
+    "1,1,train,a.png,Mild cardiomegaly. The film is rotated.",
+    "2,2,train,b.png,The film is rotated.",
+    "3,3,val,c.png,The film is rotated.",
     "4,4,test,d.png,No cardiomegaly.",
 )
 
@@ -47,7 +47,7 @@ def test_a_sound_archive(table, check):
         "unknown_share": {"train": 0.2, "validation": 0.0, "test": 1.0},
     }
     assert report["balance"]["studies"]["train"] == {"normal": 1, "abnormal": 1}
-    assert report["unmatched_sentences"] == [{"text": "The wibble is frobbed.", "count": 3}]
+    assert report["unmatched_sentences"] == [{"text": "The film is rotated.", "count": 3}]
     assert report["sections"]["findings"]["cut"] == [{"id": "1", "split": "train", "words": 4}]
     assert report["cache_bytes"] == {"pixels": 4 * 65_536, "features": 4 * 200_704}
 

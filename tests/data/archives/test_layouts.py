@@ -215,9 +215,14 @@ def states(study):
 def test_chestxray14s_table_is_an_archive_of_labels(write, table, read):
     write("images_001/images/a.png"), write("images_002/images/b.png")
     header = "Image Index,Finding Labels,Follow-up #,Patient ID,View Position"
-    archive = read(table(header, "a.png,Effusion|Fibrosis,0,1,PA", "b.png,No Finding,0,2,AP", name="Data_Entry.csv"))
+    archive = read(
+        table(
+            header, "a.png,Effusion|Fibrosis,0,1,PA", "b.png,No Finding,0,2,AP", "c.png,,0,3,AP", name="Data_Entry.csv"
+        )
+    )
     assert list(map(states, archive.studies)) == [[1, None, 0, 1, None], [0, None, 0, 0, None]]
     assert ([study.patient for study in archive.studies], archive.warnings) == (["1", "2"], [])
+    assert [(one.id, one.broken) for one in archive.skipped] == [("c.png", False)]
 
 
 def test_chexperts_table_gives_studies_whose_uncertain_findings_are_unknown(write, table, read):
@@ -238,8 +243,8 @@ def test_chexperts_table_gives_studies_whose_uncertain_findings_are_unknown(writ
     ]
     assert list(map(states, archive.studies)) == [[1, 0, None, None, 0], [0, 0, 0, None, 1]]
     assert archive.warnings == []
-    with pytest.raises(InputError, match="row 2: edema is 'yes'"):
-        read(table("id,images,Edema", "1,a.png,yes"))
+    with pytest.raises(InputError, match="row 3: edema is '#REF!'"):
+        read(table("id,images,Edema", "1,a.png,1E0", "2,a.png,#REF!"))
 
 
 def test_rows_with_tags_and_no_text_are_kept_beside_reported_ones(write, table, read):
