@@ -35,6 +35,7 @@ from cmas_jax.metrics.protocols import Protocol
 from cmas_jax.metrics.registry import Metric, loaded_metrics
 from cmas_jax.text.faults import Contradictions
 from cmas_jax.text.labeller import LabelledReport, Labeller
+from cmas_jax.text.sentences import split_sentences
 
 T = TypeVar("T", bound=Hashable)
 
@@ -48,12 +49,18 @@ _OTHER_KEYS = (
     *("tag_side_accuracy", "tag_side_coverage", "tag_sides_compared", "all_normal", "trained_on"),
 )
 
-LOWER_IS_BETTER = ("fpr", "false_alarm_share", "denied_share", "radcliq_v1")
+_CONFLICTS = {
+    "clear_lungs_with_finding": "Clear beside a finding",
+    "opposite_findings": "Opposites",
+    "shadow_named_twice": "Named twice",
+}
+LOWER_IS_BETTER = ("fpr", "false_alarm_share", "denied_share", *_CONFLICTS, "radcliq_v1")
 _TITLES = {
     **{f"bleu{order}": f"BLEU-{order}" for order in (1, 2, 3, 4)},
     **{"rouge_l": "ROUGE-L", "cider": "CIDEr", "meteor": "METEOR", "meteor_exact_stem": "METEOR(exact+stem)"},
     **{"precision": "Prec.", "recall": "Recall", "f1": "F1", "fpr": "FPR", "micro_f1": "Micro-F1", "tag_f1": "Tag F1"},
     **{"false_alarm_share": "False alarms", "denied_share": "Denied"},
+    **_CONFLICTS,
     **{"auroc": "AUROC", "calibration_error": "Calibration error"},
     **{"side_accuracy": "Right side", "side_coverage": "Placed"},
     **{"tag_side_accuracy": "Right side (tags)", "tag_side_coverage": "Placed (tags)"},
@@ -183,7 +190,7 @@ class Scorer:
         abnormality = abnormality_measure(outcomes(asserted, self._wanted, self.terms))
         chexpert = chexpert_measure(self._classes(texts, asserted), self._wanted_classes)
         sides = [side_measure(self._sides(texts), self._wanted_sides)] if self._wanted_sides else []
-        errors = [false_alarm_measure(asserted, self._wanted), *self._denials(texts)]
+        errors = [false_alarm_measure(asserted, self._wanted), *self._by_our_rules(texts)]
         measures = [*self._overlap.measures(tokens), *meteor, abnormality, *errors, *sides, chexpert]
         for metric in self._metrics:
             added = metric.measure(texts, self._texts)
@@ -196,13 +203,20 @@ class Scorer:
     def _asserted(self, texts: Sequence[str]) -> list[frozenset[str]]:
         return _each(texts, lambda text: self._labeller.label(text, self._section).terms)
 
-    def _denials(self, texts: Sequence[str]) -> list[Measure]:
-        """Empty with outside labels, whose findings our rules of denial do not know."""
+    def _by_our_rules(self, texts: Sequence[str]) -> list[Measure]:
+        """Denials, and conflicts within a report. Empty with outside labels, whose findings the rules do not know."""
         if not (finder := self._contradictions):
             return []
         on_abnormal = [text if wanted else "" for text, wanted in zip(texts, self._wanted, strict=True)]
         denied = _each(on_abnormal, lambda text: frozenset(finder.ruled_out(text, self._section)))
-        return [denial_measure(denied, self._wanted)]
+        checks = (finder.calls_diseased_lungs_clear, finder.has_opposites, finder.names_a_shadow_twice)
+
+        def conflicts_in(text: str) -> tuple[bool, ...]:
+            sentences = split_sentences(text, finder.language)
+            return tuple(check(sentences, self._section) for check in checks)
+
+        conflicts = np.array(_each(texts, conflicts_in), float).T
+        return [denial_measure(denied, self._wanted), *map(Measure.mean, _CONFLICTS, conflicts)]
 
     def _sides(self, texts: Sequence[str]) -> list[Sides]:
         """Empty with outside labels, which have no places."""

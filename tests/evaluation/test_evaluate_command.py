@@ -203,7 +203,7 @@ def test_only_cleaning_decodes_twice_and_its_faults_are_scored_before_and_after(
         (["--output", "{run}"], "is a run folder"),
         (["--output", "{run}/run.json/out"], "not a folder that can be written"),
         (["--config.decode.abnormal_bias=much"], "must be a finite number"),
-        (["--config.decode.samples=3"], "needs config.decode.method 'sample'"),
+        (["--config.decode.samples=3"], "needs decode.method 'sample'"),
         (["--config.decode.vote=loudest"], "cannot use 'loudest'"),
         (["--max-views=0"], "--max-views must be at least 1"),
         (["--language=zh"], "writes 'en', but these reports are in 'zh'"),

@@ -118,6 +118,19 @@ def test_false_alarms_are_of_normal_studies_and_denials_of_findings_but_silence_
     assert (scores["false_alarm_share"], scores["denied_share"]) == pytest.approx((1 / 4, 3 / 5))
 
 
+@pytest.mark.parametrize(
+    ("key", "report"),
+    [
+        ("clear_lungs_with_finding", "The lungs are clear. There is basilar scarring."),
+        ("opposite_findings", "Low lung volumes. The lungs are hyperinflated."),
+        ("shadow_named_twice", "Right basilar opacity. There is right basilar atelectasis."),
+    ],
+)
+def test_a_conflict_within_any_systems_report_is_scored(key, report):
+    scorer = Scorer(["The lungs are clear."] * 2, Labeller(Lexicon.load("", "en")), "r2gen")
+    assert scorer.score([report, "There is a small effusion."])[key] == 0.5
+
+
 def test_tag_f1_groups_terms_and_scores_the_standard_tags():
     tags = [["airspace", "Pleural Effusion"], ["nodule", "edema"], ["atelectasis", "cardiomegaly", "pneumothorax"], []]
     texts = ["Pneumonia, consolidation and effusion.", "A mass and a fracture.", "Edema.", "An infiltrate."]
