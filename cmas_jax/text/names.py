@@ -7,6 +7,7 @@ a title, a signature, a capital or the study's own ids mark it as a name.
 
 import functools
 import importlib.metadata
+import itertools
 import lzma
 import re
 import tomllib
@@ -49,7 +50,7 @@ _NAMING = {
     rf"|(?:{_NAME} ){{1,3}}(?:, )?(?:{_DEGREE})",
     "zh": rf"(?:(?:姓名|签名|签字|审核|{_ROLE})(?: ：)?|(?<=患者)|(?<=病人)|(?<=患儿)) ?{_ANY_SURNAME}{_GIVEN_NAME}"
     rf"|{_ANY_SURNAME}(?:{_GIVEN_NAME})? ?(?:{_ROLE})"
-    rf"|(?<![不扩] ){_SURNAME}(?! 旧)(?: [{HAN}](?: ?[{HAN}])?|[{HAN}] [{HAN}])",  # not 不張 or 陳舊
+    rf"|(?<![不扩] ){_SURNAME}(?! 旧) [{HAN}](?: ?[{HAN}])?",  # not 不張 or 陳舊
 }
 _NUMBER_IN_GROUPS = r"\d\S*(?:(?: [/:()（）])? \d\S*){2,}"  # a telephone number, or a date
 _CAPITALISED = re.compile(r"(?<=[A-Za-z,] )[A-Z][a-z]+\b")
@@ -111,6 +112,9 @@ class NameFinder:
             # A medical word is a name only straight after a title: "dr kerley", but not "dr lee lungs clear".
             first = match.groupdict().get("first")
             names |= {w for w in form[match.start() : match.end()].split() if w == first or not self._is_medical(w)}
+        if self._language == "zh":  # jieba may know the first two of a name's three characters
+            pairs = itertools.pairwise(words)
+            names |= {last for first, last in pairs if (len(first), len(last)) == (2, 1) and not self.is_listed(first)}
         if any(word.islower() for word in sentence.split()):  # not In Title Case
             names |= {word for word in map(str.lower, _CAPITALISED.findall(sentence)) if not self._is_medical(word)}
         jargon = {

@@ -74,6 +74,7 @@ def test_chinese_names_and_numbers_are_not_learned(text, private, studies):
         ("en", "Retrocardiac haemothorax after a segmentectomy, with low lung volumes and a white out."),
         ("zh", "右肺上叶不张，肺门周围高密度影，PICC导管位于T12水平。"),
         ("zh", "右肺不張，胸腔積液。"),
+        ("zh", "心影在正常范围内，有许多小结节。"),
     ],
 )
 def test_medical_words_are_learned(language, text, case):
