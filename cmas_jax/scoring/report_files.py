@@ -35,8 +35,6 @@ logger = logging.getLogger(__name__)
 # The path of a file or a run, or what a JSON file of reports would hold: texts, objects, or texts by id.
 GivenReports = PathLike | Iterable[str] | Iterable[Mapping[str, Any]] | Mapping[str, str]
 
-RUN_PREDICTIONS = PREDICTIONS
-
 _RUN_COLUMNS = ("id", "patient", *SECTIONS, *(f"reference_{section}" for section in SECTIONS))
 _MOST_COLUMNS_SHOWN = 12
 
@@ -121,12 +119,6 @@ class Source:
         if self.table.spelt(texts) or marked_columns(self.table, REFERENCE):
             return True
         return bool(marked_columns(self.table, PREDICTION) and text_column(self.table, REFERENCE, section))
-
-
-def read_reports(
-    path: PathLike, role: str, section: str, texts: Sequence[str] = (), ids: Sequence[str] = ()
-) -> ReportFile:
-    return Source(path, role, [*texts, *ids]).read(role, section, texts, ids)
 
 
 def path_of(given: object) -> str:

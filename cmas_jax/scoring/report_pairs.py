@@ -36,8 +36,13 @@ class _Reading:
         return any(report.further for report in self.pairs.values())
 
 
-def pair_reports(predictions: ReportFile, references: ReportFile, by_order: bool = False) -> dict[int, Report]:
-    """Each prediction under its reference's index, in the references' order. By id if both have ids, or by order."""
+def pair_reports(
+    predictions: ReportFile, references: ReportFile, by_order: bool = False, to_score: bool = False
+) -> dict[int, Report]:
+    """Each prediction under its reference's index, in the references' order. By id if both have ids, or by order.
+
+    With `to_score`, it also says which references are left unscored.
+    """
     own_rows = predictions.name == references.name and not any(map(is_named_as_id, predictions.id_columns))
     if by_order or own_rows or not (predictions.id_columns and references.id_columns):
         return _by_order(predictions, references)
@@ -46,7 +51,7 @@ def pair_reports(predictions: ReportFile, references: ReportFile, by_order: bool
         if not reading.pairs or (reading.problems and _only_counts_rows(predictions)):
             return _by_order(predictions, references)
         _refuse_doubtful_counter(reading, predictions, references)
-    return dict(sorted(_by_id(reading, predictions, references).items()))
+    return dict(sorted(_by_id(reading, predictions, references, to_score).items()))
 
 
 def names_of(report: Report) -> set[str]:
@@ -92,7 +97,7 @@ def _refuse_doubtful_counter(reading: _Reading, predictions: ReportFile, referen
         )
 
 
-def _by_id(reading: _Reading, predictions: ReportFile, references: ReportFile) -> dict[int, Report]:
+def _by_id(reading: _Reading, predictions: ReportFile, references: ReportFile, to_score: bool) -> dict[int, Report]:
     wanted = references.reports
     unanswered = [report for index, report in enumerate(wanted) if index not in reading.answered and report.text]
     problems = reading.problems
@@ -105,14 +110,19 @@ def _by_id(reading: _Reading, predictions: ReportFile, references: ReportFile) -
         advice += "." if reading.pairs else ", and --by-order pairs the rows as they stand."
         raise InputError.listing(f"The ids in {columns} do not match.", problems, advice)
     logger.info("Matched %d reports by %s.", len(reading.pairs), columns)
-    _say_unit(reading, references)
-    splits = {wanted[index].split for index in reading.pairs}
+    if to_score:
+        _say_unit(reading, references)
+        _say_unanswered(unanswered, {wanted[index].split for index in reading.pairs}, references.name)
+    return _by_image(reading, predictions.name) if reading.is_by_image else reading.pairs
+
+
+def _say_unanswered(unanswered: Sequence[Report], splits: set[str], name: str) -> None:
+    """`splits` are those that hold an answered study."""
     if missed := [report for report in unanswered if report.split in splits]:
         message = "%d studies of %s have no prediction and are not scored, though no split sets them apart (first: %r)."
-        logger.warning(message, len(missed), references.name, missed[0].id)
+        logger.warning(message, len(missed), name, missed[0].id)
     if others := len(unanswered) - len(missed):
-        logger.info("%d studies of %s are in other splits, and are not scored.", others, references.name)
-    return _by_image(reading, predictions.name) if reading.is_by_image else reading.pairs
+        logger.info("%d studies of %s are in other splits, and are not scored.", others, name)
 
 
 def _by_image(reading: _Reading, name: str) -> dict[int, Report]:

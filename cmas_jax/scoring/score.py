@@ -183,7 +183,7 @@ def _aligned(
     given: Sequence[ReportFile], references: ReportFile, by_order: bool
 ) -> tuple[list[Report], list[list[str]], list[str]]:
     """The references that the systems answer, each system's text for each of them, and their patients."""
-    first, *others = pairings = [pair_reports(file, references, by_order) for file in given]
+    first, *others = pairings = [pair_reports(file, references, by_order, to_score=True) for file in given]
     for file, pairs in zip(given[1:], others, strict=True):
         lone = [references.reports[index] for index in sorted(pairs.keys() ^ first.keys())]
         if problems := [f"{report.origin}: {report.id!r} is in only one of them" for report in lone if report.text]:

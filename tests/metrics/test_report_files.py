@@ -10,7 +10,7 @@ import pytest
 from cmas_jax.cli import main
 from cmas_jax.errors import InputError
 from cmas_jax.io import files
-from cmas_jax.scoring.report_files import read_reports
+from cmas_jax.scoring.report_files import Source
 from cmas_jax.scoring.report_pairs import pair_reports
 
 IDS = ["k7", "m2", "q9"]
@@ -28,8 +28,8 @@ def folder(tmp_path, monkeypatch):
 
 
 def paired(predictions, references="r.csv", section="findings", ids=()):
-    wanted = read_reports(references, "reference", section, ids=ids)
-    pairs = pair_reports(read_reports(predictions, "prediction", section, ids=ids), wanted)
+    wanted = Source(references, "", ids).read("reference", section, ids=ids)
+    pairs = pair_reports(Source(predictions, "", ids).read("prediction", section, ids=ids), wanted)
     return [(report.text, wanted.reports[index].text) for index, report in pairs.items()]
 
 
