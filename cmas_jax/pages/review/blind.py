@@ -34,6 +34,7 @@ from cmas_jax.text.tokens import join_sentences, write_sentence
 _logger = logging.getLogger(__name__)
 
 _MOST_ERRORS = 99  # of one kind in one report
+_HALF_WIDTH = re.compile(r"(?<!\d)[,:]|[,:](?!\d)|[()]")  # Chinese is written with these at full width
 _WORD = re.compile(r"[A-Za-z][A-Za-z\d]*")
 # What shows that a radiologist wrote a report, since the systems saw only today's images. The words are model-labelled.
 _GIVEAWAYS = {
@@ -102,7 +103,7 @@ def _in_shares(groups: Iterable[Sequence[str]], fit: Container[str]) -> list[str
 
     Abnormal reports are longer and hold more giveaways, so leaving those out would otherwise make a sample easier.
     """
-    turns, end = {}, math.inf
+    turns, end = dict[str, float](), math.inf
     for group in filter(None, groups):
         own = [study for study in group if study in fit]
         turns |= {study: (place + 0.5) / len(group) for place, study in enumerate(own)}
@@ -141,6 +142,8 @@ class HouseStyle:
             word = _uncapitalised(match)  # other capitals may carry meaning, as in "AS" for aortic stenosis
             return self._usual.get(word.lower(), word) if shouts or word.islower() else word
 
+        if self._language == "zh":
+            sentence = _HALF_WIDTH.sub(lambda mark: "，：（）"[",:()".index(mark[0])], sentence)
         return write_sentence([_WORD.sub(respelt, sentence).rstrip(" .。")], self._language)
 
 
@@ -161,7 +164,7 @@ def rating_pages(collection: Collection, file: RatingsFile) -> flask.Blueprint:
             (one for one in raters.values() if one.link and hmac.compare_digest(one.link.encode(), link)), None
         )
         if not rater:
-            flask.abort(403, "The ratings file has no such link: either was replaced. Ask whoever sent it to you.")
+            flask.abort(403, "There is no such link. It was replaced, or the ratings file has moved. Ask its sender.")
         if raters[rater.person].excluded:
             flask.abort(403, "This link has been closed. Ask whoever sent it to you.")
         flask.g.rater = rater

@@ -38,7 +38,8 @@ def test_each_rater_has_a_link_that_lasts_and_the_owner_names_merges_and_exclude
 
     def set_standing(rater, standing):
         browser.open(review.printed("raters"))
-        browser.go(browser.choose, f"#rater{rater} select", standing)
+        browser.choose(f"#rater{rater} select", standing)
+        browser.go(browser.click, f"#rater{rater} .button")
 
     browser.open(review.printed("raters"))
     lee, again, other = (add_rater(browser, name) for name in ("Dr. Lee", "Lee <b>", "JS"))

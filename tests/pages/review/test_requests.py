@@ -126,6 +126,11 @@ def test_the_house_style_changes_only_how_a_report_looks(written, shown):
     assert style.applied({"findings": written}).findings == (shown or written)
 
 
+def test_the_house_style_gives_chinese_its_own_punctuation():
+    styled = HouseStyle([], "zh").applied({"findings": "1.心影增大, 心胸比1:2(约); ct示结节."})
+    assert styled.findings == "心影增大，心胸比1:2（约）。CT示结节。"
+
+
 def test_a_faulty_rating_or_name_is_refused_whole(review):
     link, sound = review.add_rater("Ann"), {"rank": 1, "counts": [0] * 10}
     faults = [{"rank": rank} for rank in (None, 0, 5, True, "1")]

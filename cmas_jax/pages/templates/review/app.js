@@ -25,7 +25,7 @@ onShortcut((event) => {
   return link;
 });
 
-all("[role=search] select, .rater select").forEach((select) => (select.onchange = () => select.form.requestSubmit()));
+all("[role=search] select").forEach((select) => (select.onchange = () => select.form.requestSubmit()));
 all("[data-confirm]").forEach((button) => (button.onclick = () => confirm(button.dataset.confirm)));
 all("[data-copy]").forEach((button) => {
   button.onclick = () => navigator.clipboard.writeText(button.dataset.copy).then(() => (button.textContent = "Copied"));
