@@ -30,18 +30,22 @@ _MEANINGS = (
 
 def ending(evaluation: Evaluation, config: Config, workdir: str) -> str:
     """Also writes the images that its command names."""
-    random = np.random.default_rng(0)
+    random, samples = np.random.default_rng(0), dict[int, list[np.ndarray]]()
     if config.data.pseudonymise:
         # A log file is seldom guarded as the archive is, and pseudonyms do not hide a name in a report or an image.
         examples = ["No report is shown here, since this run is pseudonymised."]
-        samples = [[draw_chest(choose_findings(random), config.data.stored_size, random)]]
-        invitation = "To try the model, here on a synthetic image:"
     else:
         rows = random.permutation(len(evaluation.studies))[:_EXAMPLES]
         examples = [f"{len(rows)} studies of the {evaluation.split} split, drawn at random:"]
         examples += [_example(evaluation, row, number) for number, row in enumerate(rows, 1)]
-        samples = [[read_image(path, config.data.stored_size) for path in evaluation.studies[r].images] for r in rows]
+        # Of an archive in a bucket, each host of a pod has copied only its own share.
+        for number, row in enumerate(rows, 1):
+            if all(Path(path).exists() for path in evaluation.studies[row].images):
+                samples[number] = [read_image(path, config.data.stored_size) for path in evaluation.studies[row].images]
         invitation = "To write a report from an image:"
+    if not samples:
+        samples[1] = [draw_chest(choose_findings(random), config.data.stored_size, random)]
+        invitation = "To try the model, here on a synthetic image:"
     folder = cache_root(config.runtime.cache) / "samples" / fingerprint(workdir) if is_remote(workdir) else None
     images = _write_samples(samples, folder or Path(workdir, "samples"))
     return printable(
@@ -107,12 +111,12 @@ def _table(evaluation: Evaluation) -> str:
     )
 
 
-def _write_samples(studies: list[list[np.ndarray]], folder: Path) -> list[str]:
+def _write_samples(studies: dict[int, list[np.ndarray]], folder: Path) -> list[str]:
     """As the model saw them, with no header and no name of the archive's. Gives the arguments for `predict`."""
     for earlier in folder.glob("study[0-9]-view*.png"):
         earlier.unlink()
-    paths = [[folder / f"study{n}-view{v}.png" for v in range(1, len(own) + 1)] for n, own in enumerate(studies, 1)]
-    for own, views in zip(paths, studies, strict=True):
+    paths = [[folder / f"study{n}-view{v}.png" for v in range(1, len(own) + 1)] for n, own in studies.items()]
+    for own, views in zip(paths, studies.values(), strict=True):
         for path, pixels in zip(own, views, strict=True):
             Image.fromarray(pixels).save(content := io.BytesIO(), "PNG")
             write_bytes(path, content.getvalue())
