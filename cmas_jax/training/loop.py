@@ -45,7 +45,6 @@ class Stage:
     patience: int = 0
     validate_first: bool = False  # the starting weights compete too
     checkpoint_seconds: float = 60
-    profile: bool = False
     keep_last: bool = False  # whatever its score
 
 
