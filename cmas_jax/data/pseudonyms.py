@@ -19,7 +19,7 @@ def secret_file() -> Path:
     return Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config").expanduser() / "cmas_jax" / "pseudonyms" / "secret"
 
 
-def load_secret(cache: Path | None = None) -> bytes:
+def load_secret() -> bytes:
     """Ids are few enough to try them all, so a hash without a secret would hide nothing."""
     if given := os.environ.get(SECRET_VARIABLE):
         return os.fsencode(given)

@@ -75,7 +75,7 @@ def _clinical_f1(episodes: Episodes) -> Earned:
     gains, scores = np.zeros(episodes.actions.shape), np.array([float(not terms) for terms in true])
     for row, sentences in enumerate(_asserted(episodes, episodes.sentences)):
         said = set[str]()
-        for n, terms in enumerate(sentences[: gains.shape[1]]):
+        for n, terms in enumerate(sentences[: episodes.actions.shape[-1]]):
             if terms:
                 said |= terms
                 gains[row, n] = 2 * len(said & true[row]) / (len(said) + len(true[row])) - scores[row]

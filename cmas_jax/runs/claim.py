@@ -32,7 +32,7 @@ _IN_USE = "Another job is using {}. Wait for it, or name another --workdir."
 
 
 @contextlib.contextmanager
-def claimed(folder: epath.Path, timeout: float = 60) -> Iterator[None]:
+def claimed(folder: epath.Path, timeout: float) -> Iterator[None]:
     """Refuses a second job on the folder. In a bucket, a job that is silent for `timeout` seconds counts as dead."""
     with contextlib.ExitStack() as stack:
         claim = _BucketClaim(folder, timeout).held() if is_remote(folder) else _locked_on_disk(Path(folder))

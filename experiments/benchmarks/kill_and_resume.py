@@ -90,9 +90,8 @@ def logged(text: str) -> Callable[[Job], bool]:
 def saving(stage: str) -> Callable[[Job], bool]:
     def is_saving(job: Job) -> bool:
         folder = job.run / "checkpoints" / stage
-        if not (logged(f"{stage}, epoch")(job) and folder.exists()):
-            return False
-        return any(not path.name.isdigit() for path in folder.iterdir())  # Orbax renames a whole one
+        unfinished = (path for path in folder.glob("[0-9]*") if not path.name.isdigit())  # Orbax renames a whole one
+        return logged(f"{stage}, epoch")(job) and any(unfinished)
 
     return is_saving
 

@@ -1,7 +1,8 @@
-"""One small, real job: alone, in two processes, and killed."""
+"""One small, real job: alone, in two processes, in a bucket, and killed."""
 
 import json
 import os
+import re
 import signal
 from unittest import mock
 
@@ -35,6 +36,7 @@ SETTINGS = {
     "reinforce.imitation_epochs": 15,
     "reinforce.imitation_learning_rate": 0.03,
     "reinforce.rollouts": 2,
+    "reinforce.fault_penalty": 0.0,  # or every sentence of so small a model would earn only that
     "reinforce.reward": "corpus_bleu4=1,bleu4=1",
     "train.epochs": 1,
     "train.batch_size": 7,
@@ -78,16 +80,26 @@ def stored_images(cache):
     return keys
 
 
-def test_two_processes_keep_half_each_and_match_one(alone, tmp_path):
-    common = [*alone.arguments, f"--workdir={tmp_path / 'run'}"]
-    arguments = [
-        [*common, *flags(peer | {"runtime.cache": tmp_path / f"cache{number}"})]
-        for number, peer in enumerate(peer_flags(2))
-    ]
-    with running("cmas_jax.main", arguments, tmp_path, devices=2) as (lead, other):
+def two_processes(job, folder, workdir, settings):
+    """Each has a cache of its own, as on a pod."""
+    own = [peer | {"runtime.cache": folder / f"cache{number}"} for number, peer in enumerate(peer_flags(2))]
+    arguments = [[*job.arguments, f"--workdir={workdir}", *flags(peer | settings)] for peer in own]
+    return running("cmas_jax.main", arguments, folder, devices=2)
+
+
+@pytest.fixture(scope="module")
+def pair(alone, tmp_path_factory):
+    """The same job, finished by two processes."""
+    job = Job(tmp_path_factory.mktemp("pair"), alone.arguments)
+    with two_processes(job, job.folder, job.run, {}) as (lead, other):
         assert (lead.exit_code(), other.exit_code()) == (0, 0), lead.output + other.output
     assert "19 train, 5 validation, 7 test" in lead.output and "validation" not in other.output
-    run = tmp_path / "run"
+    return job
+
+
+@pytest.mark.xdist_group("pair")
+def test_two_processes_keep_half_each_and_match_one(alone, pair):
+    run = pair.run
     for stage in ("tuning", "findings-imitation", "findings-reinforce"):
         assert_close(history(run, stage), history(alone.run, stage), 1e-3)
     ours, wanted = last_state(run, "findings-imitation"), last_state(alone.run, "findings-imitation")
@@ -96,10 +108,43 @@ def test_two_processes_keep_half_each_and_match_one(alone, tmp_path):
         np.testing.assert_allclose(ours[name], wanted[name], rtol=1e-3, atol=1e-4, err_msg=name)
     assert len(read_table(run / "predictions.csv").rows) == 7
     assert (run / "data.json").read_text() == (alone.run / "data.json").read_text()
-    first, second = (stored_images(tmp_path / f"cache{number}") for number in range(2))
+    first, second = (stored_images(pair.folder / f"cache{number}") for number in range(2))
     assert len(first | second) == 31 and not first & second and min(len(first), len(second)) >= 12
     for name in ("predictions.csv", "metrics.json"):
         assert (run / name).read_text() == (alone.run / name).read_text()
+
+
+@pytest.mark.xdist_group("pair")
+def test_two_processes_that_are_killed_in_a_bucket_end_bit_for_bit_as_unbroken_ones(alone, pair, bucket, tmp_path):
+    bucket.upload(alone.folder.parent / "data", "data")
+    workdir, settings, commits = "gs://scans/run", {"data.path": "gs://scans/data/manifest.csv"}, []
+
+    def kill_before_the_third_checkpoint_is_whole(name):
+        if re.fullmatch(r"run/checkpoints/findings-imitation/\d+/commit_success.txt", name):
+            commits.append(name)
+            if len(commits) == 3:
+                for process in processes:
+                    process.popen.kill()
+                raise ConnectionError
+
+    bucket.before_write = kill_before_the_third_checkpoint_is_whole
+    hurried = {"train.checkpoint_seconds": 0, "runtime.peer_timeout": 15}
+    with two_processes(pair, tmp_path, workdir, settings | hurried) as processes:
+        assert [process.exit_code() for process in processes] == [-signal.SIGKILL] * 2, processes[0].output
+    assert "run/.lock" in bucket.objects
+    with two_processes(pair, tmp_path, workdir, settings) as (lead, other):
+        assert (lead.exit_code(), other.exit_code()) == (0, 0), lead.output + other.output
+    assert f"resuming at step {int(commits[1].split('/')[-2])}," in lead.output and "damaged" not in lead.output
+    bucket.download("run", tmp_path / "run")
+    assert Job(tmp_path, ()).outcome() == pair.outcome()
+    assert {"run/report.html"} == {"run/report.html", "run/.lock"} & bucket.objects.keys()
+    (ours,), (wanted,) = (run.glob("logs/tensorboard/findings-imitation/*") for run in (tmp_path / "run", pair.run))
+    assert ours.stat().st_size == wanted.stat().st_size
+
+
+def test_no_other_account_can_read_the_run_or_the_cache(alone):
+    created = [path for name in ("run", "cache") for path in (alone.folder / name, *alone.folder.glob(f"{name}/**/*"))]
+    assert len(created) > 50 and not [path for path in created if path.stat().st_mode & 0o077]
 
 
 def test_a_killed_run_ends_bit_for_bit_as_an_unbroken_one(alone, tmp_path):
