@@ -4,7 +4,6 @@ A study's score is the log-sum-exp of its regions'. Where a report names a side 
 most of that sum, which is what makes the scores a map.
 """
 
-import functools
 import math
 from typing import NamedTuple
 
@@ -12,14 +11,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Bool, Float, Int
-
-from cmas_jax.parallel.mesh import in_true_float32
+from jaxtyping import Array, Bool, Float, Int, Key
 
 Weights = dict[str, Array]
 
-_WIDTH, _BATCH, _EPOCHS, _STEPS = 64, 32, 10, (200, 2000)
-_RATE, _DECAY, _DROPOUT = 6e-3, 1.0, 0.2
+_WIDTH, _DROPOUT = 64, 0.2
 _BLUR = 0.05  # of the image's side: a finding is larger than a region, and a stray score is not
 _PLACE_WEIGHT = 0.5
 # As shares of the image: the patient's left, which is the viewer's right; the right; and the midline. Then the zones.
@@ -28,12 +24,13 @@ _BANDS = ((0.08, 0.37), (0.34, 0.56), (0.53, 0.85))
 
 
 class Mentioned(NamedTuple):
-    """What reports say. A side or a zone is its index in SIDES or ZONES, so 0 where none is named."""
+    """What reports or labels say. A side or a zone is its index in SIDES or ZONES, so 0 where none is named."""
 
     present: Bool[np.ndarray, "studies terms"]
     side: Int[np.ndarray, "studies terms"]
     zone: Int[np.ndarray, "studies terms"]
     midline: Bool[np.ndarray, "studies terms"]  # it is present, and of a kind that has no side
+    known: Bool[np.ndarray, "studies terms"]  # a report speaks of every finding, and a table of labels only of its own
 
 
 class Found(NamedTuple):
@@ -73,42 +70,29 @@ def find(weights: Weights, regions: Float[Array, "batch positions channels"]) ->
     return Found(score, sides, shares, mass / total[:, None])
 
 
-def _loss(weights: Weights, regions: Array, said: Mentioned) -> Array:
+def new_finder(shape: tuple[int, int], rates: Float[np.ndarray, " terms"], seed: int) -> dict[str, np.ndarray]:
+    """For so many positions and channels, and findings that are so common."""
+    random, (positions, channels) = np.random.default_rng(seed), shape
+    weights = {
+        "hidden": random.normal(0, 0.5 * channels**-0.5, (channels, _WIDTH)),
+        "position": np.zeros((positions, _WIDTH)),
+        "terms": random.normal(0, 0.02, (_WIDTH, len(rates))),
+        "offsets": np.log(rates / (1 - rates)),
+        "sides": np.zeros((len(rates), 3)),
+    }
+    return {name: value.astype(np.float32) for name, value in weights.items()}
+
+
+def dropped_out(regions: Float[Array, "batch positions channels"], keys: Key[Array, " batch"]) -> Array:
+    kept = jax.vmap(lambda key: jax.random.bernoulli(key, 1 - _DROPOUT, (1, regions.shape[-1])))(keys)
+    return regions * kept / (1 - _DROPOUT)
+
+
+def finder_losses(weights: Weights, regions: Array, said: Mentioned) -> Float[Array, " batch"]:
     found = find(weights, regions)
     side, zone = jax.nn.one_hot(said.side - 1, 3), jax.nn.one_hot(said.zone - 1, 3)
     columns = jnp.stack([(said.side != 2) & ~said.midline, (said.side != 1) & ~said.midline, said.midline], -1)
     in_place = (found.shares * columns[..., None] * (zone + (said.zone == 0)[..., None])[..., None, :]).sum((-2, -1))
     places = (side * found.sides).sum(-1) + ((said.side + said.zone > 0) | said.midline) * jnp.log(in_place)
-    return (optax.sigmoid_binary_cross_entropy(found.score, said.present) - _PLACE_WEIGHT * places).sum(-1).mean()
-
-
-@functools.partial(jax.jit, donate_argnums=0)
-@in_true_float32
-def _step(state: tuple[Weights, optax.OptState], regions: Array, said: Mentioned, rate: float, key: Array) -> tuple:
-    weights, moments = state
-    kept = jax.random.bernoulli(key, 1 - _DROPOUT, (len(regions), 1, regions.shape[-1]))
-    gradients = jax.grad(_loss)(weights, regions.astype(jnp.float32) * kept / (1 - _DROPOUT), said)
-    decayed = {name: name not in ("offsets", "sides") for name in weights}
-    updates, moments = optax.adamw(rate, weight_decay=_DECAY, mask=decayed).update(gradients, moments, weights)
-    return optax.apply_updates(weights, updates), moments
-
-
-def fit_finder(regions: np.ndarray, said: Mentioned, rows: np.ndarray, seed: int) -> Weights:
-    """On these `rows` of float16[studies, positions, channels]."""
-    random, (_, positions, channels), terms = np.random.default_rng(seed), regions.shape, said.present.shape[1]
-    rates = (said.present[rows].sum(0) + 0.5) / (len(rows) + 1)
-    start = {
-        "hidden": random.normal(0, 0.5 * channels**-0.5, (channels, _WIDTH)),
-        "position": np.zeros((positions, _WIDTH)),
-        "terms": random.normal(0, 0.02, (_WIDTH, terms)),
-        "offsets": np.log(rates / (1 - rates)),
-        "sides": np.zeros((terms, 3)),
-    }
-    weights = {name: jnp.array(value.astype(np.float32)) for name, value in start.items()}
-    state = weights, optax.adamw(0.0, mask=dict.fromkeys(weights, True)).init(weights)
-    steps = int(np.clip(_EPOCHS * len(rows) // _BATCH, *_STEPS))
-    order = np.concatenate([random.permutation(rows) for _ in range(steps * _BATCH // len(rows) + 1)])
-    for step, key in enumerate(random.integers(2**32, size=(steps, 2), dtype=np.uint32)):
-        batch, rate = order[step * _BATCH : (step + 1) * _BATCH], _RATE * min((step + 1) / 20, 1 - step / steps)
-        state = _step(state, regions[batch], Mentioned(*(part[batch] for part in said)), rate, key)
-    return jax.device_get(state[0])
+    losses = optax.sigmoid_binary_cross_entropy(found.score, said.present) - _PLACE_WEIGHT * places
+    return jnp.where(said.known, losses, 0).sum(-1)

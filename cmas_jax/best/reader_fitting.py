@@ -1,201 +1,159 @@
-"""Fits a run's reader to what its training reports mention. Every seed gets the same.
+"""What a reader learns from, and how its evidence is calibrated. `training/reader.py` fits its weights.
 
-Each training study is also scored by weights that never saw its patient, to calibrate on. Near-synonyms, which tag F1
-counts as one, are one class.
+Near-synonyms, which tag F1 counts as one, are one class.
 """
 
-import logging
-import zlib
 from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Any
 
-import jax
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float
+from scipy.special import expit
 
 from cmas_jax.best import reader
-from cmas_jax.best.finder import Mentioned, fit_finder
+from cmas_jax.best.finder import Mentioned
 from cmas_jax.best.reader import Decisions, Evidence, Projection, Reader
-from cmas_jax.data.prepared import PreparedData
 from cmas_jax.data.study import SECTIONS, Study
 from cmas_jax.errors import InputError
-from cmas_jax.features.cache import FeatureCache
-from cmas_jax.features.head import in_chunks, principal_components
-from cmas_jax.features.probe import VALIDATION, fit_ridge
-from cmas_jax.io.files import fingerprint
-from cmas_jax.io.progress import progress
+from cmas_jax.features.head import principal_components
 from cmas_jax.metrics import calibration
-from cmas_jax.metrics.tags import headings, speakers_of, tag_name
+from cmas_jax.metrics.tags import headings, speakers_of, tag_name, tag_table
 from cmas_jax.models.interface import Inputs
-from cmas_jax.runs.run import Run
-from cmas_jax.runs.tensors import cached_tree, checksum
 from cmas_jax.text.labeller import Labeller
 from cmas_jax.text.places import ZONES, joint_places, places_of
 
-_logger = logging.getLogger(__name__)
-
-_CACHE_VERSION = 1
-_MOST_STUDIES, _MOST_BYTES = 8_000, 2**29  # the ridge's memory grows with the square, and the finder holds its regions
-_REGIONS_FOR_COMPONENTS = 25_000
-FOLDS, COMPONENTS = 4, 192
-
-_PENALTIES = (0.1, 1.0, 3.0, 10.0)
+_COMPONENTS = 192
 _USUALLY = 0.4  # the share of a finding's reports that must give a side, or a zone, for the reader to give one
 _SIDE_ACCURACY = np.array([0.8])  # how often a named side must be right, for a finding that has but one
+_LOOSE = 3.0  # the spread of a weight about a prior that should only settle what the studies leave open
+_SLOPE_SPREAD, _OFFSET_SPREAD = 0.3, 1.5  # how far another hospital's calibration is expected to lie from ours
+_PARENTS_STUDIES = 200  # a parent's thresholds count as much as those of so many local studies
+
+LogOdds = Float[np.ndarray, "studies modes classes"]
 
 
-def give_reader(run: Run, data: PreparedData, frozen: FeatureCache, parent: Run | None, cache: Path) -> None:
-    if not run.config.backbone.reader or run.has("reader"):
-        return
-    most, labels = (
-        min(_MOST_STUDIES, _MOST_BYTES // (2 * frozen.shape[0] * COMPONENTS)),
-        run.config.model.classifier_labels,
-    )
-    training, held_out = _sample(data.studies, "train", most), _sample(data.studies, "validation", most // 4)
-    chosen = np.concatenate([training, held_out])
-    studies = [data.studies[index] for index in chosen]
-    classes = classes_of(studies[: len(training)], run.labeller, labels)
-    said = mentioned(studies, classes, run.labeller, labels)
-    folds = np.array([zlib.crc32(s.patient.encode()) % FOLDS if s.split == "train" else FOLDS for s in studies])
-    if parent:  # its writers expect the same meaning in each channel
-        projection = Reader.from_arrays(parent.read("reader")).projection
-    else:
-        projection = fit_projection(frozen.read, training[: _REGIONS_FOR_COMPONENTS // frozen.shape[0] + 1])
-    images, terms = [b"".join(frozen.keys[index]).hex() for index in chosen], run.lexicon.terms
-    key = fingerprint(
-        _CACHE_VERSION,
-        frozen.folder.name,
-        images,
-        terms,
-        classes,
-        checksum({"folds": folds, **said._asdict(), **projection._asdict()}),
-    )
-
-    def fit() -> dict[str, Any]:
-        _logger.info("Fitting the reader to %d findings in %d studies.", len(classes), len(training))
-        return fit_reader(frozen.read, chosen, folds, said, list(map(terms.index, classes)), projection).to_arrays()
-
-    arrays = cached_tree(cache / "heads" / f"{key}.safetensors", fit)
-    if blind := [name for name, seen in zip(classes, arrays["decisions"]["detectable"], strict=True) if not seen]:
-        level = logging.WARNING if len(blind) == len(classes) else logging.INFO
-        _logger.log(
-            level, "The reader does no better than chance on these, and never asserts them: %s.", ", ".join(blind)
+def classes_of(studies: Sequence[Study], labeller: Labeller, labels: str) -> list[str]:
+    """The commonest term of each class speaks for it, or the lexicon's first if only labels name the class."""
+    speakers = speakers_of(labeller.whole_report_terms(study.text) for study in studies)
+    tagged = (study for study in studies if labels == "tags" or study.labelled is not None)
+    names = {tag_name(tag) for study in tagged for tag in headings(study.tags)}
+    speakers = {tag_name(term): term for term in reversed(labeller.lexicon.terms) if tag_name(term) in names} | {
+        name: term for name, term in speakers.items() if labels != "tags" or name in names
+    }
+    if not speakers:
+        raise InputError(
+            f"config.model.classifier_labels is {labels!r}, but the training split has "
+            "none that name a finding. Choose another, or check text.lexicon."
         )
-    run.write("reader", arrays)
+    return sorted(speakers.values())
 
 
-def _sample(studies: Sequence[Study], split: str, most: int) -> np.ndarray:
-    """A map is of the first view, so a study whose first is lateral is passed over, unless all are such."""
-    own = [index for index, study in enumerate(studies) if study.split == split]
-    frontal = [index for index in own if studies[index].views[:1] != ("lateral",)]
-    return np.random.default_rng(0).permutation(frontal or own)[:most]
+def mentioned(studies: Sequence[Study], classes: Sequence[str], labeller: Labeller, labels: str) -> Mentioned:
+    """With "tags", and for a study without text, the tags say what is present. Places always come from the text."""
+    names, codes = list(map(tag_name, classes)), np.zeros((len(studies), len(classes)), np.int8)
+    known = np.ones(codes.shape, bool)
+    for row, study in enumerate(studies):
+        mentions = (one for section in SECTIONS for one in labeller.all_mentions(study.text(section), section))
+        places = joint_places(one._replace(term=tag_name(one.term)) for one in mentions)
+        codes[row] = [places.get(name, 0) for name in names]
+        if labels == "tags" or study.labelled is not None:
+            tagged, known[row] = tag_table(study.tags, study.labelled, classes)
+            codes[row] = np.maximum(codes[row], 1) * tagged
+    midline = np.isin(classes, places_of(labeller.lexicon.language).unplaced)
+    side, zone = np.divmod(np.maximum(codes - 1, 0), len(ZONES))
+    return Mentioned(codes > 0, side, zone, (codes > 0) & midline, known)
 
 
 def fit_projection(read: Callable[[np.ndarray], Inputs], studies: np.ndarray) -> Projection:
     """Halfway to white: the faint components matter, but are noisier. The mean variance is 1."""
-    mean, directions, variances = principal_components(read, studies, COMPONENTS)
+    mean, directions, variances = principal_components(read, studies, _COMPONENTS)
     spreads = np.sqrt(np.maximum(variances, 0) + 1e-3 * variances.mean() + 1e-12)
-    components = directions / np.sqrt(spreads * spreads.mean())
-    return Projection(mean, np.pad(components, ((0, 0), (0, COMPONENTS - len(spreads)))).astype(np.float32))
+    components, lacking = directions / np.sqrt(spreads * spreads.mean()), reader.WRITER_SHAPE[1] - len(spreads)
+    return Projection(mean, np.pad(components, ((0, 0), (0, max(lacking, 0)))).astype(np.float32))
 
 
-def fit_reader(
-    read: Callable[[np.ndarray], Inputs],
-    studies: np.ndarray,
-    folds: Int[np.ndarray, " studies"],
-    said: Mentioned,
-    terms: Sequence[int],
-    projection: Projection,
-) -> Reader:
-    """A study whose fold is FOLDS is for validation: no weight learns from it."""
-    regions, cells, views = _projected(read, studies, projection)
-    values, learned = np.asarray(reader.ridge_values(cells, views)), folds < FOLDS  # type: ignore[arg-type]
-    first_view = np.arange(values.shape[1]) < values.shape[1] // 2 - 1
-    fits = [_ridge(values, used, said.present, folds) for used in (first_view, np.ones_like(first_view))]
-    ridge, held_out = np.stack([fit[0] for fit in fits]), np.stack([fit[1] for fit in fits], 1)
-    finders = []
-    with progress("Fitting the reader", FOLDS, "folds") as report:
-        for fold in range(FOLDS):
-            others = learned & (folds != fold)
-            finders.append(fit_finder(regions, said, np.flatnonzero(others if others.any() else learned), fold))
-            report(fold + 1)
-    stacked = jax.tree.map(lambda *own: np.stack(own), *finders)
-    rows, parts = [], []
-    for fold in range(FOLDS + 1):
-        unseen_by = {name: own[fold : fold + 1] if fold < FOLDS else own for name, own in stacked.items()}
-        for chunk in in_chunks(np.flatnonzero(folds == fold)):
-            rows.append(chunk)
-            parts.append(reader.weigh(unseen_by, ridge, regions[chunk], cells[chunk], views[chunk])[0])
-    order = np.argsort(np.concatenate(rows))[-len(studies) :]
-    evidence = jax.tree.map(lambda *own: np.concatenate(own)[order], *parts)._replace(ridge=held_out)
-    return Reader(np.array(terms, np.int32), projection, stacked, ridge, decide(evidence, said))
+def decide(evidence: Evidence, said: Mentioned, outside: Bool[np.ndarray, " classes"]) -> Decisions:
+    """From held-out evidence. The classes in `outside` follow the user's reader alone.
 
-
-def _projected(read: Callable[[np.ndarray], Inputs], studies: np.ndarray, projection: Projection) -> list[np.ndarray]:
-    parts = []
-    for inputs in map(read, in_chunks(studies)):
-        regions, cells = reader.project(projection, inputs)
-        parts.append((np.asarray(regions.astype(np.float16)), np.asarray(cells), inputs.views))
-    return [np.concatenate(own)[: len(studies)] for own in zip(*parts, strict=True)]
-
-
-def _ridge(
-    values: np.ndarray, used: np.ndarray, present: np.ndarray, folds: np.ndarray
-) -> tuple[Float[np.ndarray, "values classes"], Float[np.ndarray, "studies classes"]]:
-    """The weights, and every study's held-out scores. The last value is 1, and its weight is the offset."""
-    ridge = fit_ridge(values[:, used], present, np.where(folds < FOLDS, folds, VALIDATION), _PENALTIES)
-    weights = np.zeros((values.shape[1], present.shape[1]), np.float32)
-    weights[used] = ridge.weights
-    weights[-1] += ridge.offsets
-    return weights, ridge.held_out
-
-
-def decide(evidence: Evidence, said: Mentioned) -> Decisions:
-    """The ridge's and the finder's scores count alike, as most findings are too rare to learn their shares from."""
-    present, (_, modes, classes) = said.present, evidence.ridge.shape
-    mix = np.zeros((modes, 3, classes), np.float32)
+    The linear part and the finder count alike, as most findings are too rare to learn their shares from.
+    """
+    _, modes, classes = evidence.linear.shape
+    mix = np.zeros((modes, 4, classes), np.float32)
     for mode, term in np.ndindex(modes, classes):
-        scores = np.stack([evidence.ridge[:, mode, term], evidence.score[:, term]])
-        shares = 0.5 / (scores.std(1) + 1e-9)
-        middle = shares @ scores.mean(1)
-        slope, offset = calibration.platt_scaling(shares @ scores - middle, present[:, term])
+        scores = np.stack([evidence.linear[:, mode, term], evidence.score[:, term], evidence.outside[:, term]])
+        shares = np.array([0, 0, 1] if outside[term] else [0.5, 0.5, 0]) / (scores.std(1) + 1e-9)
+        middle, known = shares @ scores.mean(1), said.known[:, term]
+        slope, offset = calibration.platt_scaling((shares @ scores - middle)[known], said.present[known, term])
         mix[mode, :, term] = *slope * shares, offset - slope * middle
-    by_mode = reader.probabilities(mix, evidence).swapaxes(0, 1)
-    detectable = np.array([calibration.beats_chance(*pair) for pair in zip(by_mode[-1].T, present.T, strict=True)])
-    pooled = [(chances[:, detectable].ravel(), present[:, detectable].ravel()) for chances in by_mode]
-    thresholds = np.array([calibration.best_f1(*pair) / 2 for pair in pooled], np.float32)
-    dial = np.stack([calibration.thresholds_for(calibration.PRECISIONS, *pair) for pair in pooled])
-    sided, zoned = ((part > 0).sum(0) >= _USUALLY * np.maximum(present.sum(0), 1) for part in (said.side, said.zone))
-    stated = (by_mode[-1] > thresholds[-1]) & detectable & sided & np.isin(said.side, (1, 2))
-    sides = evidence.sides[stated]
-    sure = calibration.thresholds_for(
-        _SIDE_ACCURACY, reader.lean(sides), 1 + sides[:, :2].argmax(-1) == said.side[stated]
+    by_mode = expit(reader.log_odds(mix, evidence))
+    chances = _in_own_mode(by_mode, evidence.views)
+    detectable = _detectable(chances, said)
+    thresholds, dial = _thresholds(by_mode, said, detectable)
+    reported = np.maximum((said.present & said.known.all(1, keepdims=True)).sum(0), 1)  # labels name no place
+    sided, zoned = ((part > 0).sum(0) >= _USUALLY * reported for part in (said.side, said.zone))
+    placed = (chances > thresholds[-1]) & detectable & sided & (said.side > 0)
+    sides, side = evidence.sides[placed], said.side[placed]
+    values = reader.bilateral_values(sides, chances[placed])
+    both = calibration.logistic_regression(values, side == 3, np.array([1, 0, 0]), np.full(3, _LOOSE))
+    single = side < 3
+    right = 1 + sides[single, :2].argmax(-1) == side[single]
+    sure = calibration.thresholds_for(_SIDE_ACCURACY, reader.lean(sides[single]), right)
+    abnormal = _abnormal(chances, said, np.array([1, 0]), np.full(2, _LOOSE))
+    return Decisions(mix, abnormal, both.astype(np.float32), thresholds, dial, detectable, sided, zoned, sure)
+
+
+def recalibrated(parent: Reader, log_odds: LogOdds, said: Mentioned) -> tuple[Reader, LogOdds]:
+    """The reader whose `log_odds` these are, with its calibration moved toward local labels, and its new log-odds.
+
+    A finding that they do not label keeps its calibration.
+    """
+    slope, offset = np.ones(log_odds.shape[1:], np.float32), np.zeros(log_odds.shape[1:], np.float32)
+    for mode, term in np.ndindex(*slope.shape):
+        if (known := said.known[:, term]).any():
+            own = log_odds[known, mode, term]
+            values, prior = np.stack([own - own.mean(), np.ones_like(own)], 1), np.array([1, own.mean()])
+            spread = np.array([_SLOPE_SPREAD, _OFFSET_SPREAD])
+            scale, level = calibration.logistic_regression(values, said.present[known, term], prior, spread)
+            slope[mode, term] = max(scale, 0)
+            offset[mode, term] = level - slope[mode, term] * own.mean()
+    mix = parent.decisions.mix * slope[:, None]
+    mix[:, 3] += offset
+    return parent._replace(decisions=parent.decisions._replace(mix=mix)), slope * log_odds + offset
+
+
+def adapted_decisions(decisions: Decisions, log_odds: LogOdds, views: np.ndarray, said: Mentioned) -> Decisions:
+    """With thresholds between a parent's and those of these local studies, whose log-odds are held out."""
+    by_mode = expit(log_odds)
+    chances, share = _in_own_mode(by_mode, views), len(log_odds) / (len(log_odds) + _PARENTS_STUDIES)
+    detectable = decisions.detectable | _detectable(chances, said)
+    thresholds, dial = _thresholds(by_mode, said, detectable)
+    return decisions._replace(
+        abnormal=_abnormal(chances, said, decisions.abnormal, np.array([_SLOPE_SPREAD, _OFFSET_SPREAD])),
+        thresholds=share * thresholds + (1 - share) * decisions.thresholds,
+        dial=share * dial + (1 - share) * decisions.dial,
+        detectable=detectable,
     )
-    return Decisions(mix, thresholds, dial, detectable, sided, zoned, sure)
 
 
-def classes_of(studies: Sequence[Study], labeller: Labeller, labels: str) -> list[str]:
-    """The commonest term of each class speaks for it."""
-    speakers = speakers_of(labeller.whole_report_terms(study.text) for study in studies)
-    tagged = {tag_name(tag) for study in studies for tag in headings(study.tags)} if labels == "tags" else speakers
-    if not (classes := sorted(term for name, term in speakers.items() if name in tagged)):
-        raise InputError(
-            f"config.model.classifier_labels is {labels!r}, but the training split has "
-            "none that its reports assert. Choose another, or check text.lexicon."
-        )
-    return classes
+def _in_own_mode(by_mode: np.ndarray, views: np.ndarray) -> np.ndarray:
+    return by_mode[np.arange(len(views)), (views.sum(1) > 1).astype(int)]
 
 
-def mentioned(studies: Sequence[Study], classes: Sequence[str], labeller: Labeller, labels: str) -> Mentioned:
-    """With "tags", those say what is present. Places always come from the text."""
-    names, codes = list(map(tag_name, classes)), np.zeros((len(studies), len(classes)), np.int8)
-    for row, study in zip(codes, studies, strict=True):
-        mentions = (one for section in SECTIONS for one in labeller.all_mentions(study.text(section), section))
-        places = joint_places(one._replace(term=tag_name(one.term)) for one in mentions)
-        if labels == "tags":
-            places = {name: places.get(name, 1) for name in map(tag_name, headings(study.tags))}
-        row[:] = [places.get(name, 0) for name in names]
-    midline = np.isin(classes, places_of(labeller.lexicon.language).unplaced)
-    side, zone = np.divmod(np.maximum(codes - 1, 0), len(ZONES))
-    return Mentioned(codes > 0, side, zone, (codes > 0) & midline)
+def _detectable(chances: np.ndarray, said: Mentioned) -> Bool[np.ndarray, " classes"]:
+    columns = zip(chances.T, said.present.T, said.known.T, strict=True)
+    return np.array([calibration.beats_chance(own[known], present[known]) for own, present, known in columns])
+
+
+def _thresholds(by_mode: np.ndarray, said: Mentioned, detectable: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each mode, the threshold of the best F1, and that of each precision."""
+    judged = said.known & detectable
+    pooled = [(chances[judged], said.present[judged]) for chances in by_mode.swapaxes(0, 1)]
+    thresholds = np.array([calibration.best_f1(*pair) / 2 for pair in pooled], np.float32)
+    return thresholds, np.stack([calibration.thresholds_for(calibration.PRECISIONS, *pair) for pair in pooled])
+
+
+def _abnormal(chances: np.ndarray, said: Mentioned, prior: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    """Labels cannot show that a study is normal as a report can, so they count only where there is no report."""
+    reported = said.known.all(1)
+    rows = reported if reported.any() else ~reported
+    values, wanted = reader.abnormality_values(chances[rows]), said.present[rows].any(1)
+    return calibration.logistic_regression(values, wanted, prior, spread).astype(np.float32)

@@ -140,7 +140,9 @@ def _resume(read: _Read, preset: str, flags: Values, stored: Values, packaged: b
     preset = _with_phantoms(preset, stored)
     asked = read(preset) | flags
     values = (asked | kept if packaged else read(preset, kept)) | flags
-    inherited = ("model", "backbone", "text", "decode", "data") if stored["init_from"] else ("backbone.weights",)
+    inherited = (
+        ("model", "backbone", "reader", "text", "decode", "data") if stored["init_from"] else ("backbone.weights",)
+    )
     if own := [
         f"{k}={values[k]!r}" for k, v in without(asked, *inherited).items() if k in OWN_FIELDS and values[k] != v
     ]:
@@ -151,7 +153,7 @@ def _resume(read: _Read, preset: str, flags: Values, stored: Values, packaged: b
 def _inherit(read: _Read, preset: str, values: Values, flags: Values, parent: Values) -> Values:
     """The parent's model, text settings and data fill every field that neither the file nor a flag assigns."""
     data = ("data.stored_size", "data.pseudonymise") if _names_data(values) else ("data",)
-    inherited = under(parent, "model", "backbone", "text", "decode", *data)
+    inherited = under(parent, "model", "backbone", "reader", "text", "decode", *data)
     inherited = without(inherited, "text.lexicon", "data.as_listed")  # the parent holds its own copy of the lexicon
     merged = to_values(to_config(read(preset, inherited) | flags))
     shaping = under(parent, "backbone", "model").items()

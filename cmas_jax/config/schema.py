@@ -111,6 +111,12 @@ class TuningConfig:
 
 
 @dataclass(frozen=True)
+class ReaderConfig:
+    name: str = setting("", "a plug-in's reader, whose probabilities take the place of ours for the findings it knows")
+    options: Options = ()
+
+
+@dataclass(frozen=True)
 class MetransformerConfig:
     experts: int = setting(7, "M, the number of expert tokens", low=1)
     orthogonal_weight: float = setting(2.0, "lambda, the weight of the orthogonal loss", low=0, may_change=True)
@@ -186,6 +192,9 @@ class DecodeConfig:
         low=0,
         high=1,
         role=EXTENT,
+    )
+    probabilities: str = setting(
+        "", "with a reader: a table of another classifier's probabilities, to use instead", role=LOCAL, path=True
     )
     findings_bias: float = setting(0.0, "added to abnormal_bias in the Findings alone", role=EXTENT)
     report_end_penalty: float = setting(0.0, "off the log-odds of ending the Findings: more sentences", role=EXTENT)
@@ -296,6 +305,7 @@ class Config:
     text: TextConfig = field(default_factory=TextConfig)
     backbone: BackboneConfig = field(default_factory=BackboneConfig)
     tuning: TuningConfig = field(default_factory=TuningConfig)
+    reader: ReaderConfig = field(default_factory=ReaderConfig)
     model: ModelConfig = field(default_factory=ModelConfig)
     train: TrainConfig = field(default_factory=TrainConfig)
     reinforce: ReinforceConfig = field(default_factory=ReinforceConfig)

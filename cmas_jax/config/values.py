@@ -51,7 +51,8 @@ def to_values(config: Config) -> Values:
 def members(config: Config) -> list[str]:
     """The registered things that a config names, such as "model.cmas"."""
     rewards = re.findall(r"[a-z]\w*", re.sub(r"=[^,]*", "", config.reinforce.reward.lower()))
-    return [f"model.{config.model.name}", f"backbone.{config.backbone.name}", *(f"reinforce.{r}" for r in rewards)]
+    names = {"model": config.model.name, "backbone": config.backbone.name, "reader": config.reader.name}
+    return [*(f"{section}.{name}" for section, name in names.items() if name), *(f"reinforce.{r}" for r in rewards)]
 
 
 def flatten(tree: Mapping[str, Any], joint: str = ".") -> Values:

@@ -19,7 +19,7 @@ from jaxtyping import Array, Float
 from cmas_jax.data.prepared import PreparedData
 from cmas_jax.data.study import SECTIONS, Study
 from cmas_jax.features.cache import FeatureCache
-from cmas_jax.features.probe import Probe, label_table, standard_scale
+from cmas_jax.features.probe import Moments, Probe, label_table, standard_scale
 from cmas_jax.io.files import fingerprint, key_of
 from cmas_jax.models.interface import Inputs
 from cmas_jax.runs.run import Run
@@ -28,8 +28,8 @@ from cmas_jax.text.labeller import Labeller
 
 _logger = logging.getLogger(__name__)
 
-_CACHE_VERSION = 1
-_MOST_STUDIES = 8_000  # of each split: the probe's memory grows with the square
+_CACHE_VERSION = 2
+_STUDIES_IN_A_PART = 8_000  # so many summaries are held at once, and so many validation studies are used
 _STUDIES_FOR_COMPONENTS = 256
 _COMPONENT_SPREAD = 0.5  # beside the scores' 1, or their many values would drown the few scores
 PLACE_CHANNELS = 3  # down, across, and whether the view is the study's first
@@ -86,11 +86,10 @@ def principal_components(
     read: Callable[[np.ndarray], Inputs], studies: np.ndarray, count: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The regions' mean, what projects them on their leading components once standardised, and their variances."""
-    batches = map(read, in_chunks(studies))
-    regions = np.concatenate([b.features[b.views].reshape(-1, b.features.shape[-1]) for b in batches], dtype=np.float32)
-    mean = regions.mean(0)
-    regions -= mean
-    covariance = regions.T @ regions / len(regions)
+    moments = Moments()
+    for batch in map(read, in_chunks(studies)):
+        moments.add(batch.features[batch.views].reshape(-1, batch.features.shape[-1]))
+    mean, covariance = moments.mean, moments.products / moments.count
     scale = standard_scale(np.sqrt(np.diag(covariance)))
     variances, directions = (
         part[..., ::-1][..., :count] for part in np.linalg.eigh(covariance / np.outer(scale, scale))
@@ -121,8 +120,8 @@ def fit_head(run: Run, data: PreparedData, frozen: FeatureCache, parent: Run | N
         return
     random = np.random.default_rng(0)
     splits = [
-        random.permutation(np.flatnonzero([study.split == name for study in data.studies]))[:_MOST_STUDIES]
-        for name in ("train", "validation")
+        random.permutation(np.flatnonzero([s.split == name and s.labelled is None for s in data.studies]))[:most]
+        for name, most in (("train", None), ("validation", _STUDIES_IN_A_PART))
     ]
     labels = [[_labels(data.studies[index], run.labeller) for index in split] for split in splits]
     images = [[b"".join(frozen.keys[index]).hex() for index in split] for split in splits]
@@ -154,15 +153,19 @@ def _scores(
     """The weights and offsets of a ridge regression to the commonest labels, scaled so that each has a spread of 1."""
     counts = Counter(label for own in labels[0] for label in own)
     classes = sorted(counts, key=lambda label: (-counts[label], label))[:count]
-    vectors, held_out = (
-        np.concatenate([summary(frozen.read(chunk)) for chunk in in_chunks(split)])[: len(split)] for split in splits
-    )
     if not classes:
-        return np.zeros((vectors.shape[1], count), np.float32), np.zeros(count, np.float32)
-    targets, wanted = (label_table(split, classes) for split in labels)
-    weights = Probe.fit(vectors, targets, held_out, wanted).weights
-    weights = weights / ((vectors @ weights).std(0) + 1e-6)
-    return _widened(weights, count), _widened(-vectors.mean(0) @ weights, count)
+        return np.zeros((5 * frozen.shape[1], count), np.float32), np.zeros(count, np.float32)
+    (training, validation), (targets, wanted) = splits, (label_table(split, classes) for split in labels)
+
+    def summaries(studies: np.ndarray) -> np.ndarray:
+        return np.concatenate([summary(frozen.read(chunk)) for chunk in in_chunks(studies)])[: len(studies)]
+
+    parts = [slice(start, start + _STUDIES_IN_A_PART) for start in range(0, len(training), _STUDIES_IN_A_PART)]
+    first = summaries(training[parts[0]])
+    rest = ((summaries(training[part]), targets[part]) for part in parts[1:]) if parts[1:] else None
+    weights = Probe.fit(first, targets[parts[0]], summaries(validation), wanted, rest).weights
+    weights = weights / ((first @ weights).std(0) + 1e-6)
+    return _widened(weights, count), _widened(-first.mean(0) @ weights, count)
 
 
 def _widened(array: np.ndarray, count: int) -> np.ndarray:

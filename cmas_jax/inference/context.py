@@ -9,7 +9,7 @@ import numpy as np
 from cmas_jax.data.prepared import PreparedData
 from cmas_jax.features.cache import FeatureCache
 from cmas_jax.inference.decoder import GivenFindings, SectionDecoder, with_indications
-from cmas_jax.inference.seeing import Seeing, SeenArchive
+from cmas_jax.inference.seeing import Seeing, SeenArchive, Sight
 from cmas_jax.io.progress import progress
 from cmas_jax.metrics.registry import Metric
 from cmas_jax.metrics.scorer import Scorer
@@ -27,7 +27,7 @@ class Context:
     def __init__(self, run: Run, data: PreparedData, frozen: FeatureCache, mesh: DataMesh) -> None:
         self.run, self.data, self.mesh, self.frozen = run, data, mesh, frozen
         self.seeing = Seeing(run)
-        self.archive = SeenArchive(self.seeing, frozen)
+        self.archive = SeenArchive(self.seeing, data, frozen)
         self.reader, self.seen = self.seeing.reader, self.archive.seen
         self.decoder = functools.cache(lambda section: SectionDecoder.of(run, section, mesh))
 
@@ -47,9 +47,13 @@ class Context:
 
     def inputs(self, studies: np.ndarray, images: np.ndarray | None = None) -> Inputs:
         """A negative study is padding. `images` names other studies, whose images take the place of their own."""
-        texts = [self.data.studies[index].indication if index >= 0 else "" for index in studies]
-        inputs = self.archive.inputs(studies if images is None else images, self.run.config.decode)
-        return with_indications(inputs, texts, self.run)
+        return self.archive.look(studies, studies if images is None else images, self.run.config.decode).inputs
+
+    def sight(self, studies: np.ndarray) -> Sight:
+        """These studies seen anew, as the archive keeps no maps."""
+        own = [self.data.studies[index] for index in studies]
+        frozen = with_indications(self.frozen.read(studies), [study.indication for study in own], self.run)
+        return self.seeing.look(frozen, own, lambda row: list(self.data.pixels(studies[row])))
 
     def references(self, studies: np.ndarray, section: str) -> list[str]:
         return [self.data.studies[index].text(section) for index in studies]

@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from cmas_jax.data.study import Study
 from cmas_jax.errors import InputError
 from cmas_jax.features.encoder import FrozenEncoder
 from cmas_jax.inference.decoder import Candidates, GivenFindings, SectionDecoder, take_rows, with_indications
@@ -185,8 +186,9 @@ class Predictor:
         typed: str | None,
         indications: Sequence[str],
     ) -> None:
-        sight = self._seeing.look(_frozen_inputs(studies))
-        inputs = with_indications(sight.inputs, indications, self.run)
+        frozen = with_indications(_frozen_inputs(studies), indications, self.run)
+        named = [Study(report["id"], "", tuple(report["images"])) for report in reports]
+        sight = self._seeing.look(frozen, named, lambda row: studies[row].pixels)
         # Sampling is seeded by the image, so that a study's report does not depend on what else is asked for.
         salts = [zlib.crc32(study.pixels[0].tobytes()) for study in studies]
         if typed is not None:
@@ -194,7 +196,7 @@ class Predictor:
         for section in self.run.sections if typed is None else ("impression",):
             texts = [report["findings"] for report in reports]
             given = GivenFindings.of(texts, self.run.codec, typed is not None) if section == "impression" else None
-            written = self._decode(section, inputs, salts, given)
+            written = self._decode(section, sight.inputs, salts, given)
             for row, report in enumerate(reports):
                 add_section(report, self.run, section, written, row, len(studies[row].pixels))
         self._seeing.add_observations(reports, sight)

@@ -1,17 +1,22 @@
 """From frozen features to what a model reads: through the reader, through the head, or as they are."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
-from cmas_jax.best.reader import WRITER_SHAPE, Reader, Seen
+from cmas_jax.best.outside import OutsideReader, Pixels
+from cmas_jax.best.reader import WRITER_SHAPE, Evidence, Indications, Reader, Seen
 from cmas_jax.config.schema import BackboneConfig, DecodeConfig
+from cmas_jax.data.prepared import PreparedData
+from cmas_jax.data.study import Study
 from cmas_jax.features.cache import FeatureCache
 from cmas_jax.features.head import PLACE_CHANNELS, Head, in_chunks
-from cmas_jax.inference.decoder import take_rows
-from cmas_jax.io.progress import progress
+from cmas_jax.inference.decoder import take_rows, with_indications
+from cmas_jax.io.progress import tracked
 from cmas_jax.models.interface import Inputs
 from cmas_jax.runs.run import Run
 from cmas_jax.text.places import PLACES
@@ -42,12 +47,29 @@ class Seeing:
         self.run = run
         self.head = Head(**run.read("head")) if run.config.backbone.head_components else None
         self.reader = reader_of(run)
+        self._outside = self.reader and OutsideReader(run.config, [run.lexicon.terms[n] for n in self.reader.terms])
 
-    def look(self, frozen: Inputs) -> Sight:
-        if self.reader:
-            seen, maps = self.reader.look(frozen)
-            return Sight(self.reader.inputs(seen, self.run.config.decode, len(self.run.lexicon.terms)), seen, maps)
-        return Sight(self.head(frozen) if self.head else frozen)
+    def look(self, frozen: Inputs, studies: Sequence[Study], pixels: Callable[[int], Pixels]) -> Sight:
+        """`frozen` has the indications, if the run reads them. Only the user's own reader needs the other two."""
+        if not self.reader:
+            return Sight(self.head(frozen) if self.head else frozen)
+        evidence, maps = self.weigh(frozen, studies, pixels)
+        return self.judge(evidence, frozen.indication, self.run.config.decode)._replace(maps=maps)
+
+    def weigh(
+        self, frozen: Inputs, studies: Sequence[Study], pixels: Callable[[int], Pixels]
+    ) -> tuple[Evidence, np.ndarray]:
+        """Rows past the studies are padding, and are dropped."""
+        assert self.reader and self._outside
+        evidence, maps = jax.tree.map(lambda part: part[: len(studies)], self.reader.weigh(frozen))
+        outside = self._outside.required(self._outside.log_odds(studies, pixels), self.reader.uses_outside, studies)
+        return evidence._replace(outside=outside), maps
+
+    def judge(self, evidence: Evidence, indication: Indications, options: DecodeConfig) -> Sight:
+        assert self.reader
+        seen = self.reader.judge(evidence, indication)
+        inputs = self.reader.inputs(seen, options, len(self.run.lexicon.terms))
+        return Sight(inputs._replace(indication=indication), seen)  # type: ignore[arg-type]
 
     def add_observations(self, reports: Sequence[dict[str, Any]], sight: Sight) -> None:
         """What the reader saw, if there is one, as the JSON that `predict` prints."""
@@ -58,28 +80,43 @@ class Seeing:
 class SeenArchive:
     """`Seeing.look` for every study of an archive, done once: what the writers need is a hundredth of the features."""
 
-    def __init__(self, seeing: Seeing, frozen: FeatureCache) -> None:
-        self._reader, self._terms = seeing.reader, len(seeing.run.lexicon.terms)
+    def __init__(self, seeing: Seeing, data: PreparedData, frozen: FeatureCache) -> None:
+        self._seeing, self._data = seeing, data
         self._features = seeing.head.cached(frozen) if seeing.head else frozen
-        self.seen = _seen_in(frozen, seeing.reader) if seeing.reader else None
+        self._evidence = self._weighed(frozen) if seeing.reader else None
 
     @property
     def asks_other_hosts(self) -> bool:
-        return not self.seen and self._features.is_pooled
+        return not self._evidence and self._features.is_pooled
 
-    def inputs(self, studies: np.ndarray, options: DecodeConfig) -> Inputs:
-        if not (self._reader and self.seen):
-            return self._features.read(studies)
-        return self._reader.inputs(Seen(*(take_rows(part, studies) for part in self.seen)), options, self._terms)
+    @functools.cached_property
+    def seen(self) -> Seen | None:
+        """By the reader, if there is one."""
+        if not self._evidence:
+            return None
+        count, options = len(self._data.studies), self._seeing.run.config.decode
+        return _joined([self.look(rows, rows, options).seen for rows in in_chunks(np.arange(count))], count)
+
+    def look(self, studies: np.ndarray, images: np.ndarray, options: DecodeConfig) -> Sight:
+        """At the `images` of some studies, with the indications of `studies`. A negative study is padding."""
+        texts = [self._data.studies[index].indication if index >= 0 else "" for index in studies]
+        if not self._evidence:
+            return Sight(with_indications(self._features.read(images), texts, self._seeing.run))
+        evidence = Evidence(*(take_rows(part, images) for part in self._evidence))
+        indication = with_indications(Inputs(evidence.cells, evidence.views), texts, self._seeing.run).indication  # type: ignore[arg-type]
+        return self._seeing.judge(evidence, indication, options)
+
+    def _weighed(self, frozen: FeatureCache) -> Evidence:
+        def weighed(rows: np.ndarray) -> Evidence:
+            studies = [self._data.studies[index] for index in rows if index >= 0]
+            return self._seeing.weigh(frozen.read(rows), studies, lambda n: list(self._data.pixels(rows[n])))[0]
+
+        count = len(self._data.studies)
+        return _joined(list(map(weighed, tracked("Reading", list(in_chunks(np.arange(count))), "batches"))), count)
 
 
-def _seen_in(frozen: FeatureCache, reader: Reader) -> Seen:
-    parts, count = [], len(frozen.keys)
-    with progress("Reading", count, "studies") as report:
-        for chunk in in_chunks(np.arange(count)):
-            parts.append(reader.look(frozen.read(chunk))[0])
-            report(chunk.max() + 1)
-    return Seen(*(np.concatenate(own)[:count] for own in zip(*parts, strict=True)))
+def _joined(parts: Sequence[Any], count: int) -> Any:
+    return jax.tree.map(lambda *own: np.concatenate(own)[:count], *parts)
 
 
 def _add_observations(
@@ -89,6 +126,7 @@ def _add_observations(
     terms, side = [run.lexicon.terms[index] for index in reader.terms], math.isqrt(maps.shape[-1])
     for row, report in enumerate(reports):
         stated, report["observations"] = run.labeller.label(report["findings"]).terms, []
+        report["abnormal_probability"] = round(float(seen.abnormal[row]), 4)
         for n in np.argsort(-seen.probability[row], kind="stable"):
             grid, place = maps[row, n].reshape(side, side).astype(float), PLACES[seen.place[row, n] - 1]
             observation = {

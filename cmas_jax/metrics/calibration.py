@@ -60,10 +60,19 @@ def platt_scaling(scores: np.ndarray, wanted: np.ndarray) -> tuple[float, float]
     """The slope and offset of a logistic regression, with Platt's soft targets. The slope is never negative."""
     positives, negatives = wanted.sum(), (~wanted).sum()
     targets = np.where(wanted, (positives + 1) / (positives + 2), 1 / (negatives + 2))
-    values, base = np.stack([scores, np.ones_like(scores)], 1), np.log(targets.mean() / (1 - targets.mean()))
-    weights = np.array([0, base])
+    values, base = np.stack([scores, np.ones_like(scores)], 1), scipy.special.logit(targets.mean())
+    slope, offset = logistic_regression(values, targets, np.array([0, base]), np.full(2, 100.0))
+    return (float(slope), float(offset)) if slope > 0 else (0.0, float(base))
+
+
+def logistic_regression(values: np.ndarray, wanted: np.ndarray, prior: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    """The likeliest weights, if each is normal about its `prior` beforehand. With no studies, they are the prior."""
+    weights, stiffness = prior.astype(float), spread**-2.0
     for _ in range(50):
         chance = scipy.special.expit(values @ weights)
-        step = np.linalg.solve((values.T * chance * (1 - chance)) @ values + np.eye(2), values.T @ (targets - chance))
+        curvature = (values.T * chance * (1 - chance)) @ values + np.diag(stiffness + 1e-3)
+        step = np.linalg.solve(curvature, values.T @ (wanted - chance) - stiffness * (weights - prior))
         weights += step / max(1, np.abs(step).max())  # a full step of Newton's can overshoot
-    return (float(weights[0]), float(weights[1])) if weights[0] > 0 else (0.0, float(base))
+        if np.abs(step).max() < 1e-6:
+            break
+    return weights

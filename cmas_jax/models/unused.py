@@ -38,7 +38,11 @@ def _unused(config: Config) -> Iterator[tuple[list[str], str]]:
         ),
         (config.tuning.labels == "none", list(without(under(FIELDS, "tuning"), "tuning.labels")), "nothing is tuned"),
         (config.tuning.labels != "chestxray14", ["tuning.images"], "tuning.labels is not 'chestxray14'"),
-        (not backbone.reader, ["model.classifier_labels", "decode.precision"], "the run has no reader, as best's has"),
+        (
+            not backbone.reader,
+            ["model.classifier_labels", "reader", "decode.precision", "decode.probabilities"],
+            "the run has no reader, as best's has",
+        ),
         (
             config.model.sections == "findings",
             ["model.impression_inputs", "train.impression_epochs", "train.findings", "reinforce.sections"],

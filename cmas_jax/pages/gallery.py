@@ -52,5 +52,5 @@ def rewrite(context: Context, indices: np.ndarray, rows: list[int]) -> dict[int,
         for report, study, (batch, row) in zip(reports, studies, written, strict=True):
             add_section(report, run, section, batch, row, len(study.images))
     if context.reader and rows:
-        context.seeing.add_observations(reports, context.seeing.look(context.frozen.read(indices[rows])))
+        context.seeing.add_observations(reports, context.sight(indices[rows]))
     return dict(zip(rows, reports, strict=True))

@@ -22,7 +22,11 @@ _logger = logging.getLogger(__name__)
 
 _LENGTH = ("train.epochs", "train.patience")
 _RATES = ("train.learning_rate", "train.clip_norm")
-_BEFORE_SECTIONS = ("data", "text", "backbone", "tuning", "runtime.dtype")  # all that the earlier stages read
+# All that the earlier stages read.
+_BEFORE_SECTIONS = (
+    *("data", "text", "backbone", "tuning", "runtime.dtype"),
+    *("reader", "model.classifier_labels", "model.indication"),
+)
 _ADVICE = "Undo that, or name a new --workdir (with --config.init_from to keep the weights)."
 _DATA_PARTS = "data.json"
 _DATA_PARTS_VERSION = 1
@@ -30,7 +34,7 @@ _DATA_PARTS_VERSION = 1
 
 def has_begun(run: Run) -> bool:
     """Whether it has saved a step. A run that has not takes any change."""
-    return _has_trained(run) or _has_checkpoint(run, "tuning")
+    return _has_trained(run) or _has_checkpoint(run, "tuning") or _has_checkpoint(run, "reader")
 
 
 def begun_run(folder: epath.Path) -> Run | None:

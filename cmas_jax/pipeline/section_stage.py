@@ -31,6 +31,9 @@ _LOGGED_SCORES = ("bleu4", "cider", "f1", "distinct_reports", "commonest_report_
 
 def train_section(context: Context, section: str, parent: Run | None) -> None:
     run, mesh, config = context.run, context.mesh, context.run.config
+    if parent and not any(context.references(context.split("train"), section)):  # labels teach the reader alone
+        hosts.on_lead(lambda: _copy_section(parent, run, section))
+        return
     finished = run.folder / "model" / f"{section}-training.json"
     budget = {"epochs": config.train.epochs, "patience": config.train.patience}
     if hosts.on_lead(lambda: run.has(section) and finished.exists() and read_json(finished)["budget"] == budget):
@@ -99,6 +102,11 @@ def _validation(
         return scores | {"selection": sum(scores[name] for name in select.split("+") if name != "last")}
 
     return by_loss if select == "loss" else by_reports
+
+
+def _copy_section(parent: Run, run: Run, section: str) -> None:
+    for name in filter(parent.has, (f"{section}-ngrams", section)):
+        run.write(name, parent.read(name))
 
 
 def _objectives(run: Run, section: str, inherits: bool) -> list[TrainConfig]:

@@ -8,7 +8,6 @@ import jax
 import numpy as np
 from etils import epath
 
-from cmas_jax.best.reader_fitting import give_reader
 from cmas_jax.config.schema import Config, DataConfig
 from cmas_jax.data.cache_contents import in_use, note_use, source_name
 from cmas_jax.data.prepared import DIFFERENT_DATA, PreparedData, prepare
@@ -35,6 +34,7 @@ from cmas_jax.parallel.hosts import job_shares
 from cmas_jax.parallel.mesh import DataMesh
 from cmas_jax.pipeline import resuming, workdir
 from cmas_jax.pipeline.backbone_stage import confirm_stored_features, freeze_backbone
+from cmas_jax.pipeline.reader_stage import give_reader
 from cmas_jax.pipeline.section_stage import train_section
 from cmas_jax.rewards.registry import weighted_rewards
 from cmas_jax.runs.claim import claimed
@@ -68,7 +68,7 @@ def train_and_evaluate(config: Config, path: PathLike) -> Evaluation:
         if backbone_of(run).stored:
             confirm_stored_features(run, frozen)
         hosts.on_lead(lambda: fit_head(run, data, frozen, parent, cache))
-        hosts.on_lead(lambda: give_reader(run, data, frozen, parent, cache))
+        give_reader(run, data, frozen, parent, mesh, cache)
         context = Context(run, data, frozen, mesh)
         for section in run.sections:
             train_section(context, section, parent)

@@ -22,6 +22,7 @@ from cmas_jax.runs.run import SPLITS_FILE, Run
 from cmas_jax.sharing.words import choose_vocabulary
 from cmas_jax.text.labeller import Labeller
 from cmas_jax.text.lexicon import Lexicon
+from cmas_jax.text.vocabulary import Vocabulary
 
 _logger = logging.getLogger(__name__)
 
@@ -41,9 +42,11 @@ def refuse_unlike_hosts(config: Config) -> None:
 
 def plan_run(config: Config, data: PreparedData, parent: Run | None, folder: epath.Path) -> Run:
     """The vocabulary and the scored terms come from the training split alone."""
+    begun = resuming.begun_run(folder)  # it keeps its words and its lexicon, which its weights know by number
+    if not any(study.text(section) for study in data.studies if study.split == "train" for section in SECTIONS):
+        return _run_of_labels(config, data, parent, begun, folder)
     if parent and parent.language != data.language:
         raise InputError(f"{parent.folder} writes {parent.language!r}, but these reports are in {data.language!r}.")
-    begun = resuming.begun_run(folder)  # it keeps its words and its lexicon, which its weights know by number
     lexicon = _lexicon(config, data.language, parent, begun)
     labeller = Labeller(lexicon, config.text.uncertain)
     texts = {}
@@ -76,6 +79,17 @@ def plan_run(config: Config, data: PreparedData, parent: Run | None, folder: epa
     terms = {section: own for section, own in terms.items() if config.model.sections in ("both", section)}
     if not terms:
         raise InputError("config.model.sections is 'findings', but no training study has Findings. Set it to 'both'.")
+    return Run(folder, config, vocabulary, lexicon, terms, data.fingerprint, data.synthetic)
+
+
+def _run_of_labels(
+    config: Config, data: PreparedData, parent: Run | None, begun: Run | None, folder: epath.Path
+) -> Run:
+    """Labels train the reader alone. The run keeps its parent's writers, or has none."""
+    if not config.backbone.reader:
+        raise InputError("No training study has a report. Labels alone can only train a reader: use --config=best.")
+    lexicon = _lexicon(config, parent.language if parent else data.language, parent, begun)
+    vocabulary, terms = (parent.vocabulary, parent.scored_terms) if parent else (Vocabulary(), {})
     return Run(folder, config, vocabulary, lexicon, terms, data.fingerprint, data.synthetic)
 
 

@@ -9,6 +9,7 @@ import sqlite3
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from etils import epath
 
 from cmas_jax.config.values import flatten
@@ -19,6 +20,7 @@ _logger = logging.getLogger(__name__)
 
 RUN_FORMAT = 2
 CHECKPOINT_FORMAT = 2
+READER_FORMAT = 2
 
 # Run format 1 had these fields, which only steered training. Each stands with the value that now always holds.
 _REMOVED_FIELDS = {
@@ -54,6 +56,20 @@ def _run_format_2(stored: dict[str, Any]) -> dict[str, Any]:
 def fits_unmarked(arrays: dict[str, Any], words: int) -> bool:
     """19d434a stored weights without their vocabulary's fingerprint. Its size is still a whole axis of some array."""
     return any(words in leaf.shape for leaf in flatten(arrays).values())
+
+
+def reader_arrays(stored: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 read no indication and no outside reader. The values given here change none of its answers."""
+    if stored["version"] != 1:
+        return stored
+    arrays, decisions = dict(stored), stored["decisions"]
+    linear = arrays.pop("ridge")
+    added = {
+        "mix": np.insert(decisions["mix"], 2, 0, axis=1),
+        "abnormal": np.array([1, 0], np.float32),  # the odds are the number of findings to expect
+        "both": np.array([1, 0, 0], np.float32),
+    }
+    return arrays | {"version": 2, "linear": linear, "words": linear[:, :0], "decisions": decisions | added}
 
 
 def earlier_checkpoints(stage: epath.Path) -> dict[epath.Path, epath.Path]:

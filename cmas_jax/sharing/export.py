@@ -28,7 +28,7 @@ REXRANK_SCRIPT = "inference.py"
 
 # What is not named here is not exported, so a field that is added later cannot leak a path.
 _KEPT = (
-    *("seed", "model", "decode", "runtime.dtype", "eval.protocol", "eval.batch_size"),
+    *("seed", "model", "reader", "decode", "runtime.dtype", "eval.protocol", "eval.batch_size"),
     *("backbone.name", "backbone.image_size", "backbone.frozen_layers"),
     *("backbone.head_components", "backbone.head_classes", "backbone.reader"),
     *("data.stored_size", "data.views", "data.max_views", "data.any_dicom", "data.pseudonymise"),
@@ -88,7 +88,8 @@ def _shared_config(config: Config) -> Config:
     named = config.backbone.weights
     weights = named if named in ("random", encoder_id(config.backbone)) else "imagenet"  # or it may be a path
     return to_config(
-        under(to_values(config), *_KEPT, f"backbone.{config.backbone.name}") | {"backbone.weights": weights}
+        under(to_values(config), *_KEPT, f"backbone.{config.backbone.name}")
+        | {"backbone.weights": weights, "decode.probabilities": ""}
     )
 
 

@@ -129,7 +129,7 @@ def make_step(
 
     def step(state: TrainState, rows: StepRows) -> tuple[TrainState, Outcome]:
         gradients, outcome = mesh.per_device(on_device, WHOLE)(state.variables, rows)
-        updates, optimiser_state = optimiser.update(gradients, state.optimiser)
+        updates, optimiser_state = optimiser.update(gradients, state.optimiser, state.variables["params"])
         params = optax.apply_updates(state.variables["params"], updates)
         return TrainState(state.variables | {"params": params}, optimiser_state), outcome
 

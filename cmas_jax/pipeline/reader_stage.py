@@ -1,0 +1,115 @@
+"""Gives a run its reader: fitted to its reports and labels, or adapted from its parent's. Every seed gets the same."""
+
+import logging
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from cmas_jax.best.outside import OutsideReader
+from cmas_jax.best.reader import Reader
+from cmas_jax.best.reader_fitting import classes_of, mentioned
+from cmas_jax.data.prepared import PreparedData
+from cmas_jax.data.study import Study
+from cmas_jax.errors import InputError
+from cmas_jax.features.cache import FeatureCache
+from cmas_jax.features.probe import VALIDATION
+from cmas_jax.inference.decoder import with_indications
+from cmas_jax.io.files import fingerprint
+from cmas_jax.models.interface import Inputs
+from cmas_jax.parallel import hosts
+from cmas_jax.parallel.mesh import DataMesh
+from cmas_jax.runs.run import Run
+from cmas_jax.runs.tensors import checksum, read_tree, sound_tree, write_tree
+from cmas_jax.training.reader import FOLDS, STAGE, ReaderJob, ReaderStudies, adapt_reader, fit_reader
+
+_logger = logging.getLogger(__name__)
+
+_CACHE_VERSION = 2
+
+
+def give_reader(
+    run: Run, data: PreparedData, frozen: FeatureCache, parent: Run | None, mesh: DataMesh, cache: Path
+) -> None:
+    config = run.config
+    if not config.backbone.reader or hosts.on_lead(lambda: run.has("reader")):
+        return
+    inherited = Reader.from_arrays(parent.read("reader")) if parent else None
+    if parent and inherited and _has_the_same_reader(run, parent):
+        hosts.on_lead(lambda: run.write("reader", inherited.to_arrays()))
+        return
+    chosen = _chosen(data.studies)
+    studies, labels = [data.studies[index] for index in chosen], config.model.classifier_labels
+    if parent and inherited:
+        classes = [parent.lexicon.terms[index] for index in inherited.terms]
+    else:
+        classes = classes_of([study for study in studies if study.split == "train"], run.labeller, labels)
+    if lost := set(classes) - set(run.lexicon.terms):
+        raise InputError(f"The lexicon lacks terms that the parent's reader knows: {', '.join(sorted(lost))}.")
+    terms, own = list(map(run.lexicon.terms.index, classes)), _reader_studies(run, data, frozen, chosen, classes)
+
+    images = [b"".join(frozen.keys[index]).hex() for index in chosen]
+    words = (run.vocabulary.words, [study.indication for study in studies]) if own.words else None
+    known = own.said._asdict() | {"folds": own.folds, "outside": own.outside}
+    known |= {"parent": inherited.to_arrays()} if inherited else {}
+    key = fingerprint(_CACHE_VERSION, frozen.folder.name, images, terms, words, checksum(known))
+    shared = cache / "heads" / f"{key}.safetensors"
+    if hosts.on_lead(lambda: sound_tree(shared) is None):
+        job = ReaderJob(mesh, run.folder, config.train.checkpoint_seconds, not frozen.is_pooled)
+        labelled = own.said.known.any(0).sum()
+        verb = "Adapting the parent's" if inherited else "Fitting the"
+        _logger.info("%s reader to %d findings in %d studies.", verb, labelled, len(studies))
+        fitted = adapt_reader(inherited, own, job) if inherited else fit_reader(own, terms, job)
+        hosts.on_lead(lambda: write_tree(shared, fitted._replace(terms=np.array(terms, np.int32)).to_arrays()))
+    hosts.on_lead(lambda: _keep(run, shared, classes))
+
+
+def _has_the_same_reader(run: Run, parent: Run) -> bool:
+    """A child on its parent's own studies must not calibrate on scores that are no longer held out."""
+    if run.data_fingerprint != parent.data_fingerprint:
+        return False
+    sources = [(own.config.reader, bool(own.config.decode.probabilities)) for own in (run, parent)]
+    if sources[0] != sources[1] or run.lexicon.terms != parent.lexicon.terms:
+        raise InputError(
+            f"The reader of {parent.folder} was fitted to these very studies, so it cannot be calibrated on them "
+            "again. Train without config.init_from."
+        )
+    return True
+
+
+def _chosen(studies: Sequence[Study]) -> np.ndarray:
+    """A map is of the first view, so a study whose first is lateral is passed over, unless all are such."""
+    own = [index for index, study in enumerate(studies) if study.split in ("train", "validation")]
+    frontal = [index for index in own if studies[index].views[:1] != ("lateral",)]
+    return np.random.default_rng(0).permutation(frontal or own)
+
+
+def _reader_studies(
+    run: Run, data: PreparedData, frozen: FeatureCache, chosen: np.ndarray, classes: Sequence[str]
+) -> ReaderStudies:
+    studies = [data.studies[index] for index in chosen]
+
+    def read(rows: np.ndarray) -> Inputs:
+        texts = [studies[row].indication if row >= 0 else "" for row in rows]
+        return with_indications(frozen.read(np.where(rows >= 0, chosen[rows], rows)), texts, run)
+
+    said = mentioned(studies, classes, run.labeller, run.config.model.classifier_labels)
+    if not said.known.any():
+        raise InputError(f"No study has a report, or a label for one of the reader's findings: {', '.join(classes)}.")
+    folds = np.array([zlib.crc32(s.patient.encode()) % FOLDS if s.split == "train" else VALIDATION for s in studies])
+    source = OutsideReader(run.config, classes)
+    outside = source.log_odds(studies, lambda row: list(data.pixels(chosen[row])))
+    used = ~np.isnan(outside).all(0) & said.known.any(0)
+    words = len(run.vocabulary) * run.config.model.indication
+    return ReaderStudies(read, said, folds, source.required(outside, used, studies), used, words)
+
+
+def _keep(run: Run, shared: Path, classes: Sequence[str]) -> None:
+    arrays = read_tree(shared)
+    if blind := [name for name, seen in zip(classes, arrays["decisions"]["detectable"], strict=True) if not seen]:
+        level = logging.WARNING if len(blind) == len(classes) else logging.INFO
+        names = ", ".join(blind)
+        _logger.log(level, "The reader does no better than chance on these, and never asserts them: %s.", names)
+    run.write("reader", arrays)
+    (run.folder / "checkpoints" / STAGE).rmtree(missing_ok=True)
