@@ -64,3 +64,15 @@ def own_plugins():
 def official_meteor_is_not_found(monkeypatch):
     """Or each `compare` would wait for Java."""
     monkeypatch.setattr("cmas_jax.metrics.meteor.installed_jar", lambda: "")
+
+
+@pytest.fixture(scope="session")
+def trained_best(shared_folder):
+    """The folder of a finished, tiny `best` run on English phantoms, with Findings alone."""
+    from tests.jobs import TINY_BEST, train
+
+    folder = shared_folder / "trained_best"
+    with filelock.FileLock(f"{folder}.lock"):
+        if not (folder / "metrics.json").exists():
+            assert train(folder, {"model.sections": "findings"}, "best", TINY_BEST) == 0
+    return folder

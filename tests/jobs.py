@@ -21,6 +21,20 @@ TINY = {
 }
 
 
+TINY_BEST = {
+    name: TINY[name]
+    for name in (
+        "data.phantoms",
+        "text.min_count",
+        "tuning.labels",
+        "model.hidden_size",
+        "model.embedding_size",
+        "train.batch_size",
+        "eval.batch_size",
+    )
+} | {"train.epochs": 1}
+
+
 def flags(settings):
     return [f"--config.{name}={value}" for name, value in settings.items()]
 

@@ -119,7 +119,9 @@ def load_config(
     if stored and recipe and _began_with(stored, recipe, values):
         values = _resume(read, preset, flags, to_values(stored), _is_packaged(given))
     elif values["init_from"]:
-        values = _inherit(read, preset, values, flags, to_values(config_of_run(values["init_from"])))
+        values = _inherit(
+            read, preset, values, flags, to_values(config_of_run(values["init_from"])), _is_packaged(given)
+        )
     elif not _names_data(values):
         values |= read(_with_phantoms(preset, values)) | flags
     located = {name: absolute(path) for name, path in paths(values).items()}
@@ -150,12 +152,16 @@ def _resume(read: _Read, preset: str, flags: Values, stored: Values, packaged: b
     return values
 
 
-def _inherit(read: _Read, preset: str, values: Values, flags: Values, parent: Values) -> Values:
-    """The parent's model, text settings and data fill every field that neither the file nor a flag assigns."""
+def _inherit(read: _Read, preset: str, values: Values, flags: Values, parent: Values, packaged: bool) -> Values:
+    """The parent's model, text settings and data fill every field that neither the file nor a flag assigns.
+
+    A packaged config only says which model it is for, and takes that model's sizes and backbone from the parent.
+    """
     data = ("data.stored_size", "data.pseudonymise") if _names_data(values) else ("data",)
     inherited = under(parent, "model", "backbone", "reader", "text", "decode", *data)
     inherited = without(inherited, "text.lexicon", "data.as_listed")  # the parent holds its own copy of the lexicon
-    merged = to_values(to_config(read(preset, inherited) | flags))
+    sizes = without(under(inherited, "model", "backbone", "text"), "model.name", "model.impression_inputs")
+    merged = to_values(to_config(read(preset, inherited) | (sizes if packaged else {}) | flags))
     shaping = under(parent, "backbone", "model").items()
     fixed = {name: value for name, value in shaping if not FIELDS[name].metadata["may_change"]}
     if changes := differences(fixed, merged):
