@@ -4,6 +4,7 @@ Its probabilities are calibrated on the run's studies, and then take the place o
 Sides and maps stay those of our reader.
 """
 
+import functools
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import PurePath
@@ -46,7 +47,7 @@ class OutsideReader:
 
     def __init__(self, config: Config, classes: Sequence[str]) -> None:
         name, table = config.reader.name, config.decode.probabilities
-        self._names, self._unknown = list(map(tag_name, classes)), set[str]()
+        self._names = list(map(tag_name, classes))
         # A table, where one is named, stands in for the plug-in: it may hold the same model's answers.
         self._table = _Table(table) if table else None
         self._read = _READERS.bound(name, config.reader.options) if name and not table else None
@@ -68,9 +69,8 @@ class OutsideReader:
                 if tag_name(name) in self._names:
                     column = self._names.index(tag_name(name))
                     chances[row, column] = np.fmax(chances[row, column], chance)
-                elif name not in self._unknown:
-                    self._unknown.add(name)
-                    _logger.warning("%s: %r is left out, as it is no finding that the run knows.", self.source, name)
+                else:
+                    _warn_once(self.source, name)
         return safe_logit(chances)
 
     def required(self, log_odds: np.ndarray, used: np.ndarray, studies: Sequence[Study]) -> np.ndarray:
@@ -85,6 +85,11 @@ class OutsideReader:
         for row, column in np.argwhere(np.isnan(log_odds) & used)[:1]:
             raise InputError(f"{self.source} gives no probability of {self._names[column]} for {studies[row].id}.")
         return np.where(used, log_odds, 0)
+
+
+@functools.cache
+def _warn_once(source: str, name: str) -> None:
+    _logger.warning("%s: %r is left out, as it is no finding that the run knows.", source, name)
 
 
 class _Table:

@@ -22,6 +22,8 @@ from cmas_jax.text.labeller import Labeller
 from cmas_jax.text.places import ZONES, joint_places, places_of
 
 _COMPONENTS = 192
+# The shares of the linear part, the finder and the user's reader. Most findings are too rare to learn them from.
+_OURS, _OUTSIDE = np.array([0.5, 0.5, 0]), np.array([0, 0, 1])
 _USUALLY = 0.4  # the share of a finding's reports that must give a side, or a zone, for the reader to give one
 _SIDE_ACCURACY = np.array([0.8])  # how often a named side must be right, for a finding that has but one
 _LOOSE = 3.0  # the spread of a weight about a prior that should only settle what the studies leave open
@@ -72,18 +74,12 @@ def fit_projection(read: Callable[[np.ndarray], Inputs], studies: np.ndarray) ->
 
 
 def decide(evidence: Evidence, said: Mentioned, outside: Bool[np.ndarray, " classes"]) -> Decisions:
-    """From held-out evidence. The classes in `outside` follow the user's reader alone.
-
-    The linear part and the finder count alike, as most findings are too rare to learn their shares from.
-    """
+    """From held-out evidence. The classes in `outside` follow the user's reader alone."""
     _, modes, classes = evidence.linear.shape
     mix = np.zeros((modes, 4, classes), np.float32)
     for mode, term in np.ndindex(modes, classes):
         scores = np.stack([evidence.linear[:, mode, term], evidence.score[:, term], evidence.outside[:, term]])
-        shares = np.array([0, 0, 1] if outside[term] else [0.5, 0.5, 0]) / (scores.std(1) + 1e-9)
-        middle, known = shares @ scores.mean(1), said.known[:, term]
-        slope, offset = calibration.platt_scaling((shares @ scores - middle)[known], said.present[known, term])
-        mix[mode, :, term] = *slope * shares, offset - slope * middle
+        mix[mode, :, term] = _calibrated(scores, _OUTSIDE if outside[term] else _OURS, said, term)
     by_mode = expit(reader.log_odds(mix, evidence))
     chances = _in_own_mode(by_mode, evidence.views)
     detectable = _detectable(chances, said)
@@ -99,6 +95,24 @@ def decide(evidence: Evidence, said: Mentioned, outside: Bool[np.ndarray, " clas
     sure = calibration.thresholds_for(_SIDE_ACCURACY, reader.lean(sides[single]), right)
     abnormal = _abnormal(chances, said, np.array([1, 0]), np.full(2, _LOOSE))
     return Decisions(mix, abnormal, both.astype(np.float32), thresholds, dial, detectable, sided, zoned, sure)
+
+
+def _calibrated(scores: Float[np.ndarray, "3 studies"], shares: np.ndarray, said: Mentioned, term: int) -> np.ndarray:
+    """One class's column of `Decisions.mix`. Each score is standardised, and then counts by its share."""
+    shares = shares / (scores.std(1) + 1e-9)
+    middle, known = shares @ scores.mean(1), said.known[:, term]
+    slope, offset = calibration.platt_scaling((shares @ scores - middle)[known], said.present[known, term])
+    return np.append(slope * shares, offset - slope * middle)
+
+
+def following(
+    parent: Reader, outside: Float[np.ndarray, "studies classes"], classes: np.ndarray, said: Mentioned
+) -> Reader:
+    """The reader that follows the user's own on these `classes`, from that one's log-odds."""
+    mix = parent.decisions.mix.copy()
+    for term in np.flatnonzero(classes):
+        mix[:, :, term] = _calibrated(np.outer(_OUTSIDE, outside[:, term]), _OUTSIDE, said, term)
+    return parent._replace(decisions=parent.decisions._replace(mix=mix))
 
 
 def recalibrated(parent: Reader, log_odds: LogOdds, said: Mentioned) -> tuple[Reader, LogOdds]:

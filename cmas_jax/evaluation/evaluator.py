@@ -47,12 +47,10 @@ class Evaluation:
         return f"Left out, as the run was trained on their images: {self.left_out} studies." * bool(self.left_out)
 
 
-def evaluate(context: Context, split: str, parent: Reports | None = None) -> Evaluation:
-    """`parent` is what the run that this one started from wrote for the same studies."""
+def evaluate(context: Context, split: str, started_from: Context | None = None) -> Evaluation:
+    """`started_from` is the parent run, on the same data."""
     indices, left_out = _unseen(context, split)
-    if parent:
-        kept = np.isin(context.split(split), indices)
-        parent = {section: list(compress(texts, kept)) for section, texts in parent.items()}
+    parent = started_from.write_reports(indices) if started_from else None
     studies, written = [context.data.studies[index] for index in indices], context.write_reports(indices)
     donors, run, patients = shuffled(studies), context.run, [study.patient for study in studies]
     scored_tags = tags_to_score((s.tags for s in context.data.studies if s.labelled is None), run.labeller)
@@ -72,7 +70,7 @@ def evaluate(context: Context, split: str, parent: Reports | None = None) -> Eva
     stages = {"before_cleaning": uncleaned or written, "after_cleaning": written}
     evaluation = Evaluation(split, context.data.synthetic, studies, {}, {}, {}, indices.tolist(), left_out)
     systems = {"model": written, "shuffled_images": on_others} | ({"parent": parent} if parent else {})
-    evaluation.labels.update(_against_labels(context, indices, donors, systems))
+    evaluation.labels.update(_against_labels(context, started_from, indices, donors, systems))
     whole = dict[str, Reports]()
     for section in run.sections:
         if not any(references[section]):
@@ -138,7 +136,7 @@ def _calibration(
 
 
 def _against_labels(
-    context: Context, indices: np.ndarray, donors: np.ndarray, systems: Mapping[str, Reports]
+    context: Context, parent: Context | None, indices: np.ndarray, donors: np.ndarray, systems: Mapping[str, Reports]
 ) -> dict[str, dict[str, Any]]:
     """Each system's scores on those of the studies that have labels and no text, if any has."""
     everyone, labeller = context.data.studies, context.run.labeller
@@ -157,10 +155,12 @@ def _against_labels(
     shared = {"studies": len(rows), "scored_tags": scored}
     scores = {system: scorer.score(own, intervals=True) | shared for system, own in reports.items()}
     scores["model"]["minus_shuffled"] = scorer.compare(reports["model"], reports["shuffled_images"])
-    for system, images in (("model", indices), ("shuffled_images", indices[donors])) if context.reader else ():
-        terms = scores[system]["observations"] = _calibration(
-            context, images[rows], [*zip(tags, labelled, strict=True)]
-        )
+    readers = [("model", context, indices), ("shuffled_images", context, indices[donors]), ("parent", parent, indices)]
+    for system, reading, images in readers:
+        if not (reading and reading.reader):
+            continue
+        terms = _calibration(reading, images[rows], [*zip(tags, labelled, strict=True)])
+        scores[system]["observations"] = terms
         if ranked := [own for own in terms.values() if own["auroc"] is not None]:
             scores[system] |= {
                 key: float(np.mean([own[key] for own in ranked])) for key in ("auroc", "calibration_error")

@@ -75,7 +75,7 @@ def train_and_evaluate(config: Config, path: PathLike) -> Evaluation:
         before = None
         if parent:
             parent = dataclasses.replace(parent, config=dataclasses.replace(parent.config, eval=config.eval))
-            before = context_of(parent, data, mesh, cache).write_reports(context.split(config.eval.split))
+            before = context_of(parent, data, mesh, cache)
         evaluation = evaluate(context, config.eval.split, before)
         if parent:
             warn_of_leaks(evaluation, parent, "the run that this one started from")

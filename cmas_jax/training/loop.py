@@ -199,10 +199,9 @@ class _Loop:
             self.best = self._finite_copy(self.state.variables)  # type: ignore[assignment]
             progress.best_score, progress.best_step, progress.stale = scores["selection"], progress.step, 0
         self._record("validation", scores)
-        shown = ", ".join(f"{name} {value:.4g}" for name, value in scores.items() if name != "selection")
-        _logger.info(
-            "%s, epoch %d, validation: %s%s", self.stage.name, progress.step // self.epoch_steps, shown, " *" * improved
-        )
+        if shown := ", ".join(f"{name} {value:.4g}" for name, value in scores.items() if name != "selection"):
+            epoch = progress.step // self.epoch_steps
+            _logger.info("%s, epoch %d, validation: %s%s", self.stage.name, epoch, shown, " *" * improved)
 
     def _save(self) -> None:
         self._settle()

@@ -19,7 +19,7 @@ from jaxtyping import Array, Bool, Float, Int
 from cmas_jax.best import reader
 from cmas_jax.best.finder import Mentioned, dropped_out, finder_losses, new_finder
 from cmas_jax.best.reader import Evidence, Projection, Reader
-from cmas_jax.best.reader_fitting import LogOdds, adapted_decisions, decide, fit_projection, recalibrated
+from cmas_jax.best.reader_fitting import LogOdds, adapted_decisions, decide, fit_projection, following, recalibrated
 from cmas_jax.data.batches import steps_per_epoch
 from cmas_jax.features.probe import VALIDATION
 from cmas_jax.inference.decoder import take_rows
@@ -104,9 +104,7 @@ def fit_reader(studies: ReaderStudies, terms: Sequence[int], job: ReaderJob) -> 
 
 def adapt_reader(parent: Reader, studies: ReaderStudies, job: ReaderJob) -> Reader:
     """Recalibrates it. With enough studies its linear part also learns, shrunk toward the parent's."""
-    mix = parent.decisions.mix.copy()
-    mix[:, :, studies.uses_outside & ~parent.uses_outside] = np.array([0, 0, 1, 0])[:, None]
-    parent = parent._replace(decisions=parent.decisions._replace(mix=mix))
+    parent = following(parent, studies.outside, studies.uses_outside & ~parent.uses_outside, studies.said)
     rows, said = studies.calibrated, studies.said_of(studies.calibrated)
     views, before = _parents_log_odds(parent, studies, job)
     child, log_odds = recalibrated(parent, before, studies.said)
