@@ -94,7 +94,7 @@ class Reader(NamedTuple):
 
     @property
     def uses_outside(self) -> Bool[np.ndarray, " classes"]:
-        return self.decisions.mix[:, 2].any(0)
+        return np.asarray(self.decisions.mix[:, 2].any(0))
 
     def log_odds(self, evidence: Evidence, indication: Indications) -> Float[np.ndarray, "batch modes classes"]:
         if indication is not None and self.words.size:

@@ -110,7 +110,7 @@ def following(
 ) -> Reader:
     """The reader that follows the user's own on these `classes`, from that one's log-odds."""
     mix = parent.decisions.mix.copy()
-    for term in np.flatnonzero(classes):
+    for term in np.flatnonzero(classes).tolist():
         mix[:, :, term] = _calibrated(np.outer(_OUTSIDE, outside[:, term]), _OUTSIDE, said, term)
     return parent._replace(decisions=parent.decisions._replace(mix=mix))
 
@@ -169,5 +169,5 @@ def _abnormal(chances: np.ndarray, said: Mentioned, prior: np.ndarray, spread: n
     """Labels cannot show that a study is normal as a report can, so they count only where there is no report."""
     reported = said.known.all(1)
     rows = reported if reported.any() else ~reported
-    values, wanted = reader.abnormality_values(chances[rows]), said.present[rows].any(1)
+    values, wanted = reader.abnormality_values(chances[rows]), said.present[rows].sum(1) > 0
     return calibration.logistic_regression(values, wanted, prior, spread).astype(np.float32)

@@ -88,7 +88,7 @@ def principal_components(
     """The regions' mean, what projects them on their leading components once standardised, and their variances."""
     moments = Moments()
     for batch in map(read, in_chunks(studies)):
-        moments.add(batch.features[batch.views].reshape(-1, batch.features.shape[-1]))
+        moments.add(np.asarray(batch.features[batch.views]).reshape(-1, batch.features.shape[-1]))
     mean, covariance = moments.mean, moments.products / moments.count
     scale = standard_scale(np.sqrt(np.diag(covariance)))
     variances, directions = (

@@ -184,7 +184,7 @@ class _Learning(Objective):
         spreads = [np.sqrt(values[:, :used].var(0).sum() + 1e-6) for used in (count // 2 - 1, count)]
         variables = {
             "params": params | {"linear": {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}},
-            "constants": {"projection": projection._asdict(), "mean": values.mean(0), "spreads": np.float32(spreads)},
+            "constants": {"projection": projection._asdict(), "mean": values.mean(0), "spreads": np.stack(spreads)},
         }
         trainer = Trainer(self, _optimiser(steps), job.mesh, _BATCH, _SEED, ahead=job.reads_ahead)
         # The calibration judges the result, so no epoch is selected.
