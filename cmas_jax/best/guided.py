@@ -1,67 +1,49 @@
-"""CMAS with an agenda: a term classifier decides what the Findings assert, and the Impression restates that."""
+"""`cmas_guided`, which only predicts: a stored linear classifier sets the agenda, and the writers are free."""
 
+import math
 from dataclasses import dataclass
-from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Key
+from jaxtyping import Array, Bool, Float
 
-from cmas_jax.best.agenda import one_term_each
-from cmas_jax.best.agents import GuidedAgents, GuidedNetwork
-from cmas_jax.best.classifier import classifier_input, fit_classifier
-from cmas_jax.models import layout
+from cmas_jax.best.agenda import AgendaAgents, AgendaNetwork
 from cmas_jax.models.cmas.model import CMAS_SETTINGS, Cmas
-from cmas_jax.models.cmas.network import Agents, Network
-from cmas_jax.models.interface import Batch, Corpus, Inputs, TrainingData, Variables
+from cmas_jax.models.interface import Inputs, Variables
+from cmas_jax.models.layers import masked_mean, regions
 from cmas_jax.models.registry import register
-from cmas_jax.text.encoding import ABNORMAL
 
 
 @register("cmas_guided")
 @dataclass(frozen=True)
 class Guided(Cmas):
-    """Imitation follows the reference's own agenda, so the writers learn to trust theirs."""
-
-    network: ClassVar[type[Network]] = GuidedNetwork
+    network = AgendaNetwork
     reads_settings = (*CMAS_SETTINGS, "decode.abnormal_bias", "decode.findings_bias")
+    trainable = False
 
-    @property
-    def classifies(self) -> bool:
-        return not self.spec.sees_findings
-
-    def init(self, key: Key[Array, ""], inputs: Inputs, corpus: Corpus) -> Variables:
-        variables = super().init(key, inputs, corpus)
-        if not self.classifies:
-            return variables
-        silent = {
-            "weights": jnp.zeros((2 * inputs.features.shape[-1], self.spec.terms)),
-            "offsets": jnp.zeros(self.spec.terms),
-            "threshold": jnp.full((), 0.5),
-        }
-        return variables | {"constants": {"classifier": silent}}
-
-    def prepare(self, variables: Variables, data: TrainingData) -> Variables:
-        if not self.classifies:
-            return variables
-        return variables | {"constants": {"classifier": fit_classifier(data, self.spec.config.classifier_labels)}}
-
-    def imitating(self, variables: Variables, batch: Batch) -> Agents:
-        assert batch.sentence_terms is not None
-        agenda = layout.keep(batch.sentence_terms, batch.targets.actions == ABNORMAL, self.spec.max_sentences) > 0
-        return GuidedAgents.of(self._agents(variables), agenda)
-
-    def writing(self, variables: Variables, inputs: Inputs, abnormal_bias: float = 0.0) -> Agents:
-        return GuidedAgents.of(self._agents(variables), self.agenda(variables, inputs, abnormal_bias))
-
-    def planned_terms(self, variables: Variables, inputs: Inputs) -> Bool[Array, "batch terms"]:
-        return self.agenda(variables, inputs).any(1)
-
-    def agenda(self, variables: Variables, inputs: Inputs, bias: float = 0.0) -> Bool[Array, "batch items terms"]:
-        if not self.classifies:
+    def agents_for_writing(self, variables: Variables, inputs: Inputs, abnormal_bias: float = 0.0) -> AgendaAgents:
+        """The Findings assert the terms that pass the classifier's threshold, and the Impression restates those."""
+        if self.spec.sees_findings:
             assert inputs.stated is not None
-            return one_term_each(inputs.stated.astype(jnp.float32), self.spec.max_sentences)
-        classifier = variables["constants"]["classifier"]
-        chances = jnp.dot(classifier_input(inputs), classifier["weights"], precision="highest")
-        threshold = jax.nn.sigmoid(jax.scipy.special.logit(classifier["threshold"]) - bias)
-        return one_term_each(chances + classifier["offsets"] - threshold, self.spec.max_sentences)
+            scores = inputs.stated.astype(jnp.float32)
+        else:
+            classifier = variables["constants"]["classifier"]
+            chances = jnp.dot(_classifier_input(inputs), classifier["weights"], precision="highest")
+            threshold = jax.nn.sigmoid(jax.scipy.special.logit(classifier["threshold"]) - abnormal_bias)
+            scores = chances + classifier["offsets"] - threshold
+        return AgendaAgents(self.build_network(), variables["params"], _one_term_each(scores, self.spec.max_sentences))
+
+
+def _classifier_input(inputs: Inputs) -> Float[Array, "batch values"]:
+    """The roots of the mean features of the upper and of the lower rows."""
+    (values, mask), positions = regions(inputs), inputs.features.shape[2]
+    side = math.isqrt(positions)
+    upper = jnp.arange(mask.shape[1]) % positions < side // 2 * side
+    means = jnp.concatenate([masked_mean(values, mask & upper), masked_mean(values, mask & ~upper)], -1)
+    return jnp.sign(means) * jnp.sqrt(jnp.abs(means))
+
+
+def _one_term_each(scores: Float[Array, "batch terms"], items: int) -> Bool[Array, "batch items terms"]:
+    """The agenda of the terms that score above 0, the highest first."""
+    rank = jnp.argsort(jnp.argsort(-scores, -1, stable=True), -1)
+    return (rank[:, None] == jnp.arange(items)[:, None]) & (scores > 0)[:, None]

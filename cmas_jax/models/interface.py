@@ -30,15 +30,10 @@ NO_WRITER, FIRST_TEMPLATE = 3, 4
 OPTIONAL_SETTINGS = (
     "model.region_size",
     "model.normal_sentences",
-    "model.planner_weight",
-    "model.normal_weight",
     "model.abnormal_weight",
     "model.metransformer",
-    "model.baselines.attention_penalty",
     "model.baselines.top_tags",
-    "model.baselines.tag_weight",
     "model.baselines.templates",
-    "model.baselines.template_min_reports",
     "decode.abnormal_bias",
     "decode.findings_bias",
     "decode.report_end_penalty",
@@ -159,10 +154,6 @@ class ReportModel(abc.ABC):
     def prepare(self, variables: Variables, data: TrainingData) -> Variables:
         """Runs on the host before training, on new or inherited variables. It may fit constants to the data."""
         return variables
-
-    def planned_terms(self, variables: Variables, inputs: Inputs) -> Bool[Array, "batch terms"] | None:
-        """The terms that a model means to assert, if it settles them before it writes. Rewards can read them."""
-        return None
 
     def quoted_sentences(self, variables: Variables) -> Sequence[Int[Array, " words"]]:
         """The training sentences that it stores word for word. An export's card lists them."""

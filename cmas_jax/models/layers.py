@@ -25,7 +25,7 @@ class Memory(NamedTuple):
     mask: Bool[Array, "rows positions"]
 
 
-def lstm_update(gates: Float[Array, "rows 4*hidden"], cell: Float[Array, "rows hidden"]) -> LstmState:
+def lstm_update(gates: Float[Array, "rows 4*hidden"], cell: Float[Array, "rows hidden"] | float) -> LstmState:
     """The gates are input, forget, candidate and output. The forget gate starts open."""
     write, forget, candidate, read = jnp.split(gates.astype(jnp.float32), 4, -1)
     cell = nn.sigmoid(forget + 1) * cell + nn.sigmoid(write) * jnp.tanh(candidate)
@@ -44,20 +44,15 @@ class Lstm(nn.Module):
         self.input = nn.Dense(4 * self.size, dtype=self.dtype)
         self.recurrent = nn.Dense(4 * self.size, use_bias=False, dtype=self.dtype)
 
-    def __call__(self, state: LstmState, x: Float[Array, "rows channels"]) -> LstmState:
-        return lstm_update(self.input(x) + self.recurrent(state.hidden), state.cell)
-
-
-def attend(
-    memory: Memory, query: Float[Array, "rows hidden"], score: Float[Array, "*rows hidden"]
-) -> tuple[Array, Array]:
-    """Additive attention (CMAS eq. 2-4): the attended value, and the weights."""
-    energy = jnp.einsum("rph,rh->rp", jnp.tanh(memory.keys + query[:, None]), jnp.broadcast_to(score, query.shape))
-    weights = jnp.where(memory.mask, nn.softmax(jnp.where(memory.mask, energy, IMPOSSIBLE)), 0)
-    return jnp.einsum("rp,rpc->rc", weights, memory.values.astype(jnp.float32)), weights
+    def __call__(self, state: LstmState | None, x: Float[Array, "rows channels"]) -> LstmState:
+        """No state stands for one of zeros, and saves its product."""
+        recurrent, cell = (0.0, 0.0) if state is None else (self.recurrent(state.hidden), state.cell)
+        return lstm_update(self.input(x) + recurrent, cell)
 
 
 class Attention(nn.Module):
+    """Additive attention (CMAS eq. 2-4)."""
+
     size: int
     dtype: Any = jnp.float32
 
@@ -70,8 +65,16 @@ class Attention(nn.Module):
         """Projects the keys, once for a study."""
         return Memory(values, self.key(values).astype(jnp.float32), mask)
 
+    def energy(self, memory: Memory, state: Float[Array, "rows channels"]) -> Float[Array, "rows positions"]:
+        """How well each position suits the state, before the softmax."""
+        hidden = jnp.tanh(memory.keys + self.query(state)[:, None])  # eq. 2
+        return jnp.einsum("rph,rh->rp", hidden, jnp.broadcast_to(self.score, (len(state), self.size)))
+
     def __call__(self, memory: Memory, state: Float[Array, "rows channels"]) -> tuple[Array, Array]:
-        return attend(memory, self.query(state), self.score)
+        """The attended value, and the weights."""
+        energy = jnp.where(memory.mask, self.energy(memory, state), IMPOSSIBLE)
+        weights = jnp.where(memory.mask, nn.softmax(energy), 0)  # eq. 3
+        return jnp.einsum("rp,rpc->rc", weights, memory.values.astype(jnp.float32)), weights  # eq. 4
 
 
 def regions(inputs: Inputs) -> tuple[Float[Array, "batch regions channels"], Bool[Array, "batch regions"]]:

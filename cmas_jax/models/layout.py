@@ -1,11 +1,16 @@
-"""Moves between a section's flat tokens and its sentences."""
+"""How reports lie in arrays: a section's flat tokens and its sentences, their length limits, and rows."""
+
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from cmas_jax.models.interface import ModelSpec
-from cmas_jax.text.vocabulary import EOS, PAD
+from cmas_jax.models.search import IMPOSSIBLE
+from cmas_jax.text.vocabulary import BOS, END, EOS, PAD
+
+T = TypeVar("T")
 
 
 def sentence_ids(tokens: Int[Array, "*batch length"]) -> Int[Array, "*batch length"]:
@@ -60,3 +65,28 @@ def must_end_sentence(word: Int[Array, "..."], place: Int[Array, "..."], spec: M
 def must_stop(sentences: Int[Array, "..."], place: Int[Array, "..."], spec: ModelSpec) -> Bool[Array, "..."]:
     """Where a length limit forces the section to end, between two sentences."""
     return (sentences >= spec.max_sentences) | (place >= spec.max_tokens)
+
+
+def writable(logits: Float[Array, "*rows vocabulary"], must_end: Bool[Array, "*rows"]) -> Array:
+    """Within a sentence, leaves words and EOS, or EOS alone where a length limit is reached."""
+    token = jnp.arange(logits.shape[-1])
+    allowed = jnp.where(must_end[..., None], token == EOS, (token != PAD) & (token != BOS) & (token != END))
+    return jnp.where(allowed, logits.astype(jnp.float32), IMPOSSIBLE)
+
+
+def where_rows(rows: Bool[Array, " rows"], new: T, old: T) -> T:
+    """Of two trees of arrays, these rows from the first and the rest from the second."""
+    return jax.tree.map(lambda one, other: jnp.where(jnp.expand_dims(rows, range(1, one.ndim)), one, other), new, old)
+
+
+def repeat_rows(tree: T, times: int) -> T:
+    return jax.tree.map(lambda leaf: jnp.repeat(leaf, times, 0), tree)
+
+
+def merge_candidates(tree: T) -> T:
+    """[batch, candidates, ...] to [batch * candidates, ...]."""
+    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), tree)
+
+
+def split_candidates(tree: T, candidates: int) -> T:
+    return jax.tree.map(lambda leaf: leaf.reshape(-1, candidates, *leaf.shape[1:]), tree)

@@ -4,6 +4,7 @@ It halves that rate when it fuses a neighbour into a product, or when the left o
 here prevent both. Results are float32, whatever the kernel's type.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -12,6 +13,8 @@ from jax.lax import optimization_barrier
 from jaxtyping import Array, Float
 
 LARGE_KERNEL = 2**17  # values, from which it no longer fits in a core's own cache
+
+Layer = dict[str, Array]  # a Dense layer's "kernel", or that "turned" for `narrow_product`, and any "bias"
 
 
 def _dot(left: Array, right: Array) -> Array:
@@ -54,3 +57,21 @@ product.defvjp(lambda x, kernel: (product(x, kernel), (x, kernel)), _product_bac
 def dense_product(x: Array, kernel: Array, *_: Any, **__: Any) -> Array:
     """`product` as the `dot_general` of a Flax Dense layer."""
     return product(x.reshape(-1, x.shape[-1]), kernel).reshape(*x.shape[:-1], -1)
+
+
+def apply_layer(layer: Layer, x: Float[Array, "rows inputs"]) -> Float[Array, "rows outputs"]:
+    y = narrow_product(x, layer["turned"]) if "turned" in layer else product(x, layer["kernel"])
+    return y + layer["bias"] if "bias" in layer else y
+
+
+def cast_kernels(layers: Mapping[str, Layer], dtype: Any) -> dict[str, Layer]:
+    return {name: {**layer, "kernel": layer["kernel"].astype(dtype)} for name, layer in layers.items()}
+
+
+def for_few_rows(layers: Mapping[str, Layer], dtype: Any) -> dict[str, Layer]:
+    """Cast, and with each large kernel turned. A loop does this once, before it starts."""
+    cast = cast_kernels(layers, dtype)
+    for layer in cast.values():
+        if layer["kernel"].size >= LARGE_KERNEL:
+            layer["turned"] = transposed(layer.pop("kernel"))
+    return cast

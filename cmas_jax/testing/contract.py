@@ -1,6 +1,8 @@
 """What training, prediction and evaluation rely on in a model."""
 
+import dataclasses
 import functools
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +49,15 @@ class _Subject:
     def sample(self, variables: Variables, inputs: Inputs | None = None) -> Any:
         return jax.device_get(self._sample(variables, inputs or self.batch.inputs))
 
+    def compare_paths(self, function: Callable[..., Any], *arguments: Any) -> None:
+        """`function(model, *arguments)` must not depend on `model.fast`. Where it is one program, it is not run."""
+        spec = self.model.spec
+        plain = build_model(dataclasses.replace(spec, config=dataclasses.replace(spec.config, fast=False)))
+        programs = [jax.jit(functools.partial(function, own)).lower(*arguments) for own in (self.model, plain)]
+        if programs[0].as_text() != programs[1].as_text():
+            results = (program.compile()(*arguments) for program in programs)
+            jax.tree.map(functools.partial(np.testing.assert_allclose, rtol=1e-3, atol=1e-5), *results)
+
 
 class ModelContract:
     """For pytest: `class TestMine(ModelContract): name = "mine"`."""
@@ -75,6 +86,23 @@ class ModelContract:
         tokens, actions = written.reports
         assert np.array_equal((tokens == EOS).sum(-1), (actions != STOP).sum(-1))
         assert (tokens[-1] == PAD).all()
+
+    def test_the_default_path_gives_the_plain_ones_loss_and_gradient(self) -> None:
+        subject = self._subject()
+
+        def loss(model: ReportModel, params: Any, batch: Batch) -> Any:
+            terms = model.loss(subject.variables | {"params": params}, batch, row_keys(5))
+            return sum(term.weight * term.total / term.count for term in terms.values())
+
+        subject.compare_paths(jax.value_and_grad(loss, 1), subject.variables["params"], subject.batch)
+
+    def test_the_default_path_writes_the_plain_ones_text(self) -> None:
+        subject = self._subject()
+
+        def write(model: ReportModel, variables: Variables, inputs: Inputs) -> Any:
+            return [model.generate(variables, inputs, row_keys(5), own) for own in (_SAMPLING, DecodeConfig("beam"))]
+
+        subject.compare_paths(write, subject.variables, subject.batch.inputs)
 
     def test_padding_changes_nothing(self) -> None:
         subject = self._subject()

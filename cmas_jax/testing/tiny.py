@@ -6,8 +6,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from cmas_jax.best.wording import Wording
 from cmas_jax.config.schema import BackboneConfig, MetransformerConfig, ModelConfig
 from cmas_jax.models.interface import Batch, Corpus, Inputs, ModelSpec, ReportModel, Reports, Variables
+from cmas_jax.models.layout import to_grid
 from cmas_jax.text.encoding import ABNORMAL, NORMAL
 from cmas_jax.text.vocabulary import EOS
 
@@ -31,9 +33,8 @@ def tiny_spec(
     **config: Any,
 ) -> ModelSpec:
     config = {"hidden_size": 16, "embedding_size": 16, "metransformer": MetransformerConfig(2, 2.0, 1, 2), **config}
-    return ModelSpec(
-        ModelConfig(name, **config), BackboneConfig("tiny", "random", 32), section, vocabulary, 3, *limits, dtype
-    )
+    backbone = BackboneConfig("tiny", "random", 32, reader=True)  # so that a batch has `observed`
+    return ModelSpec(ModelConfig(name, **config), backbone, section, vocabulary, 3, *limits, dtype)
 
 
 def encode(reports: Sequence[Report], spec: ModelSpec) -> Any:
@@ -56,7 +57,8 @@ def tiny_batch(spec: ModelSpec, reports: Sequence[Report] = REPORTS) -> Any:
     findings = (np.roll(targets.tokens, 1, 0), by_sentence.any(1)) if spec.section == "impression" else ()
     terms = rng.integers(0, 2, (rows, spec.terms)).astype(np.float32)
     indication = np.roll(targets.tokens, 2, 0) if spec.config.indication else None
-    inputs = Inputs(features, views, *findings)._replace(indication=indication)  # type: ignore[arg-type]
+    observed = by_sentence.any(1).astype(np.int32)
+    inputs = Inputs(features, views, *findings)._replace(indication=indication, observed=observed)  # type: ignore[arg-type]
     return Batch(inputs, targets, terms, np.ones(rows, bool), by_sentence)  # type: ignore[arg-type]
 
 
@@ -72,8 +74,26 @@ def random_variables(model: ReportModel, batch: Batch) -> Variables:
         return rng.normal(path[-1].key == "scale", spread, leaf.shape).astype(leaf.dtype)
 
     rng, shapes = np.random.default_rng(1), jax.eval_shape(init)
-    constants = {"constants": jax.jit(lambda: init()["constants"])()} if "constants" in shapes else {}
-    return {"params": jax.tree.map_with_path(draw, shapes["params"])} | constants
+    variables = {"params": jax.tree.map_with_path(draw, shapes["params"])}
+    if set(shapes.get("constants", ())) == set(Wording._fields):
+        return variables | {"constants": _phrasebook(model.spec, batch)._asdict()}
+    return variables | ({"constants": jax.jit(lambda: init()["constants"])()} if "constants" in shapes else {})
+
+
+def _phrasebook(spec: ModelSpec, batch: Any) -> Wording:
+    """For a model that writes from one: the batch's own sentences, whose words are only numbers."""
+    wording = Wording.blank(spec)
+    grid = np.asarray(jax.jit(to_grid, static_argnums=1)(batch.targets.tokens, spec))[..., : wording.normal.shape[1]]
+
+    def fill(rows: np.ndarray, chosen: np.ndarray) -> None:
+        sentences = np.unique(grid[chosen & (grid == EOS).any(-1)], axis=0)[: len(rows)]
+        rows[: len(sentences)] = sentences
+
+    fill(wording.normal, batch.targets.actions == N)
+    np.fill_diagonal(wording.overlaps, True)
+    for term in range(spec.terms):
+        fill(wording.abnormal[term, 1], batch.sentence_terms[..., term])
+    return wording
 
 
 def row_keys(rows: int, seed: int = 0) -> jax.Array:

@@ -32,6 +32,7 @@ from cmas_jax.config.values import to_config
 from cmas_jax.errors import InputError
 from cmas_jax.parallel import runtime
 
+SAMPLING = DecodeConfig("sample", clean="off")  # as the baseline samples
 PHASES = ("il", "rl", "generate")
 MODELS = ("il", "cmas_w", "cmas_nw_aw", "cnn_rnn", "lrcn", "softatt_vision", "att2in", "adaatt", "coatt", "hrgr")
 MODELS += ("metransformer:small",)
@@ -42,10 +43,10 @@ def time_ours(args: argparse.Namespace, scratch: Path) -> dict[str, Any]:
     settings = {"train.batch_size": args.batch_size, "runtime.dtype": "bfloat16" if args.bf16 else "float32"}
     work = Workload(args.reports, to_config(settings), scratch)
     il, rl = work.imitate(args.il_steps), work.reinforce(args.steps)
-    generate = work.generate(args.steps, DecodeConfig("sample"))
+    generate = work.generate(args.steps, SAMPLING)
     if args.profile:
         print("Imitation:", profile_split(lambda: work.imitate(4), scratch), flush=True)
-        print("Generation:", profile_split(lambda: work.generate(4, DecodeConfig("sample")), scratch), flush=True)
+        print("Generation:", profile_split(lambda: work.generate(4, SAMPLING), scratch), flush=True)
     return {
         "il": il.rate,
         "rl": rl.rate,
@@ -84,7 +85,7 @@ def time_models(args: argparse.Namespace, scratch: Path) -> dict[str, Any]:
     for name in args.models or MODELS:
         config = load_config(name, {"data.path": str(args.reports)}, lambda _: to_config({}))
         work = Workload(args.reports, config, scratch)
-        il, generate = work.imitate(args.model_steps), work.generate(args.model_steps // 2, DecodeConfig("sample"))
+        il, generate = work.imitate(args.model_steps), work.generate(args.model_steps // 2, SAMPLING)
         results[name] = {"il": il.rate, "generate": generate.rate, "words_per_report": generate.words_per_report}
         if config.model.name == "metransformer":
             one = dataclasses.replace(config.model.metransformer, experts=1)
@@ -97,7 +98,7 @@ def time_models(args: argparse.Namespace, scratch: Path) -> dict[str, Any]:
             alone.variables = jax.tree.map(
                 lambda like, old: old[tuple(map(slice, like.shape))], alone.variables, work.variables
             )
-            single = alone.generate(args.model_steps // 2, DecodeConfig("sample"))
+            single = alone.generate(args.model_steps // 2, SAMPLING)
             experts = config.model.metransformer.experts
             results[name] |= {
                 "together_over_singly": experts * generate.rate / single.rate,

@@ -70,7 +70,7 @@ def test_it_trains_and_works_in_every_command(installed, phantom_manifest, tmp_p
     assert (own, same) == ("", "1.0") and float(fixed_report) < 0.05
 
     printed("export", run, export, "--min-patients", 0)
-    assert "`cmas_example.model`" in (export / "MODEL_CARD.md").read_text()
+    assert "`cmas_example.model`" in (export / "README.md").read_text()
     own, exported = (json.loads(printed("predict", folder, image, "--json")) for folder in (run, export))
     assert own == exported and own[0]["findings"]
 

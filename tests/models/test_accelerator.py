@@ -55,7 +55,7 @@ def gradient_of(model):
 
 def writer_of(model, **options):
     return lambda variables, inputs: model.generate(
-        variables, inputs, row_keys(len(AROUND_A_PASS)), DecodeConfig(**options)
+        variables, inputs, row_keys(len(AROUND_A_PASS)), DecodeConfig(clean="off", **options)
     )
 
 
@@ -63,7 +63,7 @@ def writer_of(model, **options):
     ("name", "settings"),
     [
         ("cmas", {"section": "impression", "embedding_size": 8, "dropout": 0.3}),
-        ("cmas_guided", {"region_size": 6}),
+        ("cmas_grounded", {"region_size": 6}),
         ("att2in", {}),
         ("metransformer", {}),
     ],
@@ -77,7 +77,7 @@ def test_loss_and_gradients_are_the_plain_modules(name, settings):
     ("name", "options"),
     [
         ("cmas", {"method": "sample", "samples": 8, "sentence_end_penalty": 1.0}),
-        ("cmas_guided", {"method": "sample", "samples": 8}),
+        ("cmas_grounded", {"method": "sample", "samples": 8}),
         ("cmas_w", {"report_end_penalty": 9.0, "sentence_end_penalty": 9.0}),
         ("cnn_rnn", {"method": "beam", "report_end_penalty": 9.0}),
         ("metransformer", {"method": "sample", "samples": 2}),

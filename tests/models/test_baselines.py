@@ -13,9 +13,9 @@ import pytest
 from cmas_jax.config.schema import BackboneConfig, BaselinesConfig, DecodeConfig, ModelConfig
 from cmas_jax.errors import InputError
 from cmas_jax.models import registry
-from cmas_jax.models.baselines.teacher import follow
-from cmas_jax.models.baselines.templates import fit_templates, mine_templates
-from cmas_jax.models.baselines.word_decoder import word_log_probs
+from cmas_jax.models.baselines.baseline import follow
+from cmas_jax.models.baselines.hierarchical import word_log_probs
+from cmas_jax.models.baselines.hrgr import fit_templates, mine_templates
 from cmas_jax.models.interface import FIRST_TEMPLATE, NO_WRITER, Batch, Corpus, Inputs, ModelSpec, Reports
 from cmas_jax.models.layers import Memory
 from cmas_jax.text.encoding import ABNORMAL, NORMAL, STOP

@@ -33,27 +33,26 @@ def generate(model, variables, inputs, **options):
     return jax.device_get(run(variables, inputs, row_keys(len(inputs.views)), DecodeConfig(**options)))
 
 
-GUIDED = {"name": "cmas_guided", "region_size": 6}
+BEST = {"name": "cmas_grounded", "region_size": 6}
 
 
 @pytest.mark.parametrize(
-    "settings", [{}, {"section": "impression", "embedding_size": 8, "dropout": 0.3, "indication": True}, GUIDED]
+    "settings", [{}, {"section": "impression", "embedding_size": 8, "dropout": 0.3, "indication": True}, BEST]
 )
 def test_fast_loss_and_gradients_match_the_plain_modules(settings, some_kernels_are_large):
     fast, plain = both_paths(**settings)
     batch, keys = tiny_batch(fast.spec, AWKWARD), row_keys(len(AWKWARD))
-    variables = initialise(fast, batch)
+    params = initialise(fast, batch)["params"]
     ours, theirs = (
-        jax.jit(jax.value_and_grad(lambda v, model=model: total(model.loss(v, batch, keys))))(variables)
+        jax.jit(jax.value_and_grad(lambda p, own=model: total(own.loss({"params": p}, batch, keys))))(params)
         for model in (fast, plain)
     )
-    assert all(np.abs(leaf).max() > 0 for leaf in jax.tree.leaves(theirs[1]["params"]))
+    assert all(np.abs(leaf).max() > 0 for leaf in jax.tree.leaves(theirs[1]))
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-6), ours, theirs)
 
 
-@pytest.mark.parametrize("settings", [{}, GUIDED])
-def test_fast_sampler_writes_what_the_plain_one_does(settings, some_kernels_are_large):
-    fast, plain = both_paths(**settings)
+def test_fast_sampler_writes_what_the_plain_one_does(some_kernels_are_large):
+    fast, plain = both_paths()
     batch = tiny_batch(fast.spec, AWKWARD)
     variables = initialise(fast, batch)
     ours, theirs = (generate(model, variables, batch.inputs, method="sample", samples=4) for model in (fast, plain))
@@ -62,9 +61,9 @@ def test_fast_sampler_writes_what_the_plain_one_does(settings, some_kernels_are_
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), ours, theirs)
 
 
-@pytest.mark.parametrize(("settings", "size"), [({}, 3), (GUIDED, 9)])
-def test_fast_beam_search_writes_what_the_plain_one_does(settings, size, some_kernels_are_large):
-    fast, plain = both_paths(**settings)
+@pytest.mark.parametrize("size", [3, 9])
+def test_fast_beam_search_writes_what_the_plain_one_does(size, some_kernels_are_large):
+    fast, plain = both_paths()
     batch = tiny_batch(fast.spec, AWKWARD)
     variables = initialise(fast, batch)
     for writer in ("writers_0", "writers_1"):  # so that words depend on those before, and sentences end unevenly
@@ -93,7 +92,7 @@ def test_beam_search_keeps_each_hypothesis_with_its_own_state():
     batch = tiny_batch(model.spec)
     variables = initialise(model, batch)
     variables["params"]["planner"]["choice"]["bias"][STOP] = -5
-    beam = generate(model, variables, batch.inputs, method="beam", beam_size=4)
+    beam = generate(model, variables, batch.inputs, method="beam", beam_size=4, clean="off")
     assert (beam.reports.actions[..., :2] != STOP).all()
     np.testing.assert_allclose(
         jax.jit(model.log_probs)(variables, batch.inputs, beam.reports), beam.log_probs, atol=1e-4

@@ -10,18 +10,12 @@ from cmas_jax.config.loading import load_config, packaged_configs
 from cmas_jax.config.schema import DecodeConfig
 from cmas_jax.models.backbones.backbone import build_backbone
 from cmas_jax.models.interface import Batch, Corpus, Inputs, ModelSpec, Reports
-from cmas_jax.models.registry import build_model, model_names
+from cmas_jax.models.registry import build_model, model_class, model_names
 from cmas_jax.testing import ModelContract
-from tests.tiny import initialise, row_keys
+from tests.tiny import row_keys
 
-
-class Contract(ModelContract):
-    def variables(self, model, batch):
-        return initialise(model, batch)
-
-
-for name in sorted(set(model_names()) - {"cmas_grounded"}):  # it cannot write a random batch; see test_grounded.py
-    globals()[f"Test_{name}"] = pytest.mark.xdist_group(name)(type(f"Test_{name}", (Contract,), {"name": name}))
+for name in filter(lambda name: model_class(name).trainable, model_names()):
+    globals()[f"Test_{name}"] = pytest.mark.xdist_group(name)(type(f"Test_{name}", (ModelContract,), {"name": name}))
 
 
 def _shipped_specs():

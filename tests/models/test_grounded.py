@@ -7,9 +7,8 @@ import jax
 import numpy as np
 import pytest
 
-from cmas_jax.best.stock import choose_stock, with_stock
-from cmas_jax.best.wording import Wording
-from cmas_jax.config.schema import DecodeConfig, TextConfig
+from cmas_jax.best.wording import Wording, choose_stock, with_stock
+from cmas_jax.config.schema import BackboneConfig, DecodeConfig, TextConfig
 from cmas_jax.data.study import Study
 from cmas_jax.errors import InputError
 from cmas_jax.inference.decoder import texts_of
@@ -48,7 +47,7 @@ OBSERVED = [
 def subject(section):
     spec = tiny_spec("cmas_grounded", section, limits=(22, 5, 8), vocabulary=len(CODEC.vocabulary))
     terms = LABELLER.lexicon.terms
-    spec = dataclasses.replace(spec, terms=len(terms), backbone=dataclasses.replace(spec.backbone, reader=True))
+    spec = dataclasses.replace(spec, terms=len(terms))
     model, batch = build_model(spec), tiny_batch(spec)
     studies = [Study(f"{who}{n}", f"{who}{n}", (), *own) for who in "ab" for n, own in enumerate(REPORTS)]
     data = TrainingData(studies, {"train": np.arange(len(studies))}, None, LABELLER, (section,), CODEC)
@@ -105,7 +104,7 @@ def test_its_sentences_are_listed_for_the_model_card():
 
 def test_it_needs_a_reader():
     with pytest.raises(InputError, match=r"backbone\.reader"):
-        build_model(tiny_spec("cmas_grounded"))
+        build_model(dataclasses.replace(tiny_spec("cmas_grounded"), backbone=BackboneConfig()))
 
 
 def test_the_stock_is_what_overlaps_most_with_a_second_wording_for_those_who_are_barred_the_first():

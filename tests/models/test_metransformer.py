@@ -13,8 +13,8 @@ from cmas_jax.models.backbones.backbone import Backbone
 from cmas_jax.models.backbones.vit import FrozenVit, VitSize
 from cmas_jax.models.interface import Batch, Corpus, Inputs, ModelSpec, Reports
 from cmas_jax.models.metransformer import encoder
-from cmas_jax.models.metransformer.bilinear import ExpertBilinearAttention
-from cmas_jax.models.metransformer.experts import ExpertTransformer, attention_maps, orthogonal_loss
+from cmas_jax.models.metransformer.decoder import ExpertBilinearAttention
+from cmas_jax.models.metransformer.encoder import ExpertTransformer, attention_maps, orthogonal_loss
 from cmas_jax.models.metransformer.model import Metransformer
 from cmas_jax.text.vocabulary import EOS, PAD
 

@@ -6,7 +6,7 @@ import pytest
 
 from cmas_jax.config.schema import DecodeConfig, MetransformerConfig
 from cmas_jax.models.backbones.vit import VitSize
-from cmas_jax.models.metransformer.experts import ExpertTransformer
+from cmas_jax.models.metransformer.encoder import ExpertTransformer
 from cmas_jax.models.registry import build_model
 from cmas_jax.text.vocabulary import EOS, PAD
 from tests.tiny import A, N, initialise, row_keys, tiny_batch, tiny_spec

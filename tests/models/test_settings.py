@@ -6,7 +6,7 @@ from cmas_jax.models.registry import model_class
 
 
 def test_a_model_ignores_the_settings_that_it_does_not_declare():
-    assert {"decode.abnormal_bias", "model.baselines.templates"} <= set(model_class("coatt").ignored_settings())
+    assert {"decode.abnormal_bias", "model.baselines.hrgr"} <= set(model_class("coatt").ignored_settings())
     assert "model.baselines.top_tags" not in model_class("coatt").ignored_settings()
     assert "decode.abnormal_bias" in model_class("cmas_w").ignored_settings()
     assert "decode.abnormal_bias" not in model_class("cmas").ignored_settings()

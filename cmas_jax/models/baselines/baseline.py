@@ -1,15 +1,23 @@
 """What flat and hierarchical baselines have in common."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
 
 from cmas_jax.errors import InputError
+from cmas_jax.models import layout
+from cmas_jax.models.backend import on_accelerator
 from cmas_jax.models.interface import Inputs, ModelSpec, ReportModel
 from cmas_jax.models.layers import regions
+from cmas_jax.text.vocabulary import PAD
+
+_CHUNK = 8
+_CHUNKS_ON_ACCELERATOR = 5
 
 
 @dataclass(frozen=True)
@@ -41,14 +49,48 @@ def embedding(entries: int, spec: ModelSpec) -> nn.Embed:
     return nn.Embed(entries, spec.config.embedding_size, embedding_init=nn.initializers.normal(1.0))
 
 
-def repeat_rows(tree: Any, times: int) -> Any:
-    return jax.tree.map(lambda leaf: jnp.repeat(leaf, times, 0), tree)
+def follow(
+    step: Callable[[Any, Any], tuple[Any, Array, Any]],
+    logits: Callable[[Array, Array, Array, Array], Array],
+    state: Any,
+    fed: Any,
+    targets: Int[Array, "rows steps"],
+) -> tuple[Float[Array, "rows steps"], Any]:
+    """Runs a recurrent decoder along given tokens: each target's log-probability, and every step's extra result.
 
+    `step(state, fed[:, t])` gives the next state, an output and an extra result. `logits(outputs, word, sentence,
+    place)` takes several steps at once, time first, with where each lies in its sentence and section.
 
-def merge_candidates(tree: Any) -> Any:
-    """[batch, candidates, ...] to [batch * candidates, ...]."""
-    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), tree)
+    Steps run in chunks. One that holds only padding is skipped, and the others are recomputed for the gradient:
+    keeping attention's activations for every word would take gigabytes.
+    """
+    steps = targets.shape[1]
+    size = -(-steps // _CHUNKS_ON_ACCELERATOR) if on_accelerator() else _CHUNK
 
+    def to_chunks(leaf: Array) -> Array:
+        leaf = jnp.pad(leaf.swapaxes(0, 1), [(0, -steps % size)] + [(0, 0)] * (leaf.ndim - 1), constant_values=PAD)
+        return leaf.reshape(-1, size, *leaf.shape[1:])
 
-def split_candidates(tree: Any, candidates: int) -> Any:
-    return jax.tree.map(lambda leaf: leaf.reshape(-1, candidates, *leaf.shape[1:]), tree)
+    def one_step(state: Any, fed: Any) -> tuple[Any, Any]:
+        state, output, extra = step(state, fed)
+        return state, (output, extra)
+
+    @jax.jit  # traced once, for its shapes and for the loop
+    def run(state: Any, fed: Any, targets: Array, where: tuple[Array, ...]) -> tuple[Any, Any]:
+        state, (outputs, extra) = jax.lax.scan(one_step, state, fed)
+        chosen = jnp.take_along_axis(jax.nn.log_softmax(logits(outputs, *where)), targets[..., None], -1)[..., 0]
+        return state, (jnp.where(targets != PAD, chosen, 0), extra)
+
+    def run_if_live(state: Any, chunk: tuple[Any, ...]) -> tuple[Any, Any]:
+        shapes = jax.eval_shape(run, state, *chunk)[1]
+        return jax.lax.cond(
+            (chunk[1] != PAD).any(),
+            lambda: run(state, *chunk),
+            lambda: (state, jax.tree.map(jnp.zeros_like, shapes)),
+        )
+
+    place = jnp.broadcast_to(jnp.arange(steps), targets.shape)
+    where = (layout.word_positions(targets), layout.sentence_ids(targets), place)
+    chunks = jax.tree.map(to_chunks, (fed, targets, where))
+    _, results = jax.lax.scan(jax.checkpoint(run_if_live, prevent_cse=False), state, chunks)
+    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:steps].swapaxes(0, 1), results)

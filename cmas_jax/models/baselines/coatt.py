@@ -58,8 +58,8 @@ class CoAttNetwork(SentenceNetwork):
 @register("coatt")
 class CoAtt(HierarchicalBaseline):
     network = CoAttNetwork
-    reads_settings = (*HierarchicalBaseline.reads_settings, "model.baselines.top_tags", "model.baselines.tag_weight")
+    reads_settings = (*HierarchicalBaseline.reads_settings, "model.baselines.top_tags")
 
     def penalties(self, context: CoAttContext, batch: Batch, count: Array) -> dict[str, Term]:
         errors = optax.sigmoid_binary_cross_entropy(context.tag_logits, batch.terms).sum(1)
-        return {"tags": Term(jnp.where(batch.present, errors, 0).sum(), count, self.spec.config.baselines.tag_weight)}
+        return {"tags": Term(jnp.where(batch.present, errors, 0).sum(), count)}

@@ -9,10 +9,10 @@ from jaxtyping import Array, Bool, Float, Int
 
 from cmas_jax.config.schema import DecodeConfig
 from cmas_jax.models import flat, layout
-from cmas_jax.models.baselines.baseline import Baseline, embedding, merge_candidates, repeat_rows, split_candidates
-from cmas_jax.models.baselines.teacher import follow
+from cmas_jax.models.baselines.baseline import Baseline, embedding, follow
 from cmas_jax.models.interface import Batch, Corpus, Generation, Inputs, ModelSpec, Reports, Term, Variables
 from cmas_jax.models.layers import dropout_mask
+from cmas_jax.models.layout import merge_candidates, repeat_rows, split_candidates
 from cmas_jax.models.search import draw_uniforms, hypotheses
 from cmas_jax.text.vocabulary import BOS, PAD
 

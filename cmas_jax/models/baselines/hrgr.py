@@ -3,22 +3,25 @@
 Paraphrases are not grouped into one template, and rewards are for whole sentences, not single words.
 """
 
+from collections import Counter
 from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jaxtyping import Array
+import numpy as np
+from jaxtyping import Array, Int
 
 from cmas_jax.models import layout
 from cmas_jax.models.baselines.baseline import RegionEncoder
 from cmas_jax.models.baselines.hierarchical import HierarchicalBaseline, Plan, SentenceNetwork
-from cmas_jax.models.baselines.templates import fit_templates, mine_templates
-from cmas_jax.models.interface import FIRST_TEMPLATE, NO_WRITER, Corpus, Inputs, Reports, Variables
+from cmas_jax.models.interface import FIRST_TEMPLATE, NO_WRITER, Corpus, Inputs, ModelSpec, Reports, Variables
 from cmas_jax.models.layers import Attention, Lstm, LstmState, Memory, zero_state
 from cmas_jax.models.registry import register
 from cmas_jax.models.search import IMPOSSIBLE
 from cmas_jax.text.encoding import STOP
-from cmas_jax.text.vocabulary import PAD
+from cmas_jax.text.vocabulary import EOS, PAD, UNK
+
+_LEAST_REPORTS = 2  # that hold a template
 
 
 class HrgrNetwork(SentenceNetwork):
@@ -45,11 +48,7 @@ class HrgrNetwork(SentenceNetwork):
 @register("hrgr")
 class Hrgr(HierarchicalBaseline):
     network = HrgrNetwork
-    reads_settings = (
-        *HierarchicalBaseline.reads_settings,
-        "model.baselines.templates",
-        "model.baselines.template_min_reports",
-    )
+    reads_settings = (*HierarchicalBaseline.reads_settings, "model.baselines.templates")
 
     def init(self, key: Array, inputs: Inputs, corpus: Corpus) -> Variables:
         templates = jnp.asarray(mine_templates(corpus.tokens, self.spec))
@@ -73,3 +72,34 @@ class Hrgr(HierarchicalBaseline):
     def retrieve(self, variables: Variables, action: Array, start: Array) -> Array:
         templates = jnp.asarray(variables["constants"]["templates"])[jnp.maximum(action - FIRST_TEMPLATE, 0)]
         return jnp.where((action >= FIRST_TEMPLATE)[:, None], fit_templates(templates, start, self.spec), PAD)
+
+
+def mine_templates(tokens: np.ndarray, spec: ModelSpec) -> np.ndarray:
+    """The sentences that the most reports hold, commonest first. None is empty or has an unknown word.
+
+    The table has a row for each (its words, EOS, then PAD), and empty rows after the last.
+    """
+    reports: Counter[tuple[int, ...]] = Counter()
+    for report in np.asarray(tokens):
+        reports.update({tuple(part.tolist()) for part in np.split(report, np.flatnonzero(report == EOS) + 1)[:-1]})
+    usable = [
+        sentence
+        for sentence, count in reports.items()
+        if count >= _LEAST_REPORTS and UNK not in sentence and 1 < len(sentence) <= spec.max_words + 1
+    ]
+    usable.sort(key=lambda sentence: (-reports[sentence], sentence))
+    table = np.full((spec.config.baselines.templates, spec.max_words + 1), PAD, np.int32)
+    for row, sentence in zip(table, usable, strict=False):
+        row[: len(sentence)] = sentence
+    return table
+
+
+def fit_templates(
+    templates: Int[Array, "rows stored"], start: Int[Array, " rows"], spec: ModelSpec
+) -> Int[Array, "rows words+1"]:
+    """Templates as they are written at `start`: a length limit ends them as it would end any sentence."""
+    width = spec.max_words + 1  # not the stored width, if the limit has changed since they were mined
+    templates = jnp.pad(templates, ((0, 0), (0, width)), constant_values=PAD)[:, :width]
+    word = jnp.arange(width)
+    ended = jnp.where(layout.must_end_sentence(word, start[:, None] + word, spec), EOS, templates)
+    return jnp.where((layout.sentence_ids(ended) == 0) & (templates[:, :1] != PAD), ended, PAD)

@@ -1,1 +1,1 @@
-"""CMAS (Jing et al., ACL 2019): a planner and two writers that share a global state."""
+"""CMAS (Jing, Wang and Xing, 2019). With the paper open, read gse.py, planner.py, writer.py, plain.py and model.py."""

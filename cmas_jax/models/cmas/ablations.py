@@ -1,6 +1,7 @@
 """CMAS without its second writer, and without communication between the two (section 5.2)."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -30,7 +31,7 @@ from cmas_jax.text.vocabulary import PAD
 class OneWriter(Cmas):
     """CMAS_W: one writer, for normal and abnormal sentences alike."""
 
-    writers: tuple[int, ...] = (NO_WRITER,)
+    actions: tuple[int, ...] = (NO_WRITER,)
     reads_settings = (*CMAS_SETTINGS, "decode.report_end_penalty")
 
 
@@ -52,14 +53,15 @@ class SeparateWriters(ReportModel):
     Each system has the length limits to itself, so the output's arrays are twice as long.
     """
 
+    system: ClassVar[type[Cmas]] = Cmas
     reads_indication = True
     reads_settings = OneWriter.reads_settings
 
     def _systems(self) -> dict[str, Cmas]:
-        return {"normal": Cmas(self.spec, (NORMAL,)), "abnormal": Cmas(self.spec, (ABNORMAL,))}
+        return {"normal": self.system(self.spec, (NORMAL,)), "abnormal": self.system(self.spec, (ABNORMAL,))}
 
     def _share(self, reports: Reports, system: Cmas) -> Reports:
-        own = reports.actions == system.writers[0]
+        own = reports.actions == system.actions[0]
         in_own = jnp.take_along_axis(own, layout.sentence_ids(reports.tokens), -1, mode="clip") & (
             reports.tokens != PAD
         )

@@ -10,12 +10,15 @@ from cmas_jax.models.layers import Attention, Lstm, LstmState, Memory, masked_me
 
 
 class GlobalStateEncoder(nn.Module):
+    """Its state may be any tree of arrays that has a `hidden`, which is what the planner and the writers read."""
+
     size: int
     sources: tuple[str, ...]  # some of "image", "findings" and "indication", in that order
     dtype: Any = jnp.float32
+    attention_class: type[Attention] = Attention
 
     def setup(self) -> None:
-        self.attention = {source: Attention(self.size, self.dtype) for source in self.sources}
+        self.attention = {source: self.attention_class(self.size, self.dtype) for source in self.sources}
         self.initial = nn.Dense(2 * self.size, dtype=self.dtype)
         self.context = nn.Dense(self.size, dtype=self.dtype)
         self.lstm = Lstm(self.size, self.dtype)

@@ -1,10 +1,9 @@
-"""The agents together: one tree of weights, which the plain and the fast path both use."""
+"""The agents together: one tree of weights, and the agents that every path calls."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
@@ -14,14 +13,11 @@ from cmas_jax.models.cmas.planner import Planner
 from cmas_jax.models.cmas.writer import Writer
 from cmas_jax.models.findings_encoder import FindingsEncoder
 from cmas_jax.models.interface import Inputs, ModelSpec
-from cmas_jax.models.layers import LstmState, Memory, regions
+from cmas_jax.models.layers import Attention, LstmState, Memory, regions
 from cmas_jax.models.products import dense_product
 from cmas_jax.models.search import choose
+from cmas_jax.models.steps import Params, Part
 from cmas_jax.text.encoding import ABNORMAL, STOP
-
-# Teacher forcing: the global state before each sentence, and the log-probability of its words. The argument, if any,
-# is added to each of those states before it primes a writer.
-Follow = Callable[[Array | None], tuple[Array, Array]]
 
 
 class Scene(NamedTuple):
@@ -43,20 +39,19 @@ class Written(NamedTuple):
 class Network(nn.Module):
     spec: ModelSpec
     writer_count: int
-
-    @property
-    def sources(self) -> tuple[str, ...]:
-        spec = self.spec
-        return (
-            ("image",) * spec.sees_image + ("findings",) * spec.sees_findings + ("indication",) * spec.config.indication
-        )
+    attention_class: type[Attention]
+    encoder_class: type[GlobalStateEncoder]
+    planner_class: type[Planner]
+    writer_class: type[Writer]
 
     def setup(self) -> None:
         spec, config, dtype = self.spec, self.spec.config, self.spec.compute_dtype
         sizes = (spec.vocabulary, config.embedding_size, config.hidden_size)
-        self.gse = GlobalStateEncoder(config.hidden_size, self.sources, dtype)
-        self.planner = Planner(config.hidden_size, self.writer_count, dtype)
-        self.writers = [Writer(*sizes, dtype) for _ in range(self.writer_count)]
+        sees = {"image": spec.sees_image, "findings": spec.sees_findings, "indication": config.indication}
+        sources = tuple(source for source in sees if sees[source])
+        self.gse = self.encoder_class(config.hidden_size, sources, dtype, self.attention_class)
+        self.planner = self.planner_class(config.hidden_size, self.writer_count, dtype)
+        self.writers = [self.writer_class(*sizes, dtype) for _ in range(self.writer_count)]
         self.findings_encoder = FindingsEncoder(*sizes, spec.max_sentences, dtype, config.fast)
         self.region_norm = nn.LayerNorm(use_bias=False, use_scale=False)
         self.region = nn.Dense(config.region_size, dtype=dtype, dot_general=dense_product)
@@ -79,58 +74,44 @@ class Network(nn.Module):
     def __call__(self, inputs: Inputs) -> None:
         """Touches every layer, so that `init` makes them all."""
         memories, state = self.begin(inputs)
-        state, _ = self.gse(memories, state, state.hidden)
-        self.planner(state.hidden)
+        hidden = self.gse(memories, state, state.hidden)[0].hidden
+        self.planner(hidden)
         for writer in self.writers:
-            writer(writer.prime(state.hidden), jnp.zeros(len(state.hidden), jnp.int32))
+            writer.logits(writer(writer.prime(hidden), jnp.zeros(len(hidden), jnp.int32)), hidden)
 
 
-@dataclass(frozen=True)
 class Agents:
-    """A network with its weights. Unlike a bound module, it can be called inside JAX's loops."""
+    """A network's parts with their weights. A subclass can cue them, by how many abnormal sentences are written."""
 
-    network: Network
-    params: dict[str, Any]
+    def __init__(self, network: Network, params: Params) -> None:
+        bound = network.bind({"params": params})
+        self.spec, self.network = network.spec, Part(network, params)
+        self.gse, self.planner = Part.of(bound.gse), Part.of(bound.planner)
+        self.writers = [Part.of(writer) for writer in bound.writers]
 
-    @property
-    def spec(self) -> ModelSpec:
-        return self.network.spec
+    def cue(self, abnormal: Int[Array, "*rows"]) -> Float[Array, "*rows hidden"]:
+        """What is added to the global state before the planner and the writers read it. The paper adds nothing."""
+        return jnp.zeros((*abnormal.shape, self.spec.config.hidden_size))
 
-    @property
-    def writers(self) -> range:
-        return range(self.network.writer_count)
-
-    def _call(self, method: Callable[[Any], Any]) -> Any:
-        return self.network.apply({"params": self.params}, method=method)
-
-    def begin(self, inputs: Inputs) -> Scene:
-        return self._call(lambda network: network.begin(inputs))
-
-    def advance(self, memories: dict[str, Memory], state: LstmState, local: Array) -> tuple[LstmState, Array]:
-        return self._call(lambda network: network.gse(memories, state, local))
-
-    def plan(self, global_state: Array) -> Array:
-        return self._call(lambda network: network.planner(global_state))
-
-    def read(self, follow: Follow, choices: Int[Array, "rows sentences"]) -> tuple[Array, Array]:
-        """For each sentence of given reports: the planner's logits, and the log-probability of the words."""
-        global_states, words = follow(None)
-        return self.plan(global_states), words
+    def plan(self, cued: Float[Array, "*rows hidden"], abnormal: Int[Array, "*rows"]) -> Float[Array, "*rows choices"]:
+        return self.planner(cued.reshape(abnormal.size, -1)).reshape(*abnormal.shape, -1).astype(jnp.float32)
 
     def decide(
-        self, global_state: Array, earlier: Int[Array, "rows sentences"], uniform: Array, options: DecodeConfig
-    ) -> tuple[Array, Array, Array]:
-        """While decoding, after the `earlier` choices: the planner's next, its log-probability, and the state that
-        primes the writer."""
-        logits = self.plan(global_state)
-        choices = jnp.arange(logits.shape[-1])
-        logits += options.abnormal_bias * (choices == ABNORMAL) - options.report_end_penalty * (choices == STOP)
-        return *choose(logits, uniform, options), global_state
+        self,
+        global_state: Float[Array, "rows hidden"],
+        earlier: Int[Array, "rows sentences"],
+        uniform: Float[Array, " rows"],
+        options: DecodeConfig,
+        steer: Float[Array, "rows choices"] | float = 0.0,
+    ) -> tuple[Int[Array, " rows"], Float[Array, " rows"], Float[Array, "rows hidden"]]:
+        """The planner's choice after the `earlier` ones, its log-probability, and the state that primes the writer.
 
-    def prime(self, writer: int, global_state: Array) -> LstmState:
-        return self._call(lambda network: network.writers[writer].prime(global_state))
-
-    def write(
-        self, writer: int, state: LstmState, word: Array, dropout: Array | float = 1.0
-    ) -> tuple[LstmState, Array]:
-        return self._call(lambda network: network.writers[writer](state, word, dropout))
+        `steer` is added to the logits for the choosing alone, and leaves the log-probability as it is.
+        """
+        abnormal = (earlier == ABNORMAL).sum(-1)
+        cued = global_state + self.cue(abnormal)
+        logits = self.plan(cued, abnormal)
+        each = jnp.arange(logits.shape[-1])
+        logits += options.abnormal_bias * (each == ABNORMAL) - options.report_end_penalty * (each == STOP)
+        choice = choose(logits + steer, uniform, options)[0]
+        return choice, jnp.take_along_axis(jax.nn.log_softmax(logits), choice[:, None], -1)[:, 0], cued

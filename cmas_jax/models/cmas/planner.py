@@ -15,7 +15,7 @@ class Planner(nn.Module):
     dtype: Any = jnp.float32
 
     @nn.compact
-    def __call__(self, global_state: Float[Array, "*rows hidden"]) -> Float[Array, "*rows choices"]:
+    def __call__(self, global_state: Float[Array, "rows hidden"]) -> Float[Array, "rows choices"]:
         hidden = jnp.tanh(nn.Dense(self.size, dtype=self.dtype, name="first")(global_state))
         hidden = jnp.tanh(nn.Dense(self.size, dtype=self.dtype, name="second")(hidden))
-        return nn.Dense(1 + self.writers, dtype=self.dtype, name="choice")(hidden).astype(jnp.float32)
+        return nn.Dense(1 + self.writers, dtype=self.dtype, name="choice")(hidden)

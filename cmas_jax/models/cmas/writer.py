@@ -4,14 +4,14 @@ from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
-from cmas_jax.models.layers import Lstm, LstmState, zero_state
-from cmas_jax.models.search import IMPOSSIBLE
-from cmas_jax.text.vocabulary import BOS, END, EOS, PAD
+from cmas_jax.models.layers import Lstm, LstmState
 
 
 class Writer(nn.Module):
+    """Its state may be any tree of arrays that has a `hidden`. The last `hidden` of a sentence is the local state."""
+
     vocabulary: int
     embedding_size: int
     size: int
@@ -26,20 +26,11 @@ class Writer(nn.Module):
 
     def prime(self, global_state: Float[Array, "rows hidden"]) -> LstmState:
         """Refreshes the writer's memory, before it reads BOS."""
-        first_input = self.resize(global_state) if self.resize else global_state
-        return self.lstm(zero_state(len(global_state), self.size), first_input)
+        return self.lstm(None, self.resize(global_state) if self.resize else global_state)
 
-    def __call__(
-        self, state: LstmState, word: Int[Array, " rows"], dropout: Array | float = 1.0
-    ) -> tuple[LstmState, Float[Array, "rows vocabulary"]]:
-        state = self.lstm(state, self.embed(word))  # eq. 10
-        return state, self.output(state.hidden * dropout)  # eq. 11
+    def __call__(self, state: LstmState, word: Int[Array, " rows"]) -> LstmState:
+        return self.lstm(state, self.embed(word))  # eq. 10
 
-
-def writable(
-    logits: Float[Array, "rows vocabulary"], must_end: Bool[Array, " rows"]
-) -> Float[Array, "rows vocabulary"]:
-    """Leaves words and EOS, or EOS alone where a length limit is reached."""
-    token = jnp.arange(logits.shape[-1])
-    allowed = jnp.where(must_end[:, None], token == EOS, (token != PAD) & (token != BOS) & (token != END))
-    return jnp.where(allowed, logits.astype(jnp.float32), IMPOSSIBLE)
+    def logits(self, state: LstmState, dropout: Float[Array, "rows hidden"]) -> Float[Array, "rows vocabulary"]:
+        """Of the next word. `dropout` is a mask, which is all ones but in imitation."""
+        return self.output(state.hidden * dropout)  # eq. 11

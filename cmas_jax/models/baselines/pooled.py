@@ -1,4 +1,4 @@
-"""LRCN (Donahue et al., 2015): one LSTM layer reads the words, and a second adds the image at every step."""
+"""The baselines that see the image only as its mean feature: CNN-RNN and LRCN."""
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -9,10 +9,36 @@ from cmas_jax.models.interface import Inputs
 from cmas_jax.models.layers import Lstm, LstmState, masked_mean, regions, zero_state
 from cmas_jax.models.registry import register
 
+
+class CnnRnnNetwork(FlatNetwork):
+    """CNN-RNN (Vinyals et al., 2015): the pooled image feature is the LSTM's first input, and is never seen again."""
+
+    def setup(self) -> None:
+        super().setup()
+        self.image = nn.Dense(self.spec.config.embedding_size, dtype=self.spec.compute_dtype)
+        self.lstm = Lstm(self.spec.config.hidden_size, self.spec.compute_dtype)
+
+    def start(self, inputs: Inputs) -> tuple[None, LstmState]:
+        image = self.image(masked_mean(*regions(inputs)))
+        return None, self.lstm(zero_state(len(image), self.lstm.size), image)
+
+    def step(self, context: None, state: LstmState, word: Array) -> tuple[LstmState, Array, None]:
+        state = self.lstm(state, word)
+        return state, state.hidden, None
+
+
+@register("cnn_rnn")
+class CnnRnn(FlatBaseline):
+    network = CnnRnnNetwork
+    reads_settings = FlatBaseline.reads_settings
+
+
 Layers = tuple[LstmState, LstmState]
 
 
 class LrcnNetwork(FlatNetwork):
+    """LRCN (Donahue et al., 2015): one LSTM layer reads the words, and a second adds the image at every step."""
+
     def setup(self) -> None:
         super().setup()
         size, dtype = self.spec.config.hidden_size, self.spec.compute_dtype
