@@ -32,7 +32,6 @@ SETTINGS = {
     "reinforce.imitation_learning_rate": 0.01,
     "train.epochs": 12,
     "train.validate_every": 1,
-    "train.patience": 4,
     "train.checkpoint_seconds": 0.2,
 }
 
