@@ -129,11 +129,8 @@ class MetransformerConfig:
 
 @dataclass(frozen=True)
 class BaselinesConfig:
-    attention_penalty: float = setting(1.0, "SoftAtt: the weight of the doubly stochastic penalty", low=0)
     top_tags: int = setting(10, "CoAtt: how many of the likeliest tags it attends to", low=1)
-    tag_weight: float = setting(1.0, "CoAtt: the weight of the tag classifier's loss", low=0)
     templates: int = setting(100, "HRGR-Agent: the most template sentences", low=1)
-    template_min_reports: int = setting(2, "HRGR-Agent: the fewest training reports that hold a template", low=1)
 
 
 @dataclass(frozen=True)
@@ -157,8 +154,6 @@ class ModelConfig:
     )
     impression_inputs: str = setting("both", "what Impression is written from", choices=("both", "vision", "text"))
     indication: bool = setting(False, "both sections also read the indication: why the study was ordered")
-    planner_weight: float = setting(1.0, "lambda_PL of CMAS eq. 20", low=0, may_change=True)
-    normal_weight: float = setting(1.0, "lambda_NW of CMAS eq. 20", low=0, may_change=True)
     abnormal_weight: float = setting(
         1.0, "lambda_AW of CMAS eq. 20; in METransformer, of abnormal words", low=0, may_change=True
     )

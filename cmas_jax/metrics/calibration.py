@@ -21,7 +21,7 @@ def auroc(scores: np.ndarray, wanted: np.ndarray) -> float | None:
 
 def beats_chance(scores: np.ndarray, wanted: np.ndarray) -> bool:
     """By the Mann-Whitney test."""
-    if wanted.all() or not wanted.any():
+    if wanted.all() or not wanted.any() or not np.ptp(scores):
         return False
     return bool(
         scipy.stats.mannwhitneyu(scores[wanted], scores[~wanted], alternative="greater", method="asymptotic").pvalue

@@ -16,6 +16,7 @@ from cmas_jax.config.loading import Given, chosen_values, load_config, split_pre
 from cmas_jax.config.schema import Config
 from cmas_jax.config.setting import Role
 from cmas_jax.config.values import Values, changed, paths, to_config, to_values, under, with_role
+from cmas_jax.errors import InputError
 from cmas_jax.io.files import PathLike, cache_root, fingerprint, private_files
 from cmas_jax.plugins import load_plugins
 from cmas_jax.runs import hub
@@ -43,8 +44,11 @@ def planned(given: Given, workdir: PathLike | None, overrides: Mapping[str, obje
             workdir = stack.enter_context(_default_folder(name, asked))
         stored = _begun_config(workdir)
         config = load_config(given, overrides, _config_of_run, stored)
+        from cmas_jax.models.registry import model_class
         from cmas_jax.models.unused import refuse_unused
 
+        if not model_class(config.model.name).trainable:
+            raise InputError(f"A run of {config.model.name} can predict, but cannot be trained. Train --config=best.")
         refuse_unused(config, chosen_values(given, overrides, config))
         yield _pinned(config, stored), os.fspath(workdir)
 

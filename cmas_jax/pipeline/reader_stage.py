@@ -39,7 +39,7 @@ def give_reader(
     if parent and inherited and _has_the_same_reader(run, parent):
         hosts.on_lead(lambda: run.write("reader", inherited.to_arrays()))
         return
-    chosen = _chosen(data.studies)
+    chosen = chosen_studies(data.studies)
     studies, labels = [data.studies[index] for index in chosen], config.model.classifier_labels
     if parent and inherited:
         classes = [parent.lexicon.terms[index] for index in inherited.terms]
@@ -47,7 +47,7 @@ def give_reader(
         classes = classes_of([study for study in studies if study.split == "train"], run.labeller, labels)
     if lost := set(classes) - set(run.lexicon.terms):
         raise InputError(f"The lexicon lacks terms that the parent's reader knows: {', '.join(sorted(lost))}.")
-    terms, own = list(map(run.lexicon.terms.index, classes)), _reader_studies(run, data, frozen, chosen, classes)
+    terms, own = list(map(run.lexicon.terms.index, classes)), reader_studies(run, data, frozen, chosen, classes)
 
     images = [b"".join(frozen.keys[index]).hex() for index in chosen]
     words = (run.vocabulary.words, [study.indication for study in studies]) if own.words else None
@@ -78,14 +78,14 @@ def _has_the_same_reader(run: Run, parent: Run) -> bool:
     return True
 
 
-def _chosen(studies: Sequence[Study]) -> np.ndarray:
+def chosen_studies(studies: Sequence[Study]) -> np.ndarray:
     """A map is of the first view, so a study whose first is lateral is passed over, unless all are such."""
     own = [index for index, study in enumerate(studies) if study.split in ("train", "validation")]
     frontal = [index for index in own if studies[index].views[:1] != ("lateral",)]
     return np.random.default_rng(0).permutation(frontal or own)
 
 
-def _reader_studies(
+def reader_studies(
     run: Run, data: PreparedData, frozen: FeatureCache, chosen: np.ndarray, classes: Sequence[str]
 ) -> ReaderStudies:
     studies = [data.studies[index] for index in chosen]

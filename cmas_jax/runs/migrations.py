@@ -27,6 +27,11 @@ _REMOVED_FIELDS = {
     "train.order": "numpy",
     "reinforce.entropy": 0.0,
     "reinforce.length": 1.0,
+    "model.planner_weight": 1.0,
+    "model.normal_weight": 1.0,
+    "model.baselines.attention_penalty": 1.0,
+    "model.baselines.tag_weight": 1.0,
+    "model.baselines.template_min_reports": 2,
     "tuning.augment": True,
     "runtime.profile": False,
 }

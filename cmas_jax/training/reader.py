@@ -94,7 +94,7 @@ def fit_reader(studies: ReaderStudies, terms: Sequence[int], job: ReaderJob) -> 
     def held_out(variables: Variables, batch: _Batch) -> Evidence:
         own, no_weights = Projection(**variables["constants"]["projection"]), jnp.zeros_like(linear)
         found, _ = reader.weigh(own, variables["params"]["finders"], no_weights, batch.inputs, _unseen_by(batch.folds))
-        return found._replace(linear=_held_out_scores(variables, batch), cells=found.cells[..., :0])  # type: ignore[arg-type]
+        return found._replace(linear=_held_out_scores(variables, batch), cells=None)  # type: ignore[arg-type]
 
     rows = studies.calibrated
     evidence = objective.over(rows, held_out, variables)._replace(outside=studies.outside[rows])

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from experiments.benchmarks import benchmark_commands, check_gpu
+from experiments.benchmarks import benchmark_commands, benchmark_reader, check_gpu
 
 RATES = {"il": 900.0, "rl": 400.0, "generate": 2000.0}
 
@@ -28,3 +28,8 @@ def test_a_command_that_is_stopped_is_told_from_one_that_fails(tmp_path):
     assert not benchmark_commands.cost_of([sys.executable, "-c", "while True: pass"], tmp_path, 0.1).finished
     with pytest.raises(SystemExit, match="no such data"):
         benchmark_commands.cost_of([sys.executable, "-c", "raise SystemExit('no such data')"], tmp_path, 600)
+
+
+def test_two_processes_fit_the_reader_that_one_does():
+    results = benchmark_reader.main(["--studies=600"])
+    assert results["largest_gap_of_two_processes"] < 1e-3 and results["studies"][600]["auroc"] > 0.55

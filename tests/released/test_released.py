@@ -103,3 +103,8 @@ def test_the_manuals_example_model_still_builds(released, own_plugins):
     variables = initialise(model, batch)
     assert "cell" in variables["params"]
     assert jax.eval_shape(lambda: model.loss(variables, batch, None))
+
+
+def test_a_guided_run_is_not_trained_further(released, tmp_path, capsys):
+    assert main(["--config=rl", f"--config.init_from={released / 'ebb1b54/run_guided'}", f"--workdir={tmp_path}"]) == 2
+    assert "can predict, but cannot be trained" in capsys.readouterr().err
