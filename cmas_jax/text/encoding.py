@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from cmas_jax.config.schema import TextConfig
 from cmas_jax.text.labeller import Labeller
 from cmas_jax.text.tokens import sentence_words, write_sentence
-from cmas_jax.text.vocabulary import BOS, END, EOS, PAD, Vocabulary
+from cmas_jax.text.vocabulary import BOS, END, EOS, PAD, UNK, Vocabulary
 
 STOP, NORMAL, ABNORMAL = range(3)
 
@@ -35,7 +35,7 @@ class SectionCodec:
     def language(self) -> str:
         return self.labeller.lexicon.language
 
-    def encode(self, text: str, section: str) -> EncodedSection:
+    def encode(self, text: str, section: str, learning: bool = False) -> EncodedSection:
         """The parts of a split sentence keep the whole sentence's writer, as a part may have lost its negation."""
         limits = self.text_config
         longest = min(limits.max_words, limits.max_tokens - 1)
@@ -46,6 +46,8 @@ class SectionCodec:
         used = written = split = cut = 0
         for sentence in self.labeller.label(text, section).sentences:
             words = sentence_words(sentence.text, self.language)
+            if learning and not sentence.terms and 2 * self.vocabulary.encode(words).count(UNK) > len(words):
+                continue  # such as a signature: a writer that may not write <unk> would fill it with nonsense
             split += len(words) > longest
             for part in _parts(words, longest):
                 end = used + len(part) + 1

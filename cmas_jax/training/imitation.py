@@ -44,7 +44,7 @@ class SectionText:
         sentence_terms = np.zeros((len(chosen), limits.max_sentences, -(-len(names) // 8)), np.uint8)
         for row, index in enumerate(tracked(f"Encoding the {section.capitalize()}", chosen.tolist(), "studies")):
             text = studies[index].text(section)
-            tokens[row], actions[row], splits, cut, by_sentence = codec.encode(text, section)
+            tokens[row], actions[row], splits, cut, by_sentence = codec.encode(text, section, learning=True)
             sentence_terms[row] = np.packbits(by_sentence, -1)
             asserted = codec.labeller.label(text, section).terms
             terms[row] = [name in asserted for name in names]

@@ -2,11 +2,15 @@
 
 import csv
 import json
+import re
+from pathlib import Path
 
+import numpy as np
 import pytest
 
 import cmas_jax
-from cmas_jax.best.outside import register_reader
+from cmas_jax.best.outside import ShownStudy
+from cmas_jax.data.images import read_image
 from cmas_jax.data.phantoms import write_phantoms
 from cmas_jax.errors import InputError
 from cmas_jax.io.files import write_csv
@@ -36,9 +40,9 @@ def adapted(parent, labels, folder, **settings):
     return json.loads((folder / "metrics.json").read_text())["labels"]
 
 
-def effusions(model, labels):
+def effusion_chances(model, labels):
     reports = model.generate([image for image, _ in labels[1][:16]])
-    return [next(one["probability"] for one in r["observations"] if one["term"] == "effusion") > 0.5 for r in reports]
+    return [next(one["probability"] for one in r["observations"] if one["term"] == "effusion") for r in reports]
 
 
 def test_labels_adapt_the_reader_keep_the_writers_and_a_table_can_set_the_agenda(trained_best, labels, tmp_path):
@@ -49,31 +53,30 @@ def test_labels_adapt_the_reader_keep_the_writers_and_a_table_can_set_the_agenda
     assert scores["model"]["observations"]["effusion"]["auroc"] == 1 and "parent" in scores
     parent, child = Run.open(trained_best), Run.open(tmp_path / "run")
     assert child.file("findings").read_bytes() == parent.file("findings").read_bytes()
-    assert effusions(cmas_jax.load(child.folder), labels) == [has for _, has in labels[1][:16]]
+    chances = effusion_chances(cmas_jax.load(child.folder), labels)
+    assert [chance > 0.5 for chance in chances] == [has for _, has in labels[1][:16]]
 
     write_csv(short := tmp_path / "short.csv", ("image", "effusion"), [row[:2] for row in rows[1:]])
     with pytest.raises(InputError, match=r"short\.csv: no row answers to .*phantom00000"):
-        effusions(cmas_jax.load(child.folder, probabilities=str(short)), labels)
+        effusion_chances(cmas_jax.load(child.folder, probabilities=str(short)), labels)
     with pytest.raises(InputError, match=r"Name one in config\.decode\.probabilities"):
-        effusions(cmas_jax.load(child.folder, probabilities=""), labels)
+        effusion_chances(cmas_jax.load(child.folder, probabilities=""), labels)
     with pytest.raises(InputError, match="is calibrated in this run"):
-        effusions(cmas_jax.load(trained_best, probabilities=str(table)), labels)
+        effusion_chances(cmas_jax.load(trained_best, probabilities=str(table)), labels)
 
 
 def test_labels_alone_train_a_reader_and_a_plug_in_can_be_that_reader(labels, tmp_path, own_plugins):
-    truth = {image.name: has for image, has in labels[1]}
-
-    @register_reader("oracle")
-    def oracle(study):
-        assert study.pixels[0].shape == (64, 64)
-        return {"effusion": 0.9 if truth[study.images[0].rpartition("/")[2]] else 0.1}
-
+    page = (Path(__file__).parents[2] / "docs/reader.md").read_text(encoding="utf-8")
+    exec(re.search(r"```python\n(.*?)```", page, re.S)[1], example := {"__name__": "my_reader"})
     small = {"data.stored_size": 64, "backbone.name": "tiny", "backbone.weights": "random", "backbone.image_size": 64}
-    settings = small | {"data.path": labels[0], "reader.name": "oracle", "eval.batch_size": 8}
+    settings = small | {"data.path": labels[0], "reader.name": "white_bases", "eval.batch_size": 8}
     assert train(tmp_path, settings, "best", {}) == 0
     model = cmas_jax.load(tmp_path)
     assert model.metrics["labels"]["model"]["auroc"] > model.metrics["labels"]["shuffled_images"]["auroc"]
-    assert effusions(model, labels) == [has for _, has in labels[1][:16]]
+    images = [image for image, _ in labels[1][:16]]
+    theirs = [example["white_bases"](ShownStudy("", (), [read_image(image, 64)]))["effusion"] for image in images]
+    ours = effusion_chances(model, labels)
+    assert len(set(ours)) > 8 and [ours[n] for n in np.argsort(theirs)] == sorted(ours)
 
 
 def test_a_model_without_a_reader_refuses_labels_alone(labels, tmp_path, capsys):

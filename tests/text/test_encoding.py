@@ -78,3 +78,9 @@ def test_a_first_sentence_longer_than_the_section_is_not_lost_whole(codec):
 
 def test_decoding_gives_one_sentence_for_each_end(codec):
     assert codec().decode([BOS, NO, UNK, EOS, EOS, MASS, EOS, END, SMALL, PAD]) == ["No <unk>.", "", "Mass."]
+
+
+def test_training_skips_a_sentence_of_unknown_words_unless_it_asserts_a_finding(codec):
+    text = "No mass. Signed by Dr Quill. Loculated subpulmonic effusion."
+    assert codec().encode(text, "findings", learning=True).actions[:3].tolist() == [NORMAL, ABNORMAL, STOP]
+    assert codec().encode(text, "findings").actions[:3].tolist() == [NORMAL, NORMAL, ABNORMAL]
