@@ -1,7 +1,7 @@
 """The one image decoder, for training and for prediction: a file, a PIL image or an array becomes a grey square."""
 
 import os
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
 import PIL.ImageFile
@@ -13,7 +13,7 @@ from cmas_jax.images import dicom
 from cmas_jax.images.dicom_display import LUMA
 from cmas_jax.images.sources import MAX_PIXELS, ImageBytes, ImageFile, open_image, several_frames, too_many_pixels
 
-VERSION = 2  # raise it when any file would decode to other pixels: caches are keyed by it
+VERSION = 3  # raise it when any file would decode to other pixels: caches are keyed by it
 
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "JPEG2000", "WEBP", "GIF", "PPM")
 _MOST_TIFF_PAGES = 32
@@ -22,29 +22,42 @@ _SAMPLED_SIDE = 256
 _FAR = 1.5  # times the anatomy's range
 _MOST_CHANNELS = 4
 _ROUNDING = 1e-3  # of a grey level
+_PLAIN = 2  # of 255 grey levels: the most by which the pixels of one line of a border differ
+_LEAST_SIDE = 16  # if a border would leave less, the image is all plain, and stays whole
 
 AnyImage = ImageFile | Image.Image | ArrayLike
 
 
+class Decoded(NamedTuple):
+    pixels: np.ndarray
+    crop: tuple[float, float, float, float]  # the part of the upright image that they show: left, top, right, bottom
+
+
 def read_image(path: ImageFile, size: int) -> np.ndarray:
-    """The whole image as uint8[size, size]: upright, bone bright, darkest pixel 0 and brightest 255."""
-    return decode(path, size, str(path))
+    """uint8[size, size]: upright, without plain borders, bone bright, darkest pixel 0 and brightest 255."""
+    return decode(path, size, str(path)).pixels
 
 
-def decode(image: AnyImage, size: int, name: str) -> np.ndarray:
-    """As `read_image`, also for an image in memory, which is left as it is. Errors call it by `name`."""
+def decode(image: AnyImage, size: int, name: str, kept_border: float = 0) -> Decoded:
+    """As `read_image`, also for an image in memory, which is left as it is. Errors call it by `name`.
+
+    A border that takes no more than the share `kept_border` of the image stays.
+    """
     if isinstance(image, Image.Image):
         grey = _from_picture(image, size, name)
     elif isinstance(image, str | os.PathLike | ImageBytes):
         grey = _from_file(image, size)
     else:
         grey = _from_array(image, name)
-    return _to_bytes(grey, (size, size), name)
+    left, top, right, bottom = box = _inside_borders(grey, kept_border)
+    crop = left / grey.width, top / grey.height, right / grey.width, bottom / grey.height
+    return Decoded(_to_bytes(grey.crop(box), (size, size), name), crop)
 
 
 def read_for_viewing(path: ImageFile, needed_side: int = MAX_PIXELS) -> np.ndarray:
     """As `read_image`, in the file's own shape. It is smaller than the file's only if `needed_side` allows."""
     grey = _from_file(path, needed_side)
+    grey = grey.crop(_inside_borders(grey, 0))
     return _to_bytes(grey, grey.size, str(path))
 
 
@@ -163,6 +176,23 @@ def _to_grey(image: Image.Image) -> Image.Image:
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
     return image.convert("L")
+
+
+def _inside_borders(grey: Image.Image, kept_border: float) -> tuple[int, int, int, int]:
+    """The box that is left once no edge is a line of one grey. So bars of any width and grey change no pixel."""
+    pixels, whole = np.asarray(grey), (0, 0, *grey.size)
+    if not np.isfinite(pixels).all():
+        return whole
+    middle = pixels[grey.height // 4 : -grey.height // 4, grey.width // 4 : -grey.width // 4]
+    plain = _PLAIN if grey.mode == "L" or not middle.size else np.ptp(middle) * _PLAIN / 255
+    left, top, right, bottom = whole
+    while min(right - left, bottom - top) >= _LEAST_SIDE:
+        inside = pixels[top:bottom, left:right]
+        edges = [int(np.ptp(line) <= plain) for line in (inside[:, 0], inside[0], inside[:, -1], inside[-1])]
+        if not any(edges):
+            return (left, top, right, bottom) if inside.size < (1 - kept_border) * pixels.size else whole
+        left, top, right, bottom = left + edges[0], top + edges[1], right - edges[2], bottom - edges[3]
+    return whole
 
 
 def _to_bytes(grey: Image.Image, size: tuple[int, int], name: str) -> np.ndarray:

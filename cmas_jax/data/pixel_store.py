@@ -31,6 +31,7 @@ from cmas_jax.io.threads import in_threads
 
 T = TypeVar("T")
 ImagePaths = tuple[str, ...]  # of one study
+Decode = Callable[[ImagePaths], tuple[np.ndarray, str]]
 
 FORMAT_VERSION = 4
 
@@ -44,24 +45,26 @@ _CLOCK_GRAIN_NS = 2_000_000_000  # of the coarsest file systems
 class PixelStore:
     """A TFDS set of the studies. By position, `keys` has a study's views' keys, or `unreadable` the fault."""
 
-    def __init__(self, studies: Sequence[Study], size: int, cache: Path) -> None:
+    def __init__(self, studies: Sequence[Study], size: int, cache: Path, trim: bool) -> None:
+        decode = functools.partial(_decode, size=size, trim=trim)
         images = [study.images for study in studies]
         signature, newest_change = _signature(images)
         key = _content_key(images, signature, newest_change, cache)
-        of_images = files.fingerprint(FORMAT_VERSION, decoding.VERSION, size, key)
+        of_images = files.fingerprint(FORMAT_VERSION, decoding.VERSION, size, trim, key)
         of_text = files.fingerprint(list(map(attrgetter("split", *TEXTS, *LISTS), studies)))
         self.folder = cache / "prepared" / f"{of_images}-{of_text}"
 
         def build(partial: Path) -> None:
             files.require_space(cache, sum(map(len, images)) * size * size, "Preparing the images")
             others = (other for other in partial.parent.glob(f"{of_images}-*") if not other.suffix)
-            _build(partial, studies, size, next((other for other in others if _is_usable(other, images, size)), None))
+            same_images = next((other for other in others if _is_usable(other, images, decode)), None)
+            _build(partial, studies, size, decode, same_images)
             after = _signature(images)
             if after[0] != signature and _content_key(images, *after, cache) != key:
                 raise InputError("Image files changed while they were being prepared. Run again once they are whole.")
 
         with files.locked(self.folder.with_name(of_images)):
-            if self.folder.exists() and not _is_usable(self.folder, images, size):
+            if self.folder.exists() and not _is_usable(self.folder, images, decode):
                 _logger.warning("%s is damaged or out of date, and will be prepared again.", self.folder)
                 shutil.rmtree(self.folder)  # if this is cut short, what is left is damaged too
             if not self.folder.exists():
@@ -73,7 +76,7 @@ class PixelStore:
         self.read = functools.lru_cache(_PIXELS_KEPT // size**2)(self._stored.pixels)
         # Causes are found afresh, because they name paths, and copies of an archive share one store.
         self.unreadable = {
-            position: _decode(images[position], size)[1] or f"{images[position][0]}: could not be read. Try again."
+            position: decode(images[position])[1] or f"{images[position][0]}: could not be read. Try again."
             for position in self._stored.unreadable
         }
 
@@ -167,18 +170,18 @@ def _file_digest(path: str) -> str:
         return ""
 
 
-def _is_usable(folder: Path, studies: Sequence[ImagePaths], size: int) -> bool:
+def _is_usable(folder: Path, studies: Sequence[ImagePaths], decode: Decode) -> bool:
     """It is not if it is damaged, or if an image that could not be read now can."""
-    return files.is_sound(folder) and all(_decode(studies[n], size)[1] for n in _Stored(folder).unreadable)
+    return files.is_sound(folder) and all(decode(studies[n])[1] for n in _Stored(folder).unreadable)
 
 
-def _build(folder: Path, studies: Sequence[Study], size: int, same_images: Path | None) -> None:
+def _build(folder: Path, studies: Sequence[Study], size: int, decode: Decode, same_images: Path | None) -> None:
     from cmas_jax.data.tfds_set import write_set
 
     digest, keys, stored = PixelDigest(), list[str](), _Stored(same_images) if same_images else None
 
     def encode(paths: ImagePaths) -> tuple[np.ndarray, list[bytes]]:
-        pixels = _decode(paths, size)[0]
+        pixels = decode(paths)[0]
         return pixels, list(map(_png, pixels))
 
     def decoded() -> Iterator[list[bytes]]:
@@ -202,12 +205,12 @@ def _png(pixels: np.ndarray) -> bytes:
     return file.getvalue()
 
 
-def _decode(paths: ImagePaths, size: int) -> tuple[np.ndarray, str]:
+def _decode(paths: ImagePaths, size: int, trim: bool) -> tuple[np.ndarray, str]:
     """A study's views, or no views and the cause for each file that failed."""
     views, causes = [], []
     for path in paths:
         try:
-            views.append(decoding.read_image(path, size))
+            views.append(decoding.decode(path, size, path, 0 if trim else 1).pixels)
         except InputError as error:
             causes.append(str(error))
     return np.array([] if causes else views, np.uint8).reshape(-1, size, size), " ".join(causes)

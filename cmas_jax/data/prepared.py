@@ -1,11 +1,13 @@
 """The studies that a run uses, with their decoded pixels."""
 
 import collections
+import copy
 import hashlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,9 +17,12 @@ from cmas_jax.data.pixel_store import PixelDigest, PixelStore, read_note, write_
 from cmas_jax.data.pseudonyms import HIDDEN_DETAIL
 from cmas_jax.data.shares import ALONE, Shares
 from cmas_jax.data.study import SPLITS, Archive, Skipped, Study
+from cmas_jax.data.views import FRONTAL, kind_of
 from cmas_jax.errors import InputError
 from cmas_jax.io.files import fingerprint
 from cmas_jax.io.progress import progress
+
+T = TypeVar("T")
 
 _logger = logging.getLogger(__name__)
 
@@ -36,11 +41,13 @@ class PreparedData:
     Every host has every study's text and `keys`, but stores the pixels of its own share alone.
     """
 
-    def __init__(self, archive: Archive, size: int, cache: Path, shares: Shares, hide_paths: bool = False) -> None:
+    def __init__(
+        self, archive: Archive, size: int, cache: Path, shares: Shares, hide_paths: bool = False, trim: bool = True
+    ) -> None:
         listed, self.shares, self._size = archive.studies, shares, size
         if shares.hosts > 1 and len(set(shares.gather(fingerprint([study.id for study in listed])))) > 1:
             raise InputError(DIFFERENT_DATA)
-        self._store = store = PixelStore(list(filter(shares.keeps, listed)), size, cache)
+        self._store = store = PixelStore(list(filter(shares.keeps, listed)), size, cache, trim)
         found = shares.merged(listed, [(keys, store.unreadable.get(n, "")) for n, keys in enumerate(store.keys)])
         self.studies, self.skipped, self.keys = list[Study](), list(archive.skipped), list[list[bytes]]()
         for study, (keys, cause) in zip(listed, found, strict=True):
@@ -52,12 +59,30 @@ class PreparedData:
         self.kept = np.flatnonzero(list(map(shares.keeps, self.studies)))
         self._positions = np.zeros(len(self.studies), int)
         self._positions[self.kept] = np.delete(np.arange(len(store.keys)), list(store.unreadable))
+        self._chosen = [list(range(len(own))) for own in self.keys]
         self._most_views = max(map(len, self.keys), default=1)
         self.views = shares.pooled(self.studies, self._kept_views)
         self.folder = store.folder  # opens with tfds.builder_from_directory
         self.language, self.synthetic = archive.language, archive.layout == "phantoms"
         self.pixels_fingerprint = shares.on_lead(lambda: self._digest(cache)) if shares.hosts > 1 else store.fingerprint
         self.fingerprint = _content_fingerprint(self.studies, self.pixels_fingerprint)
+
+    def with_images(self, choices: Sequence[Sequence[tuple[int, str]]]) -> "PreparedData":
+        """Each study with the chosen of its images alone, each given by its place and its view."""
+        other, places = copy.copy(self), [[place for place, _ in own] for own in choices]
+
+        def chosen(lists: Iterable[Sequence[T]]) -> list[list[T]]:
+            return [[own[place] for place in wanted] for own, wanted in zip(lists, places, strict=True)]
+
+        other.studies = [
+            replace(study, images=tuple(images), views=tuple(_view_name(study, *choice) for choice in own))
+            for study, images, own in zip(self.studies, chosen(s.images for s in self.studies), choices, strict=True)
+        ]
+        other.keys, other._chosen, other._most_views = chosen(self.keys), chosen(self._chosen), max(map(len, places))
+        other.views = self.shares.pooled(other.studies, other._kept_views)
+        if other._chosen != self._chosen:
+            other.pixels_fingerprint = fingerprint(self.pixels_fingerprint, places)
+        return other
 
     def pixels(self, index: int) -> np.ndarray:
         """The views of `studies[index]`, as uint8[views, size, size]."""
@@ -66,7 +91,7 @@ class PreparedData:
 
     def kept_pixels(self, index: int) -> np.ndarray:
         """As `pixels`, for a study in `kept`. No other host takes part, so any thread may call it."""
-        return self._store.read(self._positions[index])
+        return self._store.read(self._positions[index])[self._chosen[index]]
 
     def _kept_views(self, studies: np.ndarray) -> Views:
         shape = (len(studies), self._most_views)
@@ -102,7 +127,8 @@ def prepare(
         _logger.warning("%s", warning)
     if _faults(archive.problems, archive.skipped, config.skip_bad) and archive.studies:
         _logger.info("The archive has problems. Reading its images too, to list them all at once.")
-    data = PreparedData(archive, config.stored_size, cache, shares, config.pseudonymise)  # file names hold ids
+    # File names hold ids, so pseudonyms hide them too.
+    data = PreparedData(archive, config.stored_size, cache, shares, config.pseudonymise, trim=not config.as_listed)
     source = config.path or config.download or "The phantom set"
     if faults := _faults(archive.problems, data.skipped, config.skip_bad):
         can_skip = len(faults) > len(archive.problems)
@@ -122,6 +148,11 @@ def prepare_studies(
         advice = "Mend them, or pass --config.data.skip_bad=True to leave them out."
         raise InputError.listing("Some images cannot be read:", faults, advice)
     return data
+
+
+def _view_name(study: Study, place: int, kind: str) -> str:
+    """The archive's name for a frontal says more, such as whether it is AP or PA."""
+    return study.views[place] if study.views and kind == FRONTAL == kind_of(study.views[place]) else kind
 
 
 def _unreadable(study: Study, cause: str) -> Skipped:

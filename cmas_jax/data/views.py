@@ -12,6 +12,8 @@ from cmas_jax.data.study import Archive, Study
 from cmas_jax.errors import InputError
 from cmas_jax.images.dicom import DicomIdentity, is_dicom, read_identity
 
+FRONTAL, LATERAL, UNKNOWN = "frontal", "lateral", "unknown"
+
 _PLAIN_SUFFIXES = tuple(suffix for suffix in IMAGE_SUFFIXES if suffix not in (".dcm", ".dicom"))
 _SPELLINGS = {
     "pa": r"pa|postero ?anterior|后前位",
@@ -33,12 +35,11 @@ def _plain(view: str) -> str:
 
 
 def kind_of(view: str) -> str:
-    """'frontal', 'lateral' or 'unknown'."""
-    return next((kind for kind in ("frontal", "lateral") if kind in _names(view)), "unknown")
+    return next((kind for kind in (FRONTAL, LATERAL) if kind in _names(view)), UNKNOWN)
 
 
-def _rank(view: str) -> int:
-    return 0 if "frontal" in _names(view) else 2 if "lateral" in _names(view) else 1
+def is_wanted(view: str, wanted: frozenset[str]) -> bool:
+    return not wanted or bool(wanted & _names(view))
 
 
 def parse_views(views: str) -> frozenset[str]:
@@ -49,8 +50,8 @@ def select_views(study: Study, wanted: frozenset[str]) -> Study:
     """Keeps the wanted views, or all if none is named. Frontal ones come first, and lateral ones last."""
     if not study.views:
         return replace(study, images=()) if wanted else study
-    pairs = [pair for pair in zip(study.images, study.views, strict=True) if not wanted or wanted & _names(pair[1])]
-    pairs.sort(key=lambda pair: _rank(pair[1]))
+    pairs = [pair for pair in zip(study.images, study.views, strict=True) if is_wanted(pair[1], wanted)]
+    pairs.sort(key=lambda pair: (FRONTAL, UNKNOWN, LATERAL).index(kind_of(pair[1])))
     return replace(study, images=tuple(image for image, _ in pairs), views=tuple(view for _, view in pairs))
 
 
@@ -63,9 +64,15 @@ def reasons_to_leave_out(headers: Sequence[DicomIdentity | None], any_dicom: boo
     """For each image of one study, why the model must not see it, or ''. None stands for a file that is no DICOM."""
     if any_dicom:
         return [""] * len(headers)
-    has_sure_one = any(header and not (header.unfit or header.doubtful) for header in headers)
-    doubt = "is a captured picture with no view, beside true radiographs" * has_sure_one
-    return [header.unfit or doubt * header.doubtful if header else "" for header in headers]
+    sure = [header for header in headers if header and not (header.unfit or header.doubtful)]
+    originals = {kind_of(header.view) for header in sure if not header.derived} - {UNKNOWN}
+
+    def reason(header: DicomIdentity) -> str:
+        if header.doubtful and sure:
+            return "is a captured picture with no view, beside true radiographs"
+        return "is derived, beside an original of its view" * (header.derived and kind_of(header.view) in originals)
+
+    return [header.unfit or reason(header) if header else "" for header in headers]
 
 
 def keep_radiographs(archive: Archive, paths: Mapping[str, str | None], any_dicom: bool) -> None:

@@ -29,6 +29,7 @@ _RADIOGRAPHY = ("CR", "DX", "RG", "DR", "XR", "RX", "")  # the standard has the 
 _OTHER = ("OT", "SC")
 _RADIOGRAPH_CLASSES = re.compile("Computed Radiography|Digital X-Ray|Secondary Capture")
 _SCREENS = re.compile(r"SCREEN|DOSE|LOCALIZER")  # in ImageType
+_SUBTRACTED = re.compile(r"\bBONE\b|SOFT.?TISSUE")  # the halves of a dual-energy image
 _CHEST = re.compile(r"CHEST|TH?[OÓ]RAX|LUNG|HEART|MEDIASTIN|\bRIB|胸部")
 # Hospitals name the chest in their own languages, so only a name that is known to be of another part counts.
 _OTHER_PARTS = re.compile(
@@ -44,6 +45,7 @@ _VIEW_CODES = {  # of context group 4010, in SNOMED CT and in its older form
     "frontal": ("399033003", "R-10202"),
     "lateral": ("399067008", "R-102CD"),
 }
+_ADULT_YEARS, _IN_A_YEAR = 18, {"D": 365, "W": 52, "M": 12, "Y": 1, "": 1}
 _VIEW_BY_ROW_DIRECTION = {"L": "frontal", "R": "frontal", "A": "lateral", "P": "lateral"}
 
 
@@ -59,6 +61,7 @@ class DicomIdentity:
     unfit: str = ""  # why it is no chest radiograph for presentation, in words that files can be counted by
     doubtful: bool = False  # a captured picture that may or may not be a radiograph
     caveats: tuple[str, ...] = ()  # what the user should know if it is used
+    derived: bool = False  # computed from another image
 
 
 def is_dicom(file: ImageFile) -> bool:
@@ -91,6 +94,7 @@ def read_identity(path: ImageFile) -> DicomIdentity:
             unfit=_unfit(header),
             doubtful=_is_doubtful(header),
             caveats=(*_caveats(header), *dicom_display.caveats(header)),
+            derived=_text(header, "ImageType").startswith("DERIVED"),
         )
     except InputError:
         raise
@@ -107,6 +111,7 @@ def read_pixels(path: ImageFile) -> np.ndarray:
     try:
         with open_image(path) as stream:
             dataset = _parse(stream, stop_before_pixels=False)
+        _check_encoding(dataset, path)
         _check_is_one_image(dataset, path)
         if dicom_display.has_unusable_table(dataset):
             _warn_once(f"A DICOM file {dicom_display.UNUSABLE_TABLE}.")
@@ -114,10 +119,7 @@ def read_pixels(path: ImageFile) -> np.ndarray:
     except InputError:
         raise
     except Exception:
-        raise InputError(
-            f"{path}: the DICOM file is damaged, cut short or compressed in an unsupported way. "
-            "Export it again, uncompressed if you can."
-        ) from None
+        raise InputError(f"{path}: the DICOM file is damaged or cut short. Export it again.") from None
 
 
 @functools.cache
@@ -143,6 +145,21 @@ def _silence_pydicom() -> None:
     logging.getLogger("pydicom").setLevel(logging.CRITICAL)
     if not any(getattr(module, "pattern", "") == _PYDICOM_MODULES for *_, module, _ in warnings.filters):
         warnings.filterwarnings("ignore", module=_PYDICOM_MODULES)
+
+
+def _check_encoding(dataset: "Dataset", path: ImageFile) -> None:
+    from pydicom.pixels import get_decoder
+
+    syntax = dataset.file_meta.TransferSyntaxUID
+    try:
+        get_decoder(syntax)
+    except NotImplementedError:
+        if not syntax.is_valid:  # then it is damage, and may be any other value of the header
+            raise
+        raise InputError(
+            f"{path}: its transfer syntax, {syntax} ({'a private one' if syntax.is_private else syntax.name}), is "
+            "unsupported. Export it in a standard one, such as Explicit VR Little Endian."
+        ) from None
 
 
 def _check_is_one_image(dataset: "Dataset", path: ImageFile) -> None:
@@ -174,6 +191,9 @@ def _unfit(header: "Dataset") -> str:
         return "is no radiograph"
     if _OTHER_PARTS.search(part) and not _CHEST.search(part):
         return "is not of the chest"
+    kinds = _text(header, "ImageType")
+    if kinds.startswith("DERIVED") and _SUBTRACTED.search(f"{kinds} {_text(header, 'SeriesDescription')}"):
+        return "shows the bones or the soft tissue alone"
     if _text(header, "PresentationIntentType") == "FOR PROCESSING" or "For Processing" in kind:
         return "is not for presentation"
     return ""
@@ -186,8 +206,21 @@ def _is_doubtful(header: "Dataset") -> bool:
 
 
 def _caveats(header: "Dataset") -> list[str]:
-    burnt_in = _text(header, "BurnedInAnnotation") == "YES"
-    return ["has burnt-in text, which may name the patient or give away the findings"] * burnt_in
+    holds = {
+        "has burnt-in text, which may name the patient or give away the findings": (
+            _text(header, "BurnedInAnnotation") == "YES"
+        ),
+        "has a child's age in its header, and a model of adults' chests may misread it": _is_of_a_child(header),
+    }
+    return [caveat for caveat, true in holds.items() if true]
+
+
+def _is_of_a_child(header: "Dataset") -> bool:
+    """Anonymisers write an age of 0, or make both dates the same."""
+    if age := re.fullmatch(r"(\d+) ?([DWMY]?)", _text(header, "PatientAge")):
+        return 0 < int(age[1]) < _ADULT_YEARS * _IN_A_YEAR[age[2]]
+    born, taken = _text(header, "PatientBirthDate"), _text(header, "StudyDate")  # as YYYYMMDD
+    return born.isdecimal() and taken.isdecimal() and 0 < int(taken) - int(born) < _ADULT_YEARS * 10_000
 
 
 def _named_view(header: "Dataset") -> str:

@@ -200,6 +200,11 @@ class Predictor:
             for row, report in enumerate(reports):
                 add_section(report, self.run, section, written, row, len(studies[row].pixels))
         self._seeing.add_observations(reports, sight)
+        for report in reports:  # a peak points into the caller's image, borders and all
+            left, top, right, bottom = report["crops"][0]
+            for observation in report.get("observations", ()):
+                x, y = observation["peak"]
+                observation["peak"] = [round(left + x * (right - left), 4), round(top + y * (bottom - top), 4)]
 
     def _decode(self, section: str, inputs: Inputs, salts: Sequence[int], given: GivenFindings | None) -> Candidates:
         def load(rows: np.ndarray) -> Inputs:

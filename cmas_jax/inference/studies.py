@@ -7,12 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import numpy as np
 from PIL import Image
 
 from cmas_jax.config.schema import DataConfig
 from cmas_jax.data.image_files import IMAGE_SUFFIXES, walk_files
-from cmas_jax.data.images import AnyImage, decode
+from cmas_jax.data.images import AnyImage, Decoded, decode
 from cmas_jax.data.study import Skipped, Study
 from cmas_jax.data.views import reasons_to_leave_out
 from cmas_jax.errors import InputError
@@ -30,6 +29,7 @@ UNREADABLE, NO_CHEST = "unreadable image", "no upright frontal chest"  # why a s
 
 _KEPT_BYTES = 2**28  # images past this are decoded a second time
 _MOST_THREADS = 8
+_NATURAL_BORDER = 0.1  # of the area. A model that was trained on untrimmed images is used to so much
 
 
 class RefusedError(InputError):
@@ -42,7 +42,7 @@ class GivenImage:
     source: AnyImage
     named_view: str = ""  # by the archive, or else by the header
     header: DicomIdentity | None = None
-    decoded: np.ndarray | None = None
+    decoded: Decoded | None = None
 
 
 @dataclass(eq=False)
@@ -80,8 +80,9 @@ class Studies:
             self.skipped += filter(None, in_threads(self._try, files, threads, "Reading", "images"))
             self.raise_if_failed()
 
-    def pixels(self, image: GivenImage) -> np.ndarray:
-        return decode(image.source, self._config.stored_size, image.name) if image.decoded is None else image.decoded
+    def decoded(self, image: GivenImage) -> Decoded:
+        kept_border = _NATURAL_BORDER if self._config.as_listed else 0
+        return image.decoded or decode(image.source, self._config.stored_size, image.name, kept_border)
 
     def skip(self, study_id: str, reason: str, detail: str) -> None:
         self.skipped.append(Skipped(study_id, reason, detail, broken=True))
@@ -100,7 +101,7 @@ class Studies:
 
     def _try(self, image: GivenImage) -> Skipped | None:
         try:
-            decoded = self.pixels(image)
+            decoded = self.decoded(image)
         except InputError as error:
             return Skipped(image.name, UNREADABLE, str(error), broken=True)
         self._kept_bytes += self._config.stored_size**2
@@ -137,7 +138,7 @@ class Studies:
                     images += [own for study in self._in_folder(Path(image.name)) for own in study.images]
                     continue
                 if not isinstance(image.source, str | ImageBytes):  # now, as threads must not share a PIL image's file
-                    image.decoded = self.pixels(image)
+                    image.decoded = self.decoded(image)
                 elif is_dicom(image.source) and (header := read_identity(image.source)).is_image:
                     image.header, image.named_view = header, header.view
                 image.named_view = (named or {}).get(image.name) or image.named_view
@@ -155,13 +156,16 @@ class Studies:
         except InputError as error:
             self.skip(str(folder), UNREADABLE, str(error))
             return []
+        # A patient's CD comes with a viewer, whose logos and thumbnails are no studies.
+        discs = {path.parent for path in paths if path.name.upper() == "DICOMDIR"}
         for path in paths:
             try:
                 header = read_identity(path) if is_dicom(path) else None
             except InputError as error:
                 self.skip(str(path), UNREADABLE, str(error))
                 continue
-            if not (header.is_image if header else path.suffix.lower() in IMAGE_SUFFIXES):
+            is_picture = path.suffix.lower() in IMAGE_SUFFIXES and discs.isdisjoint(path.parents)
+            if not (header.is_image if header else is_picture):
                 others.append(path.name)
                 continue
             uid = header.study_uid if header else ""
@@ -173,7 +177,7 @@ class Studies:
             self.skip(str(folder), UNREADABLE, f"{folder}: holds no PNG, JPEG, TIFF or DICOM image.")
         elif others:
             _logger.warning(
-                "%s: files that hold no image are left out: %d, such as %s.", folder, len(others), others[0]
+                "%s: files that hold no X-ray are left out: %d, such as %s.", folder, len(others), others[0]
             )
         return list(studies.values())
 

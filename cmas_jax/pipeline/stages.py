@@ -5,7 +5,6 @@ import logging
 from pathlib import Path
 
 import jax
-import numpy as np
 from etils import epath
 
 from cmas_jax.config.schema import Config, DataConfig
@@ -19,8 +18,9 @@ from cmas_jax.evaluation.results import write_results
 from cmas_jax.features.cache import FeatureCache
 from cmas_jax.features.encoder import FrozenEncoder
 from cmas_jax.features.head import fit_head
-from cmas_jax.images.novelty import Familiarity
+from cmas_jax.features.views import frontal_first, give_view_finder
 from cmas_jax.inference.context import Context
+from cmas_jax.inference.gate import learn_familiar_features
 from cmas_jax.io.files import PathLike, cache_root
 from cmas_jax.metrics.meteor import check_meteor
 from cmas_jax.metrics.registry import loaded_metrics
@@ -43,8 +43,6 @@ from cmas_jax.sharing.words import record_patient_counts
 
 _logger = logging.getLogger(__name__)
 
-_FAMILIARITY_IMAGES = 2000
-
 
 def train_and_evaluate(config: Config, path: PathLike) -> Evaluation:
     folder, cache, mesh = epath.Path(path), cache_root(config.runtime.cache), DataMesh()
@@ -61,12 +59,14 @@ def train_and_evaluate(config: Config, path: PathLike) -> Evaluation:
         hosts.on_lead(lambda: workdir.open_run(run, data))
         hosts.on_lead(lambda: record_patient_counts(run, data.studies, parent))
         hosts.on_lead(lambda: record_training_images(run, data, parent))
+        hosts.on_lead(lambda: give_view_finder(run, data))
+        data = frontal_first(run, data, config.data, cache)
         freeze_backbone(run, data, parent, mesh, cache)
-        hosts.on_lead(lambda: _learn_what_is_familiar(run, data))
         frozen = _frozen_features(run, data, cache)
         note_use(frozen.folder, f"{config.backbone.name} on {source_name(config.data)}")
         if backbone_of(run).stored:
             confirm_stored_features(run, frozen)
+        hosts.on_lead(lambda: learn_familiar_features(run, data, frozen))
         hosts.on_lead(lambda: fit_head(run, data, frozen, parent, cache))
         give_reader(run, data, frozen, parent, mesh, cache)
         context = Context(run, data, frozen, mesh)
@@ -75,7 +75,7 @@ def train_and_evaluate(config: Config, path: PathLike) -> Evaluation:
         before = None
         if parent:
             parent = dataclasses.replace(parent, config=dataclasses.replace(parent.config, eval=config.eval))
-            before = context_of(parent, data, mesh, cache)
+            before = Context(parent, data, _frozen_features(parent, data, cache), mesh)
         evaluation = evaluate(context, config.eval.split, before)
         if parent:
             warn_of_leaks(evaluation, parent, "the run that this one started from")
@@ -97,7 +97,7 @@ def evaluate_on(run: Run, source: DataConfig, split: str) -> Evaluation:
     split = "all" if all(study.split == split for study in data.studies) else split
     with in_use(cache):
         runtime.log_devices()
-        mesh = DataMesh()
+        mesh, data = DataMesh(), frontal_first(run, data, source, cache)
         frozen = _frozen_features(run, data, cache)
         note_use(frozen.folder, f"{run.config.backbone.name} on {source_name(source)}")
         evaluation = evaluate(Context(run, data, frozen, mesh), split)
@@ -129,16 +129,11 @@ def _check_before_any_work(config: Config, folder: epath.Path) -> None:
 
 
 def context_of(run: Run, data: PreparedData, mesh: DataMesh, cache: Path) -> Context:
+    """For the data as `prepare` gives it."""
+    data = frontal_first(run, data, run.config.data, cache)
     return Context(run, data, _frozen_features(run, data, cache), mesh)
 
 
 def _frozen_features(run: Run, data: PreparedData, cache: Path) -> FeatureCache:
     encoder = FrozenEncoder(backbone_of(run), run.read("backbone"), DataMesh(jax.local_devices()))
     return FeatureCache.build(data, encoder, cache)
-
-
-def _learn_what_is_familiar(run: Run, data: PreparedData) -> None:
-    if not run.has("familiarity"):
-        training = np.flatnonzero([study.split == "train" for study in data.studies])
-        sample = np.random.default_rng(0).permutation(training)[:_FAMILIARITY_IMAGES]
-        run.write("familiarity", Familiarity.fit(image for index in sample for image in data.pixels(index)).to_arrays())

@@ -41,13 +41,13 @@ def folder(tmp_path):
 
 @pytest.fixture
 def decoded(monkeypatch):
-    paths, read_image = [], decoding.read_image
-    monkeypatch.setattr(decoding, "read_image", lambda path, size: paths.append(path) or read_image(path, size))
+    paths, decode = [], decoding.decode
+    monkeypatch.setattr(decoding, "decode", lambda path, *rest: paths.append(path) or decode(path, *rest))
     return paths
 
 
 def prepared(folder, required_splits=("train", "validation", "test"), **fields):
-    config = DataConfig(**{"path": str(folder / "studies.csv"), "stored_size": 32, **fields})
+    config = DataConfig(**{"path": str(folder / "studies.csv"), "stored_size": 32, "as_listed": True, **fields})
     return prepare(config, folder.parent / "cache", required_splits)
 
 
@@ -133,15 +133,15 @@ def test_an_image_replaced_with_the_same_size_and_mtime_is_noticed(folder, monke
 
 
 def test_an_image_that_changes_while_it_is_prepared_is_not_cached(folder, monkeypatch):
-    original, read_image = (folder / "5.bmp").read_bytes(), decoding.read_image
+    original, decode = (folder / "5.bmp").read_bytes(), decoding.decode
 
-    def replace_then_read(path, size):
+    def replace_then_read(path, *rest):
         if path.endswith("5.bmp"):
             Image.fromarray(picture(9)).save(path, "PNG")
-        return read_image(path, size)
+        return decode(path, *rest)
 
     with monkeypatch.context() as patch, pytest.raises(InputError, match="changed while"):
-        patch.setattr(decoding, "read_image", replace_then_read)
+        patch.setattr(decoding, "decode", replace_then_read)
         prepared(folder)
     (folder / "5.bmp").write_bytes(original)
     assert_own_pixels(prepared(folder))
@@ -171,9 +171,9 @@ def test_skip_bad_lists_broken_studies_on_every_run(folder):
 
 
 def test_an_image_that_failed_by_chance_is_not_lost_for_good(folder, monkeypatch):
-    read_image = decoding.read_image
+    decode = decoding.decode
     with monkeypatch.context() as patch:
-        patch.setattr(decoding, "read_image", lambda path, size: read_image(path.replace("2.bmp", "gone"), size))
+        patch.setattr(decoding, "decode", lambda path, *rest: decode(path.replace("2.bmp", "gone"), *rest))
         assert len(prepared(folder, skip_bad=True).studies) == 5
     data = prepared(folder)
     assert len(data.studies) == 6
@@ -207,7 +207,21 @@ def test_a_plain_list_is_prepared(folder):
         prepare_studies(studies, 32, folder)
     data = prepare_studies(studies, 32, folder, skip_bad=True)
     assert data.studies == studies[:1]
-    assert_own_pixels(data)
+    np.testing.assert_array_equal(data.pixels(0), [decoding.read_image(folder / "3.bmp", 32)])
+
+
+def test_borders_are_trimmed_unless_the_images_are_used_as_listed(folder):
+    whole, trimmed = prepared(folder), prepared(folder, as_listed=False)
+    assert np.ptp(whole.pixels(1)[0, 0]) == 0 < np.ptp(trimmed.pixels(1)[0, 0])
+    assert whole.fingerprint != trimmed.fingerprint
+
+
+def test_chosen_images_keep_their_own_pixels_and_keys(folder):
+    data = prepared(folder)
+    chosen = data.with_images([[(1, "frontal")], *[[(0, "lateral")]] * 5])
+    assert_own_pixels(chosen)
+    assert (chosen.keys[0], chosen.studies[0].views) == (data.keys[0][1:], ("frontal",))
+    assert chosen.fingerprint == data.fingerprint and chosen.pixels_fingerprint != data.pixels_fingerprint
 
 
 def test_pixels_are_not_held_in_memory_while_preparing(folder, monkeypatch):
@@ -229,17 +243,17 @@ from cmas_jax.config.schema import DataConfig
 from cmas_jax.data import images as decoding
 from cmas_jax.data.prepared import prepare
 
-folder, read_image = pathlib.Path(sys.argv[1]), decoding.read_image
+folder, decode = pathlib.Path(sys.argv[1]), decoding.decode
 
-def read(path, size):
+def read(path, *rest):
     if path.endswith("5.bmp"):
         print("decoding", flush=True)
         if "die" in sys.argv:
             os.kill(os.getpid(), signal.SIGKILL)
-    return read_image(path, size)
+    return decode(path, *rest)
 
-decoding.read_image = read
-data = prepare(DataConfig(path=str(folder / "studies.csv"), stored_size=32), folder.parent / "cache")
+decoding.decode = read
+data = prepare(DataConfig(path=str(folder / "studies.csv"), stored_size=32, as_listed=True), folder.parent / "cache")
 print("with TFDS" if "tensorflow_datasets" in sys.modules else "without TFDS")
 assert not {"jax", "tensorflow"} & set(sys.modules)
 """

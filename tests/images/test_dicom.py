@@ -12,7 +12,7 @@ from PIL import Image
 from pydicom import uid
 from pydicom.encaps import encapsulate
 
-from cmas_jax.data.images import read_image
+from cmas_jax.data.images import decode, read_image
 from cmas_jax.data.phantoms import draw_chest
 from cmas_jax.errors import InputError
 from cmas_jax.images.dicom import DicomIdentity, is_dicom, read_identity
@@ -159,12 +159,32 @@ def test_a_file_without_an_image_says_so(tmp_path):
         (lambda: dicom(CHEST, 8, syntax=uid.JPEGBaseline8Bit, stream=jpeg(CHEST, 8)[:900]), "cut short"),
         (lambda: dicom(CHEST[:8], 8, syntax=uid.JPEGBaseline8Bit, stream=jpeg(CHEST, 8)), "damaged"),
         (lambda: dicom(CHEST[:8], 8, syntax=uid.JPEG2000, stream=jpeg_2000(CHEST, 8)), "damaged"),
-        (lambda: dicom(CHEST, 8, syntax=uid.MPEG2MPML, stream=b"film"), "unsupported"),
+        (lambda: dicom(CHEST, 8, syntax=uid.MPEG2MPML, stream=b"film"), r"1\.2\.840\.10008\.1\.2\.4\.100 \(MPEG2"),
     ],
 )
 def test_a_bad_file_is_named_with_its_cause(tmp_path, make, cause):
     with pytest.raises(InputError, match=f"IM0001: .*{cause}"):
         read_image(saved(make(), tmp_path), 32)
+
+
+def test_a_private_transfer_syntax_is_named(tmp_path):
+    path = saved(dicom(TWELVE_BIT), tmp_path)
+    path.write_bytes(path.read_bytes().replace(b"1.2.840.10008.1.2.1\0", b"1.2.840.113619.5.2\0\0"))
+    with pytest.raises(InputError, match=r"IM0001: its transfer syntax, 1\.2\.840\.113619\.5\.2 \(a private"):
+        read_image(path, 32)
+
+
+@pytest.mark.parametrize(
+    ("header", "child"),
+    [
+        *(({"PatientAge": age}, True) for age in ("002M", "010D", "017Y", "200M")),
+        *(({"PatientAge": age}, False) for age in ("018Y", "000Y", "")),
+        ({"PatientBirthDate": "20020102", "StudyDate": "20200101"}, True),
+        ({"PatientBirthDate": "20020101", "StudyDate": "20200101"}, False),
+    ],
+)
+def test_a_childs_age_is_warned_of(tmp_path, header, child):
+    assert ("child's age" in str(read_identity(saved(dicom(RAMP, **header), tmp_path)).caveats)) == child
 
 
 @pytest.mark.parametrize("form", ["MONOCHROME2", "JPEG-LS", "JPEG 2000"])
@@ -296,7 +316,8 @@ CIRCLE = {"CenterOfCircularShutter": [21, 41], "RadiusOfCircularShutter": 10}
 def test_what_a_shutter_hides_is_black(tmp_path, shutter, box):
     stored = np.full((64, 64), 100, np.uint16)
     stored[15, 35] = 4000  # the one dark pixel, as MONOCHROME1 is inverted
-    rows, columns = read_image(saved(dicom(stored, photometric="MONOCHROME1", **shutter), tmp_path), 64).nonzero()
+    path = saved(dicom(stored, photometric="MONOCHROME1", **shutter), tmp_path)
+    rows, columns = decode(path, 64, "", kept_border=1).pixels.nonzero()
     assert (rows.min(), rows.max(), columns.min(), columns.max()) == box
 
 

@@ -98,6 +98,15 @@ def test_the_whole_image_is_kept_and_fine_stripes_average_out(decode):
     assert np.abs(row[6:-6].astype(int) - 128).max() < 8
 
 
+@pytest.mark.parametrize("pixels", [CHEST, TWELVE_BIT], ids=["8 bits", "12 bits"])
+@pytest.mark.parametrize("widths", [((0, 0), (60, 60)), ((1, 90), (0, 0)), ((5, 5), (5, 5))])
+def test_plain_borders_of_any_grey_change_no_pixel(decode, pixels, widths):
+    for grey in (0, pixels.max() // 2, pixels.max() + 40):
+        framed = np.pad(pixels, widths, constant_values=grey)
+        for image in (framed, np.pad(framed, 3, constant_values=200)):
+            np.testing.assert_array_equal(decode(encoded(image)), decode(encoded(pixels)))
+
+
 def test_transparent_pixels_are_black(decode):
     pixels = np.full((32, 32, 4), 255, np.uint8)
     pixels[:16, :, 3] = 0

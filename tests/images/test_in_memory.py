@@ -14,7 +14,7 @@ GREY = RANDOM.integers(3, 250, (150, 140), np.uint8)
 
 def studies(images, **options):
     source = Studies(images, DataConfig(stored_size=32), **options)
-    return [list(map(source.pixels, study.images)) for study in source.studies]
+    return [[source.decoded(image).pixels for image in study.images] for study in source.studies]
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16])

@@ -2,6 +2,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import cmas_jax
+
+
+@pytest.fixture(scope="session")
+def predictor(trained_run):
+    return cmas_jax.load(trained_run)
+
 
 @pytest.fixture(scope="session")
 def images(phantom_manifest):

@@ -8,7 +8,6 @@ import sys
 
 import numpy as np
 import pytest
-from PIL import Image
 
 import cmas_jax
 from cmas_jax.cli import main
@@ -22,11 +21,6 @@ from cmas_jax.inference.reports import add_section, blank_report
 from cmas_jax.models.backbones.backbone import backbone_of
 from cmas_jax.models.interface import NO_WRITER, Generation, Reports
 from cmas_jax.text.vocabulary import EOS
-
-
-@pytest.fixture(scope="module")
-def predictor(trained_run):
-    return cmas_jax.load(trained_run)
 
 
 @pytest.fixture
@@ -112,15 +106,6 @@ def test_typed_findings_are_what_the_impression_reads(predictor, images):
             predictor.generate(paths, findings=findings)
 
 
-def test_unfamiliar_images_are_warned_of(predictor, images, tmp_path):
-    pictures = {"blank": np.zeros((64, 64), np.uint8), "inverted": 255 - np.asarray(Image.open(images[0]).convert("L"))}
-    for name, picture in pictures.items():
-        Image.fromarray(picture).save(tmp_path / f"{name}.png")
-    blank, inverted, *usual = predictor.generate([tmp_path, *images[:6]])
-    assert "is blank" in blank["warnings"][0] and "unlike the training images" in inverted["warnings"][0]
-    assert sum(bool(report["warnings"]) for report in usual) <= 1
-
-
 def test_decode_flags_reach_the_model(trained_run, images, capsys):
     flags = ["--config.decode.abnormal_bias=50", "--config.decode.method", "sample", "--config.decode.samples=3"]
     assert main(["predict", str(trained_run), images[0], *flags, "--details", "--json"]) == 0
@@ -203,7 +188,7 @@ def test_bad_input_exits_2_and_writes_nothing(predict, images, tmp_path):
 @pytest.mark.parametrize("damage", ["missing", "cut short", "emptied"])
 def test_any_damaged_file_of_a_run_gives_a_clear_error(copied_run, damage):
     needed = [copied_run / name for name in ("run.json", "vocabulary.json", "lexicon.toml")]
-    needed += [copied_run / f"model/{name}.safetensors" for name in ("backbone", "familiarity", *SECTIONS)]
+    needed += [copied_run / f"model/{name}.safetensors" for name in ("backbone", "views", "familiarity", *SECTIONS)]
     for path in needed:
         content = path.read_bytes()
         path.unlink()

@@ -33,7 +33,7 @@ def test_a_folders_dicoms_are_grouped_by_study(tmp_path, export, images, caplog)
     (tmp_path / "._d.PNG").write_text("a Mac's resource fork")
     found = studies_of(tmp_path)
     assert found == {"1.2.3": (lateral, frontal), "1.2.4": (other,), picture: (picture,)}
-    assert "hold no image are left out: 2" in caplog.text
+    assert "hold no X-ray are left out: 2" in caplog.text
 
 
 def test_named_files_are_studies_unless_they_are_one(export):
@@ -59,7 +59,7 @@ def test_bytes_and_open_files_are_read_as_their_paths_are(export, images):
             source = Studies([path, path.read_bytes(), file, ImageBytes("upload", path.read_bytes())], DataConfig())
         given = [study.images[0] for study in source.studies]
         assert [image.name for image in given] == [str(path), "images[1]", str(path), "upload"]
-        assert len({(source.pixels(image).tobytes(), image.named_view) for image in given}) == 1
+        assert len({(source.decoded(image).pixels.tobytes(), image.named_view) for image in given}) == 1
     with pytest.raises(InputError, match="upload: not an image"):
         studies_of(ImageBytes("upload", b"a.png"))
 
@@ -107,7 +107,7 @@ def test_what_is_no_image_is_refused(given):
 def test_images_past_the_memory_limit_are_read_again(images, monkeypatch):
     def pixels():
         source = Studies(images[:2], DataConfig())
-        return [source.pixels(study.images[0]) for study in source.studies]
+        return [source.decoded(study.images[0]).pixels for study in source.studies]
 
     kept = pixels()
     monkeypatch.setattr(studies, "_KEPT_BYTES", 0)
