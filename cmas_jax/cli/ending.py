@@ -43,6 +43,7 @@ def ending(evaluation: Evaluation, config: Config, workdir: str) -> str:
             if all(Path(path).exists() for path in evaluation.studies[row].images):
                 samples[number] = [read_image(path, config.data.stored_size) for path in evaluation.studies[row].images]
         invitation = "To write a report from an image:"
+    override = ["--any-image"] * (not samples and not evaluation.synthetic)  # a model of real chests refuses a drawing
     if not samples:
         samples[1] = [draw_chest(choose_findings(random), config.data.stored_size, random)]
         invitation = "To try the model, here on a synthetic image:"
@@ -55,7 +56,7 @@ def ending(evaluation: Evaluation, config: Config, workdir: str) -> str:
                 *_scores(evaluation),
                 *["\n".join(label_tables(evaluation)).rstrip()] * bool(evaluation.labels),
                 f"Every score, with its interval, is in report.html and metrics.json in {workdir}.",
-                f"{invitation}\n  {shlex.join(['cmas-jax', 'predict', workdir, *images])}",
+                f"{invitation}\n  {shlex.join(['cmas-jax', 'predict', workdir, *images, *override])}",
             ]
         )
     )

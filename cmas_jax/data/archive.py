@@ -61,7 +61,7 @@ def read_archive(
     _name_patients(archive)
     _assign_splits(archive, config)
     matches = ImageMatches(finder, _names_to_find(archive.studies, config), listed)
-    keep_radiographs(archive, matches.paths, config.any_dicom)
+    keep_radiographs(archive, matches.paths, config)
     _select_views(archive, config)
     placed = list(archive.studies)
     reported = [study for study in placed if study.labelled is None]
@@ -94,7 +94,7 @@ def read_studies_to_report(config: DataConfig, cache: Path) -> Archive:
         else:
             archive.skip(study, "lists no image")
     matches = ImageMatches(finder, _names_to_find(archive.studies, config), listed)
-    keep_radiographs(archive, matches.paths, config.any_dicom)
+    keep_radiographs(archive, matches.paths, config)
     _select_views(archive, config)
     matches.apply(archive, keep_unfound=False)
     finder.fetch(image for study in archive.studies for image in study.images)
@@ -221,11 +221,12 @@ def _assign_splits(archive: Archive, config: DataConfig) -> None:
 def _names_to_find(studies: list[Study], config: DataConfig) -> list[str]:
     """The images that may be used, so that no other is copied from a bucket."""
     wanted, names = parse_views(config.views), list[str]()
+    most = config.max_views if config.as_listed else None
     for study in studies:
         if any(map(may_be_dicom, study.images)):  # their headers decide
             names += study.images
         else:
-            names += select_views(study, wanted if any(study.views) else frozenset()).images[: config.max_views]
+            names += select_views(study, wanted if any(study.views) else frozenset()).images[:most]
     return names
 
 
@@ -244,8 +245,8 @@ def _select_views(archive: Archive, config: DataConfig) -> None:
             archive.skip(study, "has no selected view", f"its views are {list(study.views)}")
             continue
         unwanted += len(study.images) - len(selected.images)
-        if len(selected.images) > most:
-            surplus += len(selected.images) - most
+        surplus += max(0, len(selected.images) - most)
+        if config.as_listed:  # otherwise their pixels decide which are kept
             selected = replace(selected, images=selected.images[:most], views=selected.views[:most])
         archive.studies.append(selected)
     if unwanted:

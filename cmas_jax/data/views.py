@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from cmas_jax.config.schema import DataConfig
 from cmas_jax.data.image_files import IMAGE_SUFFIXES
 from cmas_jax.data.study import Archive, Study
 from cmas_jax.errors import InputError
@@ -60,7 +61,9 @@ def may_be_dicom(name: str) -> bool:
     return not name.lower().endswith(_PLAIN_SUFFIXES)
 
 
-def reasons_to_leave_out(headers: Sequence[DicomIdentity | None], any_dicom: bool = False) -> list[str]:
+def reasons_to_leave_out(
+    headers: Sequence[DicomIdentity | None], any_dicom: bool, keep_derived: bool = False
+) -> list[str]:
     """For each image of one study, why the model must not see it, or ''. None stands for a file that is no DICOM."""
     if any_dicom:
         return [""] * len(headers)
@@ -70,12 +73,16 @@ def reasons_to_leave_out(headers: Sequence[DicomIdentity | None], any_dicom: boo
     def reason(header: DicomIdentity) -> str:
         if header.doubtful and sure:
             return "is a captured picture with no view, beside true radiographs"
+        if keep_derived:
+            return ""
+        if header.subtracted:
+            return "shows the bones or the soft tissue alone"
         return "is derived, beside an original of its view" * (header.derived and kind_of(header.view) in originals)
 
     return [header.unfit or reason(header) if header else "" for header in headers]
 
 
-def keep_radiographs(archive: Archive, paths: Mapping[str, str | None], any_dicom: bool) -> None:
+def keep_radiographs(archive: Archive, paths: Mapping[str, str | None], config: DataConfig) -> None:
     """Also gives each image its header's view, where the archive names none. `paths` gives the file of each name."""
     studies, archive.studies = archive.studies, []
     left_out: Counter[str] = Counter()
@@ -85,7 +92,7 @@ def keep_radiographs(archive: Archive, paths: Mapping[str, str | None], any_dico
         if not any(headers):
             archive.studies.append(study)
             continue
-        reasons = reasons_to_leave_out(headers, any_dicom)
+        reasons = reasons_to_leave_out(headers, config.any_dicom, keep_derived=config.as_listed)
         left_out.update(filter(None, reasons))
         caveats.update(caveat for header in headers if header for caveat in header.caveats)
         views = study.views or ("",) * len(headers)

@@ -29,7 +29,7 @@ _RADIOGRAPHY = ("CR", "DX", "RG", "DR", "XR", "RX", "")  # the standard has the 
 _OTHER = ("OT", "SC")
 _RADIOGRAPH_CLASSES = re.compile("Computed Radiography|Digital X-Ray|Secondary Capture")
 _SCREENS = re.compile(r"SCREEN|DOSE|LOCALIZER")  # in ImageType
-_SUBTRACTED = re.compile(r"\bBONE\b|SOFT.?TISSUE")  # the halves of a dual-energy image
+_SUBTRACTED = re.compile(r"\bBONE\b|SOFT.?TISSUE")
 _CHEST = re.compile(r"CHEST|TH?[OÓ]RAX|LUNG|HEART|MEDIASTIN|\bRIB|胸部")
 # Hospitals name the chest in their own languages, so only a name that is known to be of another part counts.
 _OTHER_PARTS = re.compile(
@@ -62,6 +62,7 @@ class DicomIdentity:
     doubtful: bool = False  # a captured picture that may or may not be a radiograph
     caveats: tuple[str, ...] = ()  # what the user should know if it is used
     derived: bool = False  # computed from another image
+    subtracted: bool = False  # the bones or the soft tissue alone, from a dual-energy pair
 
 
 def is_dicom(file: ImageFile) -> bool:
@@ -85,6 +86,7 @@ def read_identity(path: ImageFile) -> DicomIdentity:
         patient, study_uid, accession = (
             str(header.get(name) or "").strip() for name in ("PatientID", "StudyInstanceUID", "AccessionNumber")
         )
+        derived = (kinds := _text(header, "ImageType")).startswith("DERIVED")
         return DicomIdentity(
             patient,
             study_uid,
@@ -94,7 +96,8 @@ def read_identity(path: ImageFile) -> DicomIdentity:
             unfit=_unfit(header),
             doubtful=_is_doubtful(header),
             caveats=(*_caveats(header), *dicom_display.caveats(header)),
-            derived=_text(header, "ImageType").startswith("DERIVED"),
+            derived=derived,
+            subtracted=derived and bool(_SUBTRACTED.search(f"{kinds} {_text(header, 'SeriesDescription')}")),
         )
     except InputError:
         raise
@@ -191,9 +194,6 @@ def _unfit(header: "Dataset") -> str:
         return "is no radiograph"
     if _OTHER_PARTS.search(part) and not _CHEST.search(part):
         return "is not of the chest"
-    kinds = _text(header, "ImageType")
-    if kinds.startswith("DERIVED") and _SUBTRACTED.search(f"{kinds} {_text(header, 'SeriesDescription')}"):
-        return "shows the bones or the soft tissue alone"
     if _text(header, "PresentationIntentType") == "FOR PROCESSING" or "For Processing" in kind:
         return "is not for presentation"
     return ""

@@ -23,7 +23,8 @@ def test_rows_of_one_study_merge_with_frontal_first(table, read):
     path = table(
         "id,images,view,findings,tags", "1,a.png,LL,Clear.,X", "1,b.png,ＰＡ,,x|y", "1,c.png,AP Supine,Clear.,"
     )
-    archive = read(path)
+    assert names(read(path).studies[0]) == ["b.png", "c.png", "a.png"]  # their pixels will decide
+    archive = read(path, as_listed=True)
     (study,) = archive.studies
     assert (names(study), study.views, study.tags) == (["b.png", "c.png"], ("ＰＡ", "AP Supine"), ("x", "y"))
     assert "1 images are left out, since data.max_views is 2." in archive.warnings
