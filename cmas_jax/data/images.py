@@ -13,7 +13,7 @@ from cmas_jax.images import dicom
 from cmas_jax.images.dicom_display import LUMA
 from cmas_jax.images.sources import MAX_PIXELS, ImageBytes, ImageFile, open_image, several_frames, too_many_pixels
 
-VERSION = 3  # raise it when any file would decode to other pixels: caches are keyed by it
+VERSION = 4  # raise it when any file would decode to other pixels: caches are keyed by it
 
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "JPEG2000", "WEBP", "GIF", "PPM")
 _MOST_TIFF_PAGES = 32
@@ -23,6 +23,7 @@ _FAR = 1.5  # times the anatomy's range
 _MOST_CHANNELS = 4
 _ROUNDING = 1e-3  # of a grey level
 _PLAIN = 2  # of 255 grey levels: the most by which the pixels of one line of a border differ
+_JPEG_BLOCK, _RIPPLE = 8, 6  # pixels, and grey levels
 _LEAST_SIDE = 16  # if a border would leave less, the image is all plain, and stays whole
 
 AnyImage = ImageFile | Image.Image | ArrayLike
@@ -169,13 +170,15 @@ def _deep_colour_as_grey(image: Image.Image, file: IO[bytes]) -> Image.Image:
 def _to_grey(image: Image.Image) -> Image.Image:
     """Mode L, or mode F where 8 bits would lose depth."""
     white_is_zero = getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == _WHITE_IS_ZERO
-    image = ImageOps.exif_transpose(image)
+    was_jpeg, image = image.format in ("JPEG", "MPO"), ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):
         pixels = np.asarray(image).astype(np.float32)
         return Image.fromarray(-pixels if white_is_zero else pixels)  # Pillow inverts only up to 8 bits
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
-    return image.convert("L")
+    grey = image.convert("L")
+    grey.info["was_jpeg"] = was_jpeg
+    return grey
 
 
 def _inside_borders(grey: Image.Image, kept_border: float) -> tuple[int, int, int, int]:
@@ -190,9 +193,24 @@ def _inside_borders(grey: Image.Image, kept_border: float) -> tuple[int, int, in
         inside = pixels[top:bottom, left:right]
         edges = [int(np.ptp(line) <= plain) for line in (inside[:, 0], inside[0], inside[:, -1], inside[-1])]
         if not any(edges):
-            return (left, top, right, bottom) if inside.size < (1 - kept_border) * pixels.size else whole
+            break
         left, top, right, bottom = left + edges[0], top + edges[1], right - edges[2], bottom - edges[3]
-    return whole
+    else:
+        return whole
+    if grey.info.get("was_jpeg"):
+        across, down = pixels[top:bottom].T, pixels[:, left:right]
+        left += _ripples(across[left - 1 :]) if left else 0
+        top += _ripples(down[top - 1 :]) if top else 0
+        right -= _ripples(across[right::-1]) if right < grey.width else 0
+        bottom -= _ripples(down[bottom::-1]) if bottom < grey.height else 0
+    return (left, top, right, bottom) if (right - left) * (bottom - top) < (1 - kept_border) * pixels.size else whole
+
+
+def _ripples(lines: np.ndarray) -> int:
+    """How many lines, after the plain first one, are still border: JPEG leaves ripples in the block of a sharp edge."""
+    departures = np.abs(lines[1 : _JPEG_BLOCK + 1].astype(np.float32) - lines[0]).mean(1)
+    edge = int(np.argmax(departures > _RIPPLE))
+    return edge if departures[edge] > 4 * _RIPPLE else 0
 
 
 def _to_bytes(grey: Image.Image, size: tuple[int, int], name: str) -> np.ndarray:

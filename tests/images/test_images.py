@@ -10,9 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import ExifTags, Image
 
+from cmas_jax.data import images
 from cmas_jax.data.images import read_image
 from cmas_jax.data.phantoms import LEFT, Finding, draw_chest
 from cmas_jax.errors import InputError
+from cmas_jax.images.sources import ImageBytes
 
 # Not square, not symmetric, and short of the full range at both ends.
 CHEST = draw_chest({"effusion": Finding(LEFT, True, 1.0)}, 160, np.random.default_rng(0))[:, 8:-8] // 4 * 3 + 20
@@ -105,6 +107,11 @@ def test_plain_borders_of_any_grey_change_no_pixel(decode, pixels, widths):
         framed = np.pad(pixels, widths, constant_values=grey)
         for image in (framed, np.pad(framed, 3, constant_values=200)):
             np.testing.assert_array_equal(decode(encoded(image)), decode(encoded(pixels)))
+
+
+def test_the_ripples_that_jpeg_leaves_beside_a_border_go_with_it():
+    framed = ImageBytes("scan", encoded(np.pad(CHEST, ((0, 0), (27, 29))), "JPEG", quality=85))
+    assert images.decode(framed, 64, "scan").crop == (27 / 200, 0, 171 / 200, 1)
 
 
 def test_transparent_pixels_are_black(decode):
