@@ -62,21 +62,26 @@ def compare(
     references: GivenReports | None = None,
     *,
     columns: Iterable[str] = (),
+    all_normal: bool = False,
     **keywords: Any,
 ) -> list[System]:
     """Scores systems on the same studies, and tests each against the first, as `cmas-jax compare` does.
 
     A system is whatever `score` takes. In a list, runs that differ only in seed become one. A dictionary names each
     system, and gives its seeds as a list of `Path`s, or of lists of texts. The references are by default those that
-    the runs hold. The other keywords are those of `score`.
+    the runs hold. The fixed report comes last, and with `all_normal` the all-normal one after it. The other keywords
+    are those of `score`.
     """
     if isinstance(systems, str | os.PathLike) or not isinstance(systems, Iterable):
         raise InputError("The systems are given in a list, or in a dictionary by name.")
     columns = columns.split(",") if isinstance(columns, str) else list(columns)
     if isinstance(systems, Mapping):
         named = [(str(name), _seeds_of(given)) for name, given in systems.items()]
-        return compare_systems([], named, references, columns, keywords)
-    return compare_systems(list(systems), [], references, columns, keywords)
+        compared = compare_systems([], named, references, columns, keywords)
+    else:
+        compared = compare_systems(list(systems), [], references, columns, keywords)
+    has_one_more = compared[-1]["name"] == FIXED_REPORTS["all_normal"] and not all_normal
+    return compared[:-1] if has_one_more else compared
 
 
 def score_rows(result: Sequence[System] | Mapping[str, Any]) -> list[dict[str, Any]]:

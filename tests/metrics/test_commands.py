@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+import cmas_jax
 from cmas_jax.cli import main
 from cmas_jax.cli.table_formats import format_table
 from cmas_jax.io import files
@@ -166,6 +167,8 @@ def test_the_all_normal_report_gets_the_credit_for_normal_studies_that_the_fixed
     assert (scores["all_normal"]["report"], scores["all_normal"]["chexpert_micro14"]) == (CLEAR, 0.5)
     assert f"All-normal report: {CLEAR}\n" in command("score", "run", "run", "--train", "t.csv")
     assert "all-normal report,chexpert_micro14,0.5," in command("compare", "run", "--train", "t.csv", "--format=csv")
+    for wanted, last in ((False, "fixed report"), (True, "all-normal report")):
+        assert cmas_jax.compare(["run"], train="t.csv", meteor="stem", all_normal=wanted)[-1]["name"] == last
 
 
 def test_r2gen_published_takes_its_vocabulary_from_the_training_split_or_refuses(score, command):
