@@ -23,10 +23,10 @@ from jaxtyping import Array, Bool, Float, Int
 
 from cmas_jax.models import products
 from cmas_jax.models.products import Layer, apply_layer, cast_kernels, for_few_rows
-from cmas_jax.models.steps import Arrays, Dense, Params, Step, Weights, dense_of
+from cmas_jax.models.steps import Arrays, Dense, Others, Params, Step, Weights, dense_of
 
 T = TypeVar("T")
-Rule = Callable[[Arrays, Dense, Arrays], Array]  # (the other weights, the layers, the rows read) -> the rows written
+Rule = Callable[[Others, Dense, Arrays], Array]  # (the other weights, the layers, the rows read) -> the rows written
 
 NOWHERE = 2**30  # a row beyond every memory: what is written there is dropped
 
@@ -118,7 +118,7 @@ def word_stages(
         fillings.append(filling)
     paths = list(tables)
 
-    def rule(others: Arrays, dense: Dense, read: Arrays) -> Array:
+    def rule(others: Others, dense: Dense, read: Arrays) -> Array:
         looked_up = {path: read[f"table/{path}"] for path in paths}
         return pack(step(others, dense, unpack(read["state"], step.result), read["word"], looked_up=looked_up))
 
@@ -341,10 +341,10 @@ def _backward(plan: _Plan, saved: tuple[Any, ...], d_results: Arrays) -> tuple[A
         code, own, fixed = plan.stages[i], weights[i], _gather(plan.stages[i], lanes, constants)
         d_row = jnp.where(lanes.live[:, None], _take(d_memories[code.writes], lanes.written), 0)
 
-        def replayed(ys: Arrays, others: Arrays, read: Arrays) -> Array:
+        def replayed(ys: Arrays, others: Others, read: Arrays) -> Array:
             return code.rule(others, lambda name, x: _replay(x, ys[name], backwards[i][name]), read | fixed)
 
-        def recomputed(layers: dict[str, Layer], others: Arrays, read: Arrays) -> Array:
+        def recomputed(layers: dict[str, Layer], others: Others, read: Arrays) -> Array:
             return code.rule(others, dense_of(cast_kernels(layers, plan.dtype)), read | fixed)
 
         (d_layers, d_others), read = d_weights[i], _gather(code, lanes, memories)

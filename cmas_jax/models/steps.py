@@ -23,6 +23,7 @@ _logger = logging.getLogger(__name__)
 
 Params = dict[str, Any]
 Arrays = dict[str, Array]
+Others = dict[tuple[str, ...], Array]  # by the parts of a path, as a weight's own name may hold a slash
 Dense = Callable[[str, Array], Array]  # applies the layer at that path, at most once in a step
 
 _ROWS = 100_003  # of the trace: a prime, so that the rows can be told from every other axis
@@ -51,7 +52,7 @@ class Weights(NamedTuple):
     """What a step reads of its module's weights, by path."""
 
     layers: dict[str, Layer]  # the Dense layers whose products the loop supplies
-    others: Arrays  # what the module applies itself
+    others: Others  # what the module applies itself
 
 
 def dense_layers(params: Params) -> dict[str, Layer]:
@@ -75,9 +76,9 @@ class Step:
         self._products: list[str] = []
         # A layer that reads only the embedding of the last argument, a word, has one output for each word. So that
         # output is looked up in a table. This has the layer's path, and the embedding's.
-        self._lookups: dict[str, str] = {}
+        self._lookups: dict[str, tuple[str, ...]] = {}
         rows = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((_ROWS, *leaf.shape[1:]), leaf.dtype), example)
-        weights = flatten_dict(self._shapes, sep="/")
+        weights = flatten_dict(self._shapes)
         traced, self.result = jax.make_jaxpr(self._survey, return_shape=True)(weights, *rows)
         read, leaves = _inputs_read(traced.jaxpr), jax.tree.leaves_with_path(weights)
         self._others = {path[0].key: leaf.ndim for (path, leaf), own in zip(leaves, read, strict=False) if own}
@@ -85,13 +86,13 @@ class Step:
         name = f"{type(part.module).__name__}.{method}"
         if not self.is_row_wise:
             _say_once(f"{name} mixes the rows of a batch, so it runs on the plain path, which is several times slower.")
-        elif matrices := [path for path, axes in self._others.items() if axes > 1]:
+        elif matrices := ["/".join(path) for path, axes in self._others.items() if axes > 1]:
             _say_once(
                 f"{name} uses {', '.join(matrices)} other than as an nn.Dense that it applies once to each row. "
                 "That part runs plainly, which is slower."
             )
 
-    def __call__(self, others: Arrays, dense: Dense, *arguments: Any, looked_up: Arrays | None = None) -> Any:
+    def __call__(self, others: Others, dense: Dense, *arguments: Any, looked_up: Arrays | None = None) -> Any:
         """`looked_up` has each row's entry from each of the step's `tables`."""
 
         def supply(path: str, module: Any, x: Array, run: Callable[[], Array]) -> Array:
@@ -99,19 +100,19 @@ class Step:
                 return looked_up[path]
             return dense(path, x.astype(jnp.float32)) if path in self._products else run()
 
-        unread = jax.tree.map(jnp.zeros_like, flatten_dict(self._shapes, sep="/"))  # Flax wants them all the same
+        unread = jax.tree.map(jnp.zeros_like, flatten_dict(self._shapes))  # Flax wants them all the same
         return self._apply(unread | others, arguments, supply)
 
     def weights(self, params: Params) -> Weights:
-        layers, flat = dense_layers(params), flatten_dict(params, sep="/")
+        layers, flat = dense_layers(params), flatten_dict(params)
         return Weights({path: layers[path] for path in self._products}, {path: flat[path] for path in self._others})
 
     def tables(self, params: Params) -> dict[str, tuple[Layer, Array]]:
         """For each layer whose output is looked up: that layer, and the embedding that it is to be applied to."""
-        layers, flat = dense_layers(params), flatten_dict(params, sep="/")
+        layers, flat = dense_layers(params), flatten_dict(params)
         return {path: (layers[path], flat[embedding]) for path, embedding in self._lookups.items()}
 
-    def _apply(self, weights: Arrays, arguments: tuple[Any, ...], supply: Callable[..., Array]) -> Any:
+    def _apply(self, weights: Others, arguments: tuple[Any, ...], supply: Callable[..., Array]) -> Any:
         """Hands `supply` each layer's first call, but none from inside a loop or transform of the module's own."""
         outside, called = get_opaque_trace_state(), set()
 
@@ -125,21 +126,21 @@ class Step:
             return supply(path, module, args[0], run)
 
         with nn.intercept_methods(intercept):
-            return self._module.apply({"params": unflatten_dict(weights, sep="/")}, *arguments, method=self._method)
+            return self._module.apply({"params": unflatten_dict(weights)}, *arguments, method=self._method)
 
-    def _survey(self, weights: Arrays, *arguments: Any) -> Any:
+    def _survey(self, weights: Others, *arguments: Any) -> Any:
         """Notes the layers that can be supplied, and stands in for them with what reads none of their weights."""
-        embedded: list[tuple[Array, str]] = []
+        embedded: list[tuple[Array, tuple[str, ...]]] = []
 
         def supply(path: str, module: Any, x: Array, run: Callable[[], Array]) -> Array:
             y, own = run(), module.variables.get("params", {})
             # A wrapper such as nn.WeightNorm gives a layer other weights than the stored ones.
-            stored = all(isinstance(w, jax.Array) and w is weights.get(f"{path}/{name}") for name, w in own.items())
+            stored = all(isinstance(w, jax.Array) and w is weights.get((*module.path, n)) for n, w in own.items())
             if not stored or module.promote_dtype is not type(module).promote_dtype:
                 return y
             if isinstance(module, nn.Embed):
                 if x is arguments[-1] and module.dtype is None:
-                    embedded.append((y, f"{path}/embedding"))
+                    embedded.append((y, (*module.path, "embedding")))
                 return y
             if x.shape[:-1] != (_ROWS,) or ("bias" in own) != module.use_bias or not self._is_usual(module):
                 return y

@@ -151,8 +151,8 @@ def test_a_part_that_mixes_rows_runs_plainly_and_the_log_says_so(caplog):
     class Changed(Cmas):
         writer = Centred
 
-    fast, plain = (Changed(tiny_spec(fast=fast)) for fast in (True, False))
-    batch = tiny_batch(fast.spec)
+    fast, plain = (Changed(tiny_spec(limits=LIMITS, fast=fast)) for fast in (True, False))
+    batch = tiny_batch(fast.spec, AROUND_A_PASS)
     variables = initialise(fast, batch)
     for function, given in ((loss_of, batch), (writer_of, batch.inputs)):
         assert len({traced("cpu", function(own), variables, given).lower().as_text() for own in (fast, plain)}) == 1

@@ -14,7 +14,7 @@ from cmas_jax.models.cmas.network import Agents, Scene
 from cmas_jax.models.products import Layer, for_few_rows
 from cmas_jax.models.scheduled import NOWHERE, Program, Stage, blank_memory, pack, unpack, widths
 from cmas_jax.models.search import Found, best_beams, extend_beams, penalised
-from cmas_jax.models.steps import Arrays, Dense, Step, dense_layers, dense_of
+from cmas_jax.models.steps import Arrays, Dense, Others, Step, dense_layers, dense_of
 from cmas_jax.text.encoding import STOP
 from cmas_jax.text.vocabulary import BOS, EOS, PAD
 
@@ -60,15 +60,15 @@ def follow(
         "must_end": layout.must_end_sentence(word, nodes % length, spec),
     }
 
-    def encode(others: Arrays, dense: Dense, read: Arrays) -> Array:
+    def encode(others: Others, dense: Dense, read: Arrays) -> Array:
         seen = jax.tree.unflatten(structure, [read[name] for name in of_study])
         state, local = unpack(read["global"], global_like), unpack(read["local"], local_like)
         return pack(steps.encode(others, dense, seen, state, local.hidden)[0])
 
-    def prime(others: Arrays, dense: Dense, read: Arrays) -> Array:
+    def prime(others: Others, dense: Dense, read: Arrays) -> Array:
         return pack(steps.prime(others, dense, unpack(read["global"], global_like).hidden + read["cue"]))
 
-    def score(others: Arrays, dense: Dense, read: Arrays) -> Array:
+    def score(others: Others, dense: Dense, read: Arrays) -> Array:
         logits = steps.logits(others, dense, unpack(read["state"], local_like), read["dropout"])
         logits = layout.writable(logits, read["must_end"])
         target = jnp.where(jnp.arange(logits.shape[-1]) == read["target"][:, None], logits, 0).sum(-1, keepdims=True)
