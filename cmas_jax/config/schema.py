@@ -30,6 +30,9 @@ class DataConfig:
     skip_bad: bool = setting(False, "leave out and list broken studies, instead of stopping")
     pseudonymise: bool = setting(False, "replace study and patient ids with keyed hashes in every output")
     stored_size: int = setting(256, "the side of the square grey image that is prepared", low=32, high=2048)
+    crop: float = setting(
+        0.0, "if above 0, keep the central square of this share of the shorter side; 0 keeps it all", low=0, high=1
+    )
     phantoms: int = setting(1200, "how many phantom studies to draw", low=10)
 
 
@@ -77,6 +80,7 @@ class TransformerOptions(HubOptions):
     gated: bool = setting(False, "whether that layer is SwiGLU")
     patch: int = setting(14, "the side of a patch", low=1)
     epsilon: float = setting(1e-6, "of layer normalisation", low=0)
+    grid: int = setting(0, "if above 0, the regions are averaged to a square of so many a side, to save disk", low=0)
 
 
 @dataclass(frozen=True)
