@@ -1,6 +1,7 @@
 """`cmas-jax check`: what would be read from an archive, and every problem with it."""
 
 import argparse
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
@@ -8,16 +9,22 @@ from typing import Any
 from cmas_jax.cli.config_flags import add_section_flags, section_values
 from cmas_jax.cli.console import print_json
 from cmas_jax.config.schema import DataConfig, TextConfig
+from cmas_jax.config.values import flatten
 from cmas_jax.data.audit import audit
 from cmas_jax.errors import InputError
 from cmas_jax.io import files
 
 _MOST_SHOWN = 10
+_RESNET_BYTES = 7 * 7 * 2048 * 2  # the default encoder's last map, in float16
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", help="a manifest, an annotation.json, a folder or a .tgz")
     parser.add_argument("--json", action="store_true", help="write one JSON object, with every list in full")
+    parser.add_argument(
+        "--config", metavar="FILE[:PRESET]", help="check for this config, with any --config.NAME=VALUE as in training"
+    )
+    parser.set_defaults(other_words=[])
     add_section_flags(parser, "data")
     add_section_flags(parser, "text")
 
@@ -25,8 +32,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if not args.data:
         raise InputError("DATA is empty. Name a manifest, a folder or a .tgz.")
-    data, text = DataConfig(path=args.data, **section_values(args, "data")), TextConfig(**section_values(args, "text"))
-    report = audit(data, text, files.cache_root())
+    own = {"data": {"path": args.data, **section_values(args, "data")}, "text": section_values(args, "text")}
+    if args.config or args.other_words:
+        report = _audit_for(args.config or "il", args.other_words, own)
+    else:
+        report = audit(DataConfig(**own["data"]), TextConfig(**own["text"]), files.cache_root(), _RESNET_BYTES)
     if args.json:
         print_json(report)
     else:
@@ -34,6 +44,20 @@ def run(args: argparse.Namespace) -> int:
             # An id or a file name may hold a terminal's control codes.
             print("".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in line))
     return 0 if report["ok"] else 2
+
+
+def _audit_for(given: str, words: list[str], own: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    # Imported late, as an encoder's sizes need JAX.
+    from cmas_jax.cli.train import parse_overrides
+    from cmas_jax.inference.seeing import model_feature_shape
+    from cmas_jax.models.backbones.backbone import build_backbone
+    from cmas_jax.pipeline.job import new_config
+
+    config = new_config(given, parse_overrides(words) | flatten(own))
+    shapes = [frozen := build_backbone(config.backbone).feature_shape]
+    if config.backbone.head_components:
+        shapes.append(model_feature_shape(config.backbone, frozen))
+    return audit(config.data, config.text, files.cache_root(config.runtime.cache), 2 * sum(map(math.prod, shapes)))
 
 
 def _counts(counts: dict[str, int]) -> str:

@@ -9,8 +9,8 @@ import numpy as np
 from PIL import Image
 
 from cmas_jax.cli.console import printable
-from cmas_jax.config.schema import Config
-from cmas_jax.data.images import read_image
+from cmas_jax.config.schema import Config, DataConfig
+from cmas_jax.data.images import read_for_viewing, read_image
 from cmas_jax.data.phantoms import choose_findings, draw_chest
 from cmas_jax.evaluation.evaluator import Evaluation
 from cmas_jax.evaluation.results import label_tables
@@ -41,7 +41,7 @@ def ending(evaluation: Evaluation, config: Config, workdir: str) -> str:
         # Of an archive in a bucket, each host of a pod has copied only its own share.
         for number, row in enumerate(rows, 1):
             if all(Path(path).exists() for path in evaluation.studies[row].images):
-                samples[number] = [read_image(path, config.data.stored_size) for path in evaluation.studies[row].images]
+                samples[number] = [_sample(path, config.data) for path in evaluation.studies[row].images]
         invitation = "To write a report from an image:"
     override = ["--any-image"] * (not samples and not evaluation.synthetic)  # a model of real chests refuses a drawing
     if not samples:
@@ -110,6 +110,11 @@ def _table(evaluation: Evaluation) -> str:
     return "\n".join(
         "  ".join([name.ljust(width), *own]).rstrip() for name, own in [("", titles), ("", names), *rows.items()]
     )
+
+
+def _sample(path: str, config: DataConfig) -> np.ndarray:
+    """A model that reads the middle of an image needs the image in its own shape."""
+    return (read_for_viewing if config.crop else read_image)(path, config.stored_size)
 
 
 def _write_samples(studies: dict[int, list[np.ndarray]], folder: Path) -> list[str]:

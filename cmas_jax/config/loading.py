@@ -36,6 +36,9 @@ if TYPE_CHECKING:
 
 _logger = logging.getLogger(__name__)
 
+# A named encoder's own files set these, unless the user does.
+FROM_ENCODER = ("backbone.name", "backbone.image_size", "backbone.frozen_layers", "data.stored_size", "data.crop")
+
 Given: TypeAlias = "str | ConfigDict | Config"  # what --config takes, or an object
 
 
@@ -143,7 +146,9 @@ def _resume(read: _Read, preset: str, flags: Values, stored: Values, packaged: b
     asked = read(preset) | flags
     values = (asked | kept if packaged else read(preset, kept)) | flags
     inherited = (
-        ("model", "backbone", "reader", "text", "decode", "data") if stored["init_from"] else ("backbone.weights",)
+        ("model", "backbone", "reader", "text", "decode", "data")
+        if stored["init_from"]
+        else ("backbone.weights", *FROM_ENCODER)
     )
     if own := [
         f"{k}={values[k]!r}" for k, v in without(asked, *inherited).items() if k in OWN_FIELDS and values[k] != v
@@ -157,7 +162,7 @@ def _inherit(read: _Read, preset: str, values: Values, flags: Values, parent: Va
 
     A packaged config only says which model it is for, and takes that model's sizes and backbone from the parent.
     """
-    data = ("data.stored_size", "data.pseudonymise") if _names_data(values) else ("data",)
+    data = ("data.stored_size", "data.crop", "data.pseudonymise") if _names_data(values) else ("data",)
     inherited = under(parent, "model", "backbone", "reader", "text", "decode", *data)
     inherited = without(inherited, "text.lexicon", "data.as_listed")  # the parent holds its own copy of the lexicon
     sizes = without(under(inherited, "model", "backbone", "text"), "model.name", "model.impression_inputs")

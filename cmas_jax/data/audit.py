@@ -11,7 +11,8 @@ import numpy as np
 
 from cmas_jax.config.schema import DataConfig, TextConfig
 from cmas_jax.data.archive import read_archive
-from cmas_jax.data.images import read_image
+from cmas_jax.data.images import Framing, read_image
+from cmas_jax.data.pixel_store import stored_bytes
 from cmas_jax.data.pseudonyms import HIDDEN_DETAIL
 from cmas_jax.data.splits import empty_splits
 from cmas_jax.data.study import SECTIONS, SPLITS, Archive, Study
@@ -25,7 +26,6 @@ from cmas_jax.text.names import NameFinder, PatientReports
 from cmas_jax.text.tokens import sentence_words, write_sentence
 from cmas_jax.text.vocabulary import SPECIAL_TOKENS, Vocabulary
 
-_FEATURE_BYTES = 7 * 7 * 2048 * 2  # ResNet-50's last map, in float16
 _LEAST_ABNORMAL_SHARE = 0.05
 
 _DECODED_SIDE = 128
@@ -43,8 +43,8 @@ class ImageAudit:
     near_identical: list[list[Study]]  # groups that share an image and span several splits
 
 
-def audit(data: DataConfig, text: TextConfig, cache: Path) -> dict[str, Any]:
-    """A JSON value. `ok` is false when a run would stop."""
+def audit(data: DataConfig, text: TextConfig, cache: Path, feature_bytes: int) -> dict[str, Any]:
+    """A JSON value. `ok` is false when a run would stop. `feature_bytes` is what the cache keeps of one image."""
     archive = read_archive(data, cache, required_splits=())
     labeller = Labeller(Lexicon.load(text.lexicon, archive.language), text.uncertain)
     images = _audit_images(archive.studies)
@@ -83,7 +83,10 @@ def audit(data: DataConfig, text: TextConfig, cache: Path) -> dict[str, Any]:
         ],
         "near_identical": [[{"id": s.id, "split": s.split} for s in group] for group in images.near_identical],
         **reports,
-        "cache_bytes": {"pixels": image_count * data.stored_size**2, "features": image_count * _FEATURE_BYTES},
+        "cache_bytes": {
+            "pixels": stored_bytes([path for s in studies for path in s.images], Framing(data.stored_size, data.crop)),
+            "features": sum(min(len(study.images), data.max_views) for study in studies) * feature_bytes,
+        },
     }
 
 

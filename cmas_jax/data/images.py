@@ -26,7 +26,16 @@ _PLAIN = 2  # of 255 grey levels: the most by which the pixels of one line of a 
 _JPEG_BLOCK, _RIPPLE = 8, 6  # pixels, and grey levels
 _LEAST_SIDE = 16  # if a border would leave less, the image is all plain, and stays whole
 
+Box = tuple[int, int, int, int]  # left, top, right, bottom
 AnyImage = ImageFile | Image.Image | ArrayLike
+
+
+class Framing(NamedTuple):
+    """How an image becomes a square."""
+
+    side: int
+    crop: float = 0  # if above 0, the central square of this share of the shorter side is kept, and not the whole image
+    kept_border: float = 0  # a plain border that takes no more than this share of the image stays
 
 
 class Decoded(NamedTuple):
@@ -36,29 +45,26 @@ class Decoded(NamedTuple):
 
 def read_image(path: ImageFile, size: int) -> np.ndarray:
     """uint8[size, size]: upright, without plain borders, bone bright, darkest pixel 0 and brightest 255."""
-    return decode(path, size, str(path)).pixels
+    return decode(path, Framing(size), str(path)).pixels
 
 
-def decode(image: AnyImage, size: int, name: str, kept_border: float = 0) -> Decoded:
-    """As `read_image`, also for an image in memory, which is left as it is. Errors call it by `name`.
-
-    A border that takes no more than the share `kept_border` of the image stays.
-    """
+def decode(image: AnyImage, framing: Framing, name: str) -> Decoded:
+    """As `read_image`, also for an image in memory, which is left as it is. Errors call it by `name`."""
     if isinstance(image, Image.Image):
-        grey = _from_picture(image, size, name)
+        grey = _from_picture(image, framing.side, name)
     elif isinstance(image, str | os.PathLike | ImageBytes):
-        grey = _from_file(image, size)
+        grey = _from_file(image, framing.side)
     else:
         grey = _from_array(image, name)
-    left, top, right, bottom = box = _inside_borders(grey, kept_border)
+    left, top, right, bottom = box = _middle(_inside_borders(grey, framing.kept_border), framing.crop)
     crop = left / grey.width, top / grey.height, right / grey.width, bottom / grey.height
-    return Decoded(_to_bytes(grey.crop(box), (size, size), name), crop)
+    return Decoded(_to_bytes(grey.crop(box), (framing.side, framing.side), name), crop)
 
 
-def read_for_viewing(path: ImageFile, needed_side: int = MAX_PIXELS) -> np.ndarray:
+def read_for_viewing(path: ImageFile, needed_side: int = MAX_PIXELS, crop: float = 0) -> np.ndarray:
     """As `read_image`, in the file's own shape. It is smaller than the file's only if `needed_side` allows."""
     grey = _from_file(path, needed_side)
-    grey = grey.crop(_inside_borders(grey, 0))
+    grey = grey.crop(_middle(_inside_borders(grey, 0), crop))
     return _to_bytes(grey, grey.size, str(path))
 
 
@@ -181,7 +187,7 @@ def _to_grey(image: Image.Image) -> Image.Image:
     return grey
 
 
-def _inside_borders(grey: Image.Image, kept_border: float) -> tuple[int, int, int, int]:
+def _inside_borders(grey: Image.Image, kept_border: float) -> Box:
     """The box that is left once no edge is a line of one grey. So bars of any width and grey change no pixel."""
     pixels, whole = np.asarray(grey), (0, 0, *grey.size)
     if not np.isfinite(pixels).all():
@@ -211,6 +217,15 @@ def _ripples(lines: np.ndarray) -> int:
     departures = np.abs(lines[1 : _JPEG_BLOCK + 1].astype(np.float32) - lines[0]).mean(1)
     edge = int(np.argmax(departures > _RIPPLE))
     return edge if departures[edge] > 4 * _RIPPLE else 0
+
+
+def _middle(box: Box, crop: float) -> Box:
+    if not crop:
+        return box
+    width, height = box[2] - box[0], box[3] - box[1]
+    side = max(1, round(min(width, height) * crop))
+    left, top = box[0] + (width - side) // 2, box[1] + (height - side) // 2
+    return left, top, left + side, top + side
 
 
 def _to_bytes(grey: Image.Image, size: tuple[int, int], name: str) -> np.ndarray:

@@ -38,6 +38,7 @@ FORMAT_VERSION = 4
 _logger = logging.getLogger(__name__)
 _INDEX = "index.json"
 _MOST_THREADS = 16
+_SAMPLED_IMAGES = 32
 _PIXELS_KEPT = 2**24  # of first views, decoded: tuning on a small set would spend half of each step decoding
 _CLOCK_GRAIN_NS = 2_000_000_000  # of the coarsest file systems
 
@@ -45,12 +46,12 @@ _CLOCK_GRAIN_NS = 2_000_000_000  # of the coarsest file systems
 class PixelStore:
     """A TFDS set of the studies. By position, `keys` has a study's views' keys, or `unreadable` the fault."""
 
-    def __init__(self, studies: Sequence[Study], size: int, cache: Path, trim: bool) -> None:
-        decode = functools.partial(_decode, size=size, trim=trim)
+    def __init__(self, studies: Sequence[Study], framing: decoding.Framing, cache: Path) -> None:
+        size, decode = framing.side, functools.partial(_decode, framing=framing)
         images = [study.images for study in studies]
         signature, newest_change = _signature(images)
         key = _content_key(images, signature, newest_change, cache)
-        of_images = files.fingerprint(FORMAT_VERSION, decoding.VERSION, size, trim, key)
+        of_images = files.fingerprint(FORMAT_VERSION, decoding.VERSION, framing, key)
         of_text = files.fingerprint(list(map(attrgetter("split", *TEXTS, *LISTS), studies)))
         self.folder = cache / "prepared" / f"{of_images}-{of_text}"
 
@@ -200,20 +201,26 @@ def _build(folder: Path, studies: Sequence[Study], size: int, decode: Decode, sa
     files.write_text(folder / _INDEX, json.dumps(index))
 
 
+def stored_bytes(paths: Sequence[str], framing: decoding.Framing) -> int:
+    """The disk that so many images take, by a sample of them."""
+    sample = [view for path in paths[:: len(paths) // _SAMPLED_IMAGES + 1] for view in _decode((path,), framing)[0]]
+    return sum(len(_png(view)) for view in sample) * len(paths) // max(len(sample), 1)
+
+
 def _png(pixels: np.ndarray) -> bytes:
     Image.fromarray(pixels).save(file := io.BytesIO(), "PNG", compress_level=1)
     return file.getvalue()
 
 
-def _decode(paths: ImagePaths, size: int, trim: bool) -> tuple[np.ndarray, str]:
+def _decode(paths: ImagePaths, framing: decoding.Framing) -> tuple[np.ndarray, str]:
     """A study's views, or no views and the cause for each file that failed."""
     views, causes = [], []
     for path in paths:
         try:
-            views.append(decoding.decode(path, size, path, 0 if trim else 1).pixels)
+            views.append(decoding.decode(path, framing, path).pixels)
         except InputError as error:
             causes.append(str(error))
-    return np.array([] if causes else views, np.uint8).reshape(-1, size, size), " ".join(causes)
+    return np.array([] if causes else views, np.uint8).reshape(-1, framing.side, framing.side), " ".join(causes)
 
 
 def _in_threads(work: Callable[[ImagePaths], T], studies: Sequence[ImagePaths], title: str) -> Iterator[T]:

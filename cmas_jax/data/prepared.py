@@ -13,6 +13,7 @@ import numpy as np
 
 from cmas_jax.config.schema import DataConfig
 from cmas_jax.data.archive import read_archive
+from cmas_jax.data.images import Framing
 from cmas_jax.data.pixel_store import PixelDigest, PixelStore, read_note, write_note
 from cmas_jax.data.pseudonyms import HIDDEN_DETAIL
 from cmas_jax.data.shares import ALONE, Shares
@@ -42,12 +43,12 @@ class PreparedData:
     """
 
     def __init__(
-        self, archive: Archive, size: int, cache: Path, shares: Shares, hide_paths: bool = False, trim: bool = True
+        self, archive: Archive, framing: Framing, cache: Path, shares: Shares, hide_paths: bool = False
     ) -> None:
-        listed, self.shares, self._size = archive.studies, shares, size
+        listed, self.shares, self._size = archive.studies, shares, framing.side
         if shares.hosts > 1 and len(set(shares.gather(fingerprint([study.id for study in listed])))) > 1:
             raise InputError(DIFFERENT_DATA)
-        self._store = store = PixelStore(list(filter(shares.keeps, listed)), size, cache, trim)
+        self._store = store = PixelStore(list(filter(shares.keeps, listed)), framing, cache)
         found = shares.merged(listed, [(keys, store.unreadable.get(n, "")) for n, keys in enumerate(store.keys)])
         self.studies, self.skipped, self.keys = list[Study](), list(archive.skipped), list[list[bytes]]()
         for study, (keys, cause) in zip(listed, found, strict=True):
@@ -127,8 +128,8 @@ def prepare(
         _logger.warning("%s", warning)
     if _faults(archive.problems, archive.skipped, config.skip_bad) and archive.studies:
         _logger.info("The archive has problems. Reading its images too, to list them all at once.")
-    # File names hold ids, so pseudonyms hide them too.
-    data = PreparedData(archive, config.stored_size, cache, shares, config.pseudonymise, trim=not config.as_listed)
+    framing = Framing(config.stored_size, config.crop, kept_border=1 if config.as_listed else 0)
+    data = PreparedData(archive, framing, cache, shares, config.pseudonymise)  # file names hold ids
     source = config.path or config.download or "The phantom set"
     if faults := _faults(archive.problems, data.skipped, config.skip_bad):
         can_skip = len(faults) > len(archive.problems)
@@ -143,7 +144,7 @@ def prepare_studies(
     studies: Sequence[Study], size: int, cache: Path, skip_bad: bool = False, shares: Shares = ALONE
 ) -> PreparedData:
     """`prepare` for a plain list, such as a set to tune the backbone on."""
-    data = PreparedData(Archive("list", list(studies)), size, cache, shares)
+    data = PreparedData(Archive("list", list(studies)), Framing(size), cache, shares)
     if faults := _faults((), data.skipped, skip_bad):
         advice = "Mend them, or pass --config.data.skip_bad=True to leave them out."
         raise InputError.listing("Some images cannot be read:", faults, advice)

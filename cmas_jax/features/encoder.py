@@ -51,7 +51,9 @@ class FrozenEncoder:
             digest.update(np.ascontiguousarray(leaf).data)
         config = self.backbone.config
         precision = np.dtype(self.backbone.network.dtype).name
-        options = [option for option in config.options if not option[0].endswith(".revision")]  # the digest says more
+        unused = (f"{config.name}.grid", 0)
+        # The digest says more than the revision does.
+        options = [option for option in config.options if not option[0].endswith(".revision") and option != unused]
         return fingerprint(
             digest.hexdigest(), config.name, config.image_size, config.frozen_layers, precision, *options
         )

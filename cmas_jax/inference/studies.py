@@ -11,7 +11,7 @@ from PIL import Image
 
 from cmas_jax.config.schema import DataConfig
 from cmas_jax.data.image_files import IMAGE_SUFFIXES, walk_files
-from cmas_jax.data.images import AnyImage, Decoded, decode
+from cmas_jax.data.images import AnyImage, Decoded, Framing, decode
 from cmas_jax.data.study import Skipped, Study
 from cmas_jax.data.views import reasons_to_leave_out
 from cmas_jax.errors import InputError
@@ -69,6 +69,7 @@ class Studies:
         any_image: bool = False,
     ) -> None:
         self._config, self.skip_bad, self.any_image = config, skip_bad, any_image
+        self._framing = Framing(config.stored_size, config.crop, _NATURAL_BORDER if config.as_listed else 0)
         self.skipped, self._kept_bytes = list[Skipped](), 0
         found = list(self._find(images))
         if one_study and found:
@@ -81,8 +82,7 @@ class Studies:
             self.raise_if_failed()
 
     def decoded(self, image: GivenImage) -> Decoded:
-        kept_border = _NATURAL_BORDER if self._config.as_listed else 0
-        return image.decoded or decode(image.source, self._config.stored_size, image.name, kept_border)
+        return image.decoded or decode(image.source, self._framing, image.name)
 
     def skip(self, study_id: str, reason: str, detail: str) -> None:
         self.skipped.append(Skipped(study_id, reason, detail, broken=True))

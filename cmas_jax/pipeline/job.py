@@ -8,14 +8,14 @@ import glob
 import logging
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING
 
-from cmas_jax.config.loading import Given, chosen_values, load_config, split_preset
+from cmas_jax.config.loading import FROM_ENCODER, Given, chosen_values, load_config, split_preset
 from cmas_jax.config.schema import Config
 from cmas_jax.config.setting import Role
-from cmas_jax.config.values import Values, changed, paths, to_config, to_values, under, with_role
+from cmas_jax.config.values import Values, changed, paths, to_config, to_values, under, with_role, without
 from cmas_jax.errors import InputError
 from cmas_jax.io.files import PathLike, cache_root, fingerprint, private_files
 from cmas_jax.plugins import load_plugins
@@ -25,6 +25,7 @@ from cmas_jax.runs.run import Run
 
 if TYPE_CHECKING:
     from cmas_jax.evaluation.evaluator import Evaluation
+    from cmas_jax.models.backbones.backbone import Backbone
 
 _logger = logging.getLogger(__name__)
 
@@ -41,7 +42,7 @@ def planned(given: Given, workdir: PathLike | None, overrides: Mapping[str, obje
         if not workdir:
             asked = load_config(given, overrides, _config_of_run)
             name = default_workdir(given if isinstance(given, str) else "python", asked)
-            workdir = stack.enter_context(_default_folder(name, asked))
+            workdir = stack.enter_context(_default_folder(name, asked, _chosen(given, overrides, asked)))
         stored = _begun_config(workdir)
         config = load_config(given, overrides, _config_of_run, stored)
         from cmas_jax.models.registry import model_class
@@ -50,7 +51,13 @@ def planned(given: Given, workdir: PathLike | None, overrides: Mapping[str, obje
         if not model_class(config.model.name).trainable:
             raise InputError(f"A run of {config.model.name} can predict, but cannot be trained. Train --config=best.")
         refuse_unused(config, chosen_values(given, overrides, config))
-        yield _pinned(config, stored), os.fspath(workdir)
+        yield _pinned(config, stored, _chosen(given, overrides, config)), os.fspath(workdir)
+
+
+def new_config(given: Given, overrides: Mapping[str, object]) -> Config:
+    """What a new run of this command would have."""
+    config = load_config(given, overrides, _config_of_run)
+    return _pinned(config, None, _chosen(given, overrides, config))
 
 
 def run_job(config: Config, workdir: str) -> "Evaluation | None":
@@ -72,6 +79,10 @@ def run_job(config: Config, workdir: str) -> "Evaluation | None":
         evaluation = train_and_evaluate(config, workdir)
         _logger.info("That took %.0f s, with %.0f s of tracing and compiling.", time.monotonic() - start, compiling())
         return evaluation if hosts.is_lead() else None
+
+
+def _chosen(given: Given, overrides: Mapping[str, object], config: Config) -> set[str]:
+    return {*overrides, *chosen_values(given, overrides, config)}
 
 
 def _config_of_run(path: str) -> Config:
@@ -100,12 +111,12 @@ def default_workdir(named: str, config: Config) -> str:
 
 
 @contextlib.contextmanager
-def _default_folder(plain: str, config: Config) -> Iterator[str]:
+def _default_folder(plain: str, config: Config, chosen: Collection[str]) -> Iterator[str]:
     """The first settings to come get the `plain` name, and others get it with their key added."""
     key = fingerprint(_training_settings(config))[:_KEY_LENGTH]
     folders = [plain, *sorted(glob.glob(f"{glob.escape(plain)}-{'[0-9a-f]' * _KEY_LENGTH}"))]  # noqa: PTH207
     for run in filter(None, map(Run.find, folders)):
-        if _training_settings(run.config) == _training_settings(_pinned(config, run.config)):
+        if _training_settings(run.config) == _training_settings(_pinned(config, run.config, chosen)):
             yield os.fspath(run.folder)
             return
     if Run.find(plain):
@@ -127,15 +138,36 @@ def _training_settings(config: Config) -> Values:
     return changed(with_role(values, Role.DEFINING, Role.RATE)) | paths(values)
 
 
-def _pinned(config: Config, stored: Config | None) -> Config:
-    """With what the backbone's own files say, such as its sizes and revision. A run that goes on reads them no more."""
-    from cmas_jax.models.backbones.backbone import build_backbone
+def _pinned(config: Config, stored: Config | None, chosen: Collection[str]) -> Config:
+    """With what the backbone's own files say, such as its sizes and revision. A run that goes on reads them no more.
 
-    backbone, prefix = build_backbone(config.backbone), f"backbone.{config.backbone.name}"
+    The files also set the fields of `FROM_ENCODER`, but for those that the user has `chosen`.
+    """
+    from cmas_jax.models.backbones.backbone import build_backbone
+    from cmas_jax.models.backbones.builtin import name_for, settings_for
+
+    def built(values: Values) -> "Backbone":
+        return build_backbone(to_config(values).backbone)
+
+    def unchosen(values: Values) -> Values:
+        return without(values, *chosen)
+
+    values, recorded = to_values(config), to_values(stored or Config())
+    backbone = built(values)
     if config.init_from or config.backbone.weights == "random":
         return config
-    values, recorded = to_values(config) | {"backbone.weights": backbone.config.weights}, to_values(stored or Config())
-    source = under(values, "backbone.name", "backbone.weights") | changed(under(values, f"{prefix}.revision"))
+    values["backbone.weights"] = backbone.config.weights
+    source = under(values, "backbone.weights", *{"backbone.name"} & set(chosen))
+    source |= changed(under(values, f"backbone.{config.backbone.name}.revision"))
     if stored and source.items() <= recorded.items() and not backbone.stored:  # features files are read in any case
-        return to_config(values | under(recorded, prefix))
-    return to_config(values | {f"{prefix}.{name}": value for name, value in backbone.pin().items()})
+        return to_config(
+            values | unchosen(under(recorded, *FROM_ENCODER)) | under(recorded, f"backbone.{stored.backbone.name}")
+        )
+    if "backbone.name" not in chosen:
+        values["backbone.name"] = name_for(config.backbone)
+    prefix = f"backbone.{values['backbone.name']}"
+    implied = unchosen(settings_for(to_config(values).backbone, str(values.get(f"{prefix}.revision", ""))))
+    values |= implied
+    if implied or values["backbone.image_size"] > values["data.stored_size"]:  # so that no image is resized twice
+        values |= unchosen({"data.stored_size": values["backbone.image_size"]})
+    return to_config(values | {f"{prefix}.{name}": value for name, value in built(values).pin().items()})

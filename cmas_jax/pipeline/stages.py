@@ -87,7 +87,7 @@ def train_and_evaluate(config: Config, path: PathLike) -> Evaluation:
 def evaluate_on(run: Run, source: DataConfig, split: str) -> Evaluation:
     """Scores a trained run on one split of another data set, or on "all" of it."""
     cache = cache_root()
-    source = dataclasses.replace(source, stored_size=run.config.data.stored_size)
+    source = dataclasses.replace(source, stored_size=run.config.data.stored_size, crop=run.config.data.crop)
     data = prepare(source, cache, () if split == "all" else (split,))
     workdir.describe_data(data)
     if data.language != run.language and any(study.findings or study.impression for study in data.studies):

@@ -12,7 +12,7 @@ from PIL import Image
 from pydicom import uid
 from pydicom.encaps import encapsulate
 
-from cmas_jax.data.images import decode, read_image
+from cmas_jax.data.images import Framing, decode, read_image
 from cmas_jax.data.phantoms import draw_chest
 from cmas_jax.errors import InputError
 from cmas_jax.images.dicom import DicomIdentity, is_dicom, read_identity
@@ -317,7 +317,7 @@ def test_what_a_shutter_hides_is_black(tmp_path, shutter, box):
     stored = np.full((64, 64), 100, np.uint16)
     stored[15, 35] = 4000  # the one dark pixel, as MONOCHROME1 is inverted
     path = saved(dicom(stored, photometric="MONOCHROME1", **shutter), tmp_path)
-    rows, columns = decode(path, 64, "", kept_border=1).pixels.nonzero()
+    rows, columns = decode(path, Framing(64, kept_border=1), "").pixels.nonzero()
     assert (rows.min(), rows.max(), columns.min(), columns.max()) == box
 
 

@@ -111,7 +111,13 @@ def test_plain_borders_of_any_grey_change_no_pixel(decode, pixels, widths):
 
 def test_the_ripples_that_jpeg_leaves_beside_a_border_go_with_it():
     framed = ImageBytes("scan", encoded(np.pad(CHEST, ((0, 0), (27, 29))), "JPEG", quality=85))
-    assert images.decode(framed, 64, "scan").crop == (27 / 200, 0, 171 / 200, 1)
+    assert images.decode(framed, images.Framing(64), "scan").crop == (27 / 200, 0, 171 / 200, 1)
+
+
+def test_a_crop_keeps_the_middle_of_what_lies_inside_the_borders():
+    cut = images.decode(np.pad(CHEST, ((0, 0), (56, 0))), images.Framing(72, crop=0.5), "scan")
+    np.testing.assert_array_equal(cut.pixels, images.decode(CHEST[44:116, 36:108], images.Framing(72), "scan").pixels)
+    assert cut.crop == (92 / 200, 44 / 160, 164 / 200, 116 / 160)
 
 
 def test_transparent_pixels_are_black(decode):

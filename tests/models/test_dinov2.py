@@ -10,11 +10,15 @@ from safetensors.numpy import save_file
 
 import cmas_jax
 from cmas_jax.cli import main
+from cmas_jax.data.prepared import prepare
 from cmas_jax.errors import InputError
+from cmas_jax.features.cache import FeatureCache
+from cmas_jax.features.encoder import FrozenEncoder
 from cmas_jax.models.backbones import conversion
 from cmas_jax.models.backbones.backbone import build_backbone
+from cmas_jax.parallel.mesh import DataMesh
 from cmas_jax.pipeline import job
-from tests.jobs import TINY
+from tests.jobs import TINY, flags
 
 WIDTH, PATCH = 12, 8  # with the phantoms' 64 pixels and the head, the model's shapes are those of the other jobs
 SIZES = {"hidden_size": WIDTH, "num_attention_heads": 3, "num_hidden_layers": 1, "patch_size": PATCH, "mlp_ratio": 2}
@@ -65,6 +69,48 @@ def test_a_run_records_the_hubs_model_and_needs_it_no_more(phantom_manifest, tmp
     (report,) = cmas_jax.load(tmp_path / "export").generate(image, details=True)
     assert [report] == model.generate(image, details=True)
     assert np.shape(report["sentences"][0]["attention"]) == (1, 8, 8)
+
+
+RAD_DINO = COLOURS | {
+    "size": {"shortest_edge": 518},
+    "crop_size": {"height": 518, "width": 518},
+    "do_center_crop": True,
+}
+
+
+@pytest.mark.parametrize(
+    ("recipe", "processor", "own", "expected"),
+    [
+        ("best", RAD_DINO, {}, (518, 518, 1.0, 0, (144, 768))),
+        ("il", RAD_DINO, {}, (518, 518, 1.0, 0, (37**2, 768))),
+        ("best", RAD_DINO, {"backbone.image_size": 224, "backbone.frozen_layers": 8}, (224, 224, 1.0, 8, (144, 768))),
+        ("best", COLOURS | {"size": 256, "crop_size": 224}, {}, (224, 224, 0.875, 0, (144, 768))),
+        ("best", COLOURS | {"size": {"height": 140, "width": 140}}, {}, (140, 140, 0.0, 0, (100, 768))),
+    ],
+)
+def test_naming_an_encoder_brings_its_size_crop_and_depth(tmp_path, recipe, processor, own, expected):
+    write_model(tmp_path / "model", {"hidden_size": 768, "patch_size": 14}, processor)
+    config = job.new_config(recipe, {"data.path": "a.csv", "backbone.weights": str(tmp_path / "model")} | own)
+    backbone, data, shape = config.backbone, config.data, build_backbone(config.backbone).feature_shape
+    assert (backbone.image_size, data.stored_size, data.crop, backbone.frozen_layers, shape) == expected
+
+
+def test_check_foretells_the_cache_of_a_named_encoder(phantom_manifest, tmp_path, monkeypatch, capsys):
+    write_model(tmp_path / "model", colours=COLOURS | {"size": 96, "crop_size": 88})
+    monkeypatch.setattr("cmas_jax.models.backbones.builtin._MOST_VALUES_FOR_READER", 64 * WIDTH)
+    monkeypatch.setenv("CMAS_JAX_CACHE", str(tmp_path / "cache"))
+    settings = {"backbone.weights": str(tmp_path / "model")}
+    assert main(["check", str(phantom_manifest), "--json", "--config=best", *flags(settings)]) == 0
+    foretold = json.loads(capsys.readouterr().out)["cache_bytes"]
+
+    config = job.new_config("best", settings | {"data.path": str(phantom_manifest)})
+    data, backbone = prepare(config.data, tmp_path / "cache"), build_backbone(config.backbone)
+    features = FeatureCache.build(data, FrozenEncoder(backbone, backbone.initial_variables(), DataMesh()), tmp_path)
+    assert features.shape == (64, WIDTH) and data.pixels(0).shape == (1, 88, 88)
+    assert foretold["features"] == pytest.approx(sum(path.stat().st_size for path in features.folder.iterdir()), 0.05)
+    # Each of TFDS's files is padded to whole blocks, which counts only in so small a set.
+    stored = [path.stat().st_size for path in data.folder.glob("*.array_record*")]
+    assert foretold["pixels"] <= sum(stored) <= 1.1 * foretold["pixels"] + len(stored) * 2**17
 
 
 @pytest.mark.parametrize(

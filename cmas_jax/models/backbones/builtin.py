@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import math
 from typing import Any
 
 import numpy as np
@@ -14,18 +15,46 @@ from cmas_jax.models.backbones.dinov2 import Dinov2
 from cmas_jax.models.backbones.resnet import ResNet50
 from cmas_jax.models.backbones.tiny import TinyNetwork
 from cmas_jax.models.backbones.vit import EPSILON, PATCH, VIT_BASE, FrozenVit
-from cmas_jax.models.backbones.weights import MissingFileError, read_normalisation, read_sizes, read_tensors
+from cmas_jax.models.backbones.weights import (
+    MissingFileError,
+    read_framing,
+    read_kind,
+    read_normalisation,
+    read_sizes,
+    read_tensors,
+)
 from cmas_jax.models.interface import Variables
 
 _logger = logging.getLogger(__name__)
 
 _VIT = "google/vit-base-patch16-224"
 _DEFAULT_WEIGHTS = {"resnet50": "microsoft/resnet-50", "vit_base": _VIT, "vit": _VIT, "dinov2": "facebook/dinov2-small"}
+_FROZEN = ("dinov2", "vit")
+_MOST_VALUES_FOR_READER = 112_000  # of one image. MIMIC-CXR's features then take 83 GB
 _BASE = TransformerOptions("", *VIT_BASE, hidden=4 * VIT_BASE.width, patch=PATCH, epsilon=EPSILON)
 
 
 def weights_source(config: BackboneConfig) -> str:
     return _DEFAULT_WEIGHTS.get(config.name, config.weights) if config.weights == "imagenet" else config.weights
+
+
+def name_for(config: BackboneConfig) -> str:
+    """The backbone that the named weights need, if their files say that they are a transformer's."""
+    if config.name in ("resnet50", *_FROZEN) and not _has_usual_weights(config):
+        return kind if (kind := read_kind(config.weights)) in _FROZEN else config.name
+    return config.name
+
+
+def settings_for(config: BackboneConfig, revision: str) -> dict[str, Any]:
+    """What a transformer was trained with. The recipes are tuned for the usual weights, and know better for those."""
+    if config.name not in _FROZEN or _has_usual_weights(config):
+        return {}
+    framing = read_framing(config.weights, revision) or ()
+    return {"backbone.frozen_layers": 0, **dict(zip(("backbone.image_size", "data.crop"), framing, strict=False))}
+
+
+def _has_usual_weights(config: BackboneConfig) -> bool:
+    return weights_source(config) == _DEFAULT_WEIGHTS[config.name]
 
 
 def _require_multiple(config: BackboneConfig, multiple: int) -> None:
@@ -89,10 +118,13 @@ def frozen_transformer(config: BackboneConfig, sizes: TransformerOptions, dtype:
     used = dataclasses.replace(sizes, layers=min(config.frozen_layers or sizes.layers, sizes.layers))
 
     def pin() -> dict[str, Any]:
-        return dataclasses.asdict(read_sizes(weights_source(config), config.name, sizes.revision))
+        own = read_sizes(weights_source(config), config.name, sizes.revision)
+        finest = math.isqrt(_MOST_VALUES_FOR_READER // own.width)
+        is_too_fine = config.reader and finest < config.image_size // own.patch
+        return dataclasses.asdict(own) | {"grid": finest if is_too_fine else 0}
 
     def read() -> Variables:
-        if pin() | {"revision": sizes.revision} != dataclasses.asdict(sizes):
+        if pin() | {"revision": sizes.revision, "grid": sizes.grid} != dataclasses.asdict(sizes):
             raise InputError(f"{weights_source(config)} has other sizes than the run records. Name a new --workdir.")
         colours = read_normalisation(weights_source(config), sizes.revision)
         return conversion.dinov2_variables(read_tensors(weights_source(config), sizes.revision), used, grid, *colours)

@@ -70,7 +70,7 @@ class Dinov2(nn.Module):
 
     @nn.nowrap
     def feature_shape(self, side: int) -> tuple[int, int]:
-        return (side // self.size.patch) ** 2, self.size.width
+        return (self.size.grid or side // self.size.patch) ** 2, self.size.width
 
     @nn.compact
     def __call__(self, images: Float[Array, "n side side"]) -> Float[Array, "n positions width"]:
@@ -81,4 +81,10 @@ class Dinov2(nn.Module):
         x = jnp.concatenate([jnp.broadcast_to(class_token, (len(x), 1, size.width)), x], 1)
         stack = nn.scan(Dinov2Layer, variable_axes={"params": 0}, split_rngs={"params": True}, length=size.layers)
         x, _ = stack(size, self.dtype, name="layers")(x)
-        return _norm(size, "norm")(x)[:, 1:]
+        x = _norm(size, "norm")(x)[:, 1:]
+        if size.grid:
+            side = images.shape[1] // size.patch
+            x = jax.image.resize(
+                x.reshape(len(x), side, side, -1), (len(x), size.grid, size.grid, size.width), "linear"
+            )
+        return x.reshape(len(x), -1, size.width)

@@ -118,6 +118,31 @@ def read_sizes(source: str, kind: str, revision: str = "") -> TransformerOptions
     )
 
 
+def read_kind(source: str) -> str:
+    """The `model_type`, or "" for weights that come without a config."""
+    try:
+        return str(_read(source, "config.json", "")[1].get("model_type"))
+    except MissingFileError:
+        return ""
+
+
+def read_framing(source: str, revision: str = "") -> tuple[int, float] | None:
+    """The side of the model's images, and the `data.crop` that its processor cuts them by, if its file states them."""
+    path, stated, _ = _read(source, "preprocessor_config.json", revision)
+
+    def side(name: str) -> int:
+        sides = set(stated[name].values()) if isinstance(stated.get(name), dict) else [stated.get(name)]
+        if len(sides) != 1 or type(own := next(iter(sides))) is not int or own < 1:
+            raise InputError(f"{path}: {name} is {stated.get(name)!r}, and only a square's side is supported.")
+        return own
+
+    if "size" not in stated:
+        return None
+    if not stated.get("do_center_crop", "crop_size" in stated):
+        return side("size"), 0.0
+    return side("crop_size"), min(1.0, side("crop_size") / side("size"))
+
+
 def read_normalisation(source: str, revision: str = "") -> tuple[np.ndarray, np.ndarray]:
     """Each colour's mean and deviation, for grey levels from 0 to 1."""
     path, stated, _ = _read(source, "preprocessor_config.json", revision)

@@ -49,7 +49,7 @@ def test_a_sound_archive(table, check):
     assert report["balance"]["studies"]["train"] == {"normal": 1, "abnormal": 1}
     assert report["unmatched_sentences"] == [{"text": "The film is rotated.", "count": 3}]
     assert report["sections"]["findings"]["cut"] == [{"id": "1", "split": "train", "words": 4}]
-    assert report["cache_bytes"] == {"pixels": 4 * 65_536, "features": 4 * 200_704}
+    assert report["cache_bytes"]["features"] == 4 * 200_704 and 0 < report["cache_bytes"]["pixels"] < 4 * 65_536
 
 
 def test_broken_studies_stop_a_run_unless_skipped(table, write, check):
