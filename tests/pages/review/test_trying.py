@@ -35,10 +35,9 @@ def phantom(phantom_manifest, tmp_path):
     return Path(shutil.copy(phantom_manifest.parent / "images/phantom00001.png", tmp_path))
 
 
-def write_dicom(path, picture, modality="DX"):
+def write_dicom(path, picture):
     dataset = pydicom.Dataset()
     dataset.SOPClassUID, dataset.SOPInstanceUID = pydicom.uid.SecondaryCaptureImageStorage, pydicom.uid.generate_uid()
-    dataset.Modality, dataset.ViewPosition = modality, "PA"
     dataset.set_pixel_data(np.asarray(picture.convert("L")), "MONOCHROME2", 8)
     dataset.save_as(path, enforce_file_format=True)
     return path
@@ -97,24 +96,24 @@ def test_the_dial_starts_at_the_runs_own_setting_is_monotone_and_returns(browser
 
 
 def test_the_files_and_their_views_are_shown_and_a_second_frontal_is_queried(
-    browser, review, phantom_manifest, tmp_path
+    browser, review, phantom, phantom_manifest, tmp_path
 ):
-    pictures = (Image.open(phantom_manifest.parent / f"images/phantom0000{n}.png") for n in (1, 2))
-    files = [write_dicom(tmp_path / name, picture) for name, picture in zip(("a.dcm", "b.dcm"), pictures, strict=True)]
+    other = Image.open(phantom_manifest.parent / "images/phantom00002.png")
+    files = [phantom.rename(tmp_path / "a.png"), write_dicom(tmp_path / "b.dcm", other)]
     browser.open(review.printed("try"))
     assert not answered(browser, browser.drop, *files) and len(browser.texts("[data-view]")) == 2
-    assert sorted(browser.texts(".files span")) == ["a.dcm frontal", "b.dcm frontal"]
+    assert sorted(browser.texts(".files span")) == ["a.png frontal", "b.dcm frontal"]
     assert "are both frontal views. Are they of one patient" in browser.texts(".files .warning")[0]
     assert answered(browser, browser.click, "[data-confirms=one_patient]") and not browser.texts(".files .warning")
     assert not answered(browser, browser.drop, *files)
     assert answered(browser, browser.click, "[data-remove]") and browser.texts(".files li") == ["b.dcm frontal"]
 
 
-def test_a_refused_image_is_named_and_gets_a_report_only_on_request(browser, review, phantom, tmp_path):
+def test_a_refused_image_is_named_and_gets_a_report_only_on_request(browser, review, tmp_path):
+    Image.new("L", (64, 64)).save(black := tmp_path / "black.png")
     browser.open(review.printed("try"))
-    assert not answered(browser, browser.drop, write_dicom(tmp_path / "slice.dcm", Image.open(phantom), "CT"))
-    assert "slice.dcm" in browser.texts("#problem")[0]
-    assert answered(browser, browser.click, "#anyway button") and "slice.dcm" in browser.texts(".parts .warning")[0]
+    assert not answered(browser, browser.drop, black) and "black.png" in browser.texts("#problem")[0]
+    assert answered(browser, browser.click, "#anyway button") and "black.png" in browser.texts(".parts .warning")[0]
 
 
 def test_twelve_findings_are_all_in_view(browser, review, phantom, monkeypatch):
