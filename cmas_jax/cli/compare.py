@@ -47,11 +47,11 @@ def _values(system: System) -> dict[str, Any]:
 
 def _cell(system: System, key: str, best: str) -> Cell:
     scores, digits = _values(system), 0 if key in _COUNTS else 3
+    mark = "" if key in UNTESTED else " "
     if key not in scores:
-        return Cell("–", mark=" " * (key not in UNTESTED))
+        return Cell("–", mark=mark)
     value = f"{scores[key]:.{digits}f}"
     spread = f" ± {scores['sd'][key]:.{digits}f}" if key in scores.get("sd", ()) else ""
-    mark = " " * (key not in UNTESTED)
     if (test := system["minus_first"].get(key)) and test["p"] < _SIGNIFICANT:
         mark = BETTER if (test["difference"] < 0) == _is_lower_better(key) else WORSE
     return Cell(value + spread, value == best, mark)

@@ -24,9 +24,9 @@ from cmas_jax.data.study import SPLITS
 from cmas_jax.errors import InputError
 from cmas_jax.io.files import is_remote
 from cmas_jax.metrics.meteor import check_meteor
-from cmas_jax.metrics.protocols import PROTOCOLS
 from cmas_jax.metrics.registry import loaded_metrics
 from cmas_jax.metrics.voting import voting_weights
+from cmas_jax.text.tokens import PROTOCOLS
 
 _logger = logging.getLogger(__name__)
 

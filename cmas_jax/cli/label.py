@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from cmas_jax.cli.console import print_json
+from cmas_jax.cli.table_formats import printable
 from cmas_jax.scoring.label import label
 from cmas_jax.text.labeller import UNCERTAIN_POLICIES
 from cmas_jax.text.language import LANGUAGES
@@ -39,5 +40,4 @@ def _print_result(result: Mapping[str, Any]) -> None:
     for sentence in result["sentences"]:
         terms = f"  [{', '.join(sentence['terms'])}]" if sentence["terms"] else ""
         lines.append(f"  {'abnormal' if sentence['abnormal'] else 'normal':8}  {sentence['text']}{terms}")
-    for line in lines:  # a report must not steer the terminal
-        print("".join(character if character.isprintable() else ascii(character)[1:-1] for character in line))
+    print("\n".join(map(printable, lines)))

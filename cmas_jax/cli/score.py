@@ -9,12 +9,12 @@ from cmas_jax.cli.console import print_json
 from cmas_jax.cli.table_formats import format_table, printable
 from cmas_jax.data.study import SECTIONS
 from cmas_jax.metrics.fixed_report import FIXED_REPORTS
-from cmas_jax.metrics.protocols import PROTOCOLS
 from cmas_jax.metrics.scorer import labeller_of
 from cmas_jax.scoring.report_columns import PREDICTION, REFERENCE
 from cmas_jax.scoring.score import Options, score
 from cmas_jax.text.labeller import UNCERTAIN_POLICIES
 from cmas_jax.text.language import LANGUAGES
+from cmas_jax.text.tokens import PROTOCOLS
 
 _SOURCES = {
     "our labeller": "our lexicon, and do not compare with CheXbert's",

@@ -169,6 +169,7 @@ def _against_labels(
 
 
 def _oracle(context: Context, studies: np.ndarray, section: str, written: Reports) -> dict[str, Reports]:
+    """The Impression that the model writes from the reference's Findings, if it reads Findings at all."""
     if section == context.run.sections[0] or not model_of(context.run, section).spec.sees_findings:
         return {}
     pairs = zip(context.references(studies, "findings"), written["findings"], strict=True)

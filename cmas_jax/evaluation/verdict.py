@@ -25,7 +25,7 @@ _HANDFUL = 10
 _COLLAPSED_SHARE = 0.6
 
 
-def _holds_out(scores: Mapping[str, Mapping[str, Any]], control: str, key: str) -> bool:
+def _keeps_up(scores: Mapping[str, Mapping[str, Any]], control: str, key: str) -> bool:
     """A tie with a blind control is a bad sign. A control that reads the image must lie above the model's interval."""
     if control in _BLIND:
         return scores[control][key] >= scores["model"][key]
@@ -52,7 +52,7 @@ def unbeaten_controls(scores: Mapping[str, Mapping[str, Any]], keys: Collection[
 def warnings_of(scores: Mapping[str, Mapping[str, Any]]) -> list[str]:
     model, warnings = scores["model"], []
     for control in filter(scores.__contains__, CONTROLS):
-        if unbeaten := [name for key, name in SCORE_NAMES.items() if key in model and _holds_out(scores, control, key)]:
+        if unbeaten := [name for key, name in SCORE_NAMES.items() if key in model and _keeps_up(scores, control, key)]:
             warnings.append(f"The model does no better than {SYSTEM_NAMES[control]} on {', '.join(unbeaten)}.")
     gain = model["minus_shuffled"]["f1"]
     if gain["ci95"][0] <= 0:

@@ -8,18 +8,13 @@ import numpy as np
 from cmas_jax.errors import InputError
 from cmas_jax.metrics.ngrams import NGrams, look_up, number_words
 from cmas_jax.metrics.overlap import bleu, guess_counts
-from cmas_jax.metrics.protocols import Protocol
 from cmas_jax.text.labeller import Labeller
+from cmas_jax.text.tokens import Protocol
 
 # Each one's key among the scores, and its name in tables.
 FIXED_REPORTS = {"constant": "fixed report", "all_normal": "all-normal report"}
 MOST_CANDIDATES = 20_000
 _CANDIDATES_AT_ONCE = 2_000
-
-
-def best_fixed_report(candidates: Sequence[str], references: Sequence[str], protocol: str) -> str:
-    """The training report, of `candidates`, with the highest corpus BLEU-4 when it answers every reference."""
-    return _ranked(candidates, references, protocol)[0]
 
 
 def fixed_reports(
@@ -29,13 +24,16 @@ def fixed_reports(
 
     The first may happen to name a finding, and then gets no credit for the studies that have none.
     """
-    ranked = _ranked(training, validation or training, protocol)
+    ranked = ranked_reports(training, validation or training, protocol)
     normal = next((text for text in ranked if not labeller.label(text, section).terms), None)
     return {"constant": ranked[0]} | ({"all_normal": normal} if normal else {})
 
 
-def _ranked(candidates: Sequence[str], references: Sequence[str], protocol: str) -> list[str]:
-    """The `MOST_CANDIDATES` most frequent that are not blank, best first. The more frequent wins a tie."""
+def ranked_reports(candidates: Sequence[str], references: Sequence[str], protocol: str) -> list[str]:
+    """The `MOST_CANDIDATES` most frequent that are not blank, by their corpus BLEU-4 as the answer to every reference.
+
+    The best comes first, and the more frequent wins a tie.
+    """
     texts = [text for text, _ in Counter(filter(str.strip, candidates)).most_common(MOST_CANDIDATES)]
     rules = Protocol(protocol, candidates)
     numbers: dict[str, int] = {}

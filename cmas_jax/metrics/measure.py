@@ -9,7 +9,6 @@ import numpy as np
 RESAMPLES = 1000
 _WEIGHTS_AT_ONCE = 500_000
 _SEED = 0
-
 _DRAWS_PER_RESAMPLE = 20  # t has long tails
 
 
@@ -29,72 +28,15 @@ class Measure:
         """The total of the first column over that of the second."""
         return cls(statistics, lambda totals: {key: ratio(totals[..., 0], totals[..., 1])})
 
-    @classmethod
-    def averaged(cls, seeds: Sequence["Measure"]) -> "Measure":
-        """The mean of one measure over several runs on the same studies. A resample takes the same patients of all."""
-
-        def reduce(totals: np.ndarray) -> dict[str, np.ndarray]:
-            each = [one.reduce(own) for one, own in zip(seeds, np.split(totals, len(seeds), -1), strict=True)]
-            return {key: np.mean([scores[key] for scores in each], 0) for key in each[0]}
-
-        return cls(np.concatenate([one.statistics for one in seeds], -1), reduce)
-
 
 def ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
     """0 where `below` is 0."""
     return above / np.where(below > 0, below, np.inf)
 
 
-def scores_of(measures: Iterable[Measure], rows: np.ndarray | slice = slice(None)) -> dict[str, float]:
-    reduced = (measure.reduce(measure.statistics[rows].sum(axis=0)) for measure in measures)
+def scores_of(measures: Iterable[Measure]) -> dict[str, float]:
+    reduced = (measure.reduce(measure.statistics.sum(axis=0)) for measure in measures)
     return {key: float(value) for scores in reduced for key, value in scores.items()}
-
-
-def intervals_of(measures: Sequence[Measure], patients: Sequence[str] | None = None) -> dict[str, list[float]]:
-    """95% percentile intervals. Without `patients`, each study is its own patient."""
-    return {key: middle_95(values) for key, values in resampled(measures, patients).items()}
-
-
-def paired_differences(
-    first: Sequence[Measure], second: Sequence[Measure], patients: Sequence[str] | None = None
-) -> dict[str, dict[str, Any]]:
-    """`first` minus `second`, on the same resamples."""
-    ours, theirs = scores_of(first), scores_of(second)
-    our_resamples, their_resamples = resampled(first, patients), resampled(second, patients)
-    return {key: paired_test(ours[key] - theirs[key], our_resamples[key] - their_resamples[key]) for key in ours}
-
-
-def paired_test(difference: float, resamples: np.ndarray) -> dict[str, Any]:
-    """The two-sided p counts a tie on both sides."""
-    resamples = np.round(resamples, 12)  # rounding error is no difference
-    tail = int(min(np.sum(resamples <= 0), np.sum(resamples >= 0))) * RESAMPLES / resamples.size
-    return {"difference": difference, "ci95": middle_95(resamples), "p": min(1.0, 2 * (tail + 1) / (RESAMPLES + 1))}
-
-
-def resampled(measures: Sequence[Measure], patients: Sequence[str] | None) -> dict[str, np.ndarray]:
-    studies = len(measures[0].statistics)
-    owners = np.arange(studies) if patients is None else np.unique(np.array(patients), return_inverse=True)[1]
-    parts: dict[str, list[np.ndarray]] = {}
-    for weights in _study_weights(owners):
-        for measure in measures:
-            for key, values in measure.reduce(weights @ measure.statistics).items():
-                parts.setdefault(key, []).append(values)
-    return {key: np.concatenate(values) for key, values in parts.items()}
-
-
-def _study_weights(owners: np.ndarray) -> Iterator[np.ndarray]:
-    """How often each study's patient is drawn, [resamples, studies], in parts that bound the memory."""
-    patients = int(owners.max()) + 1
-    random = np.random.default_rng(_SEED)
-    at_once = 100 if 100 * len(owners) <= _WEIGHTS_AT_ONCE else 10
-    offsets = np.arange(at_once)[:, None] * patients
-    for _ in range(RESAMPLES // at_once):
-        draws = random.integers(patients, size=(at_once, patients)) + offsets
-        yield np.bincount(draws.ravel(), minlength=draws.size).reshape(draws.shape)[:, owners].astype(np.float64)
-
-
-def middle_95(values: np.ndarray) -> list[float]:
-    return np.percentile(values, [2.5, 97.5]).tolist()
 
 
 @dataclass(frozen=True)
@@ -112,29 +54,47 @@ class Estimate:
     def value(self) -> float:
         return float(np.mean(self.seeds))
 
-    @property
-    def sd(self) -> float:
-        return float(np.std(self.seeds, ddof=1))
-
     def interval(self) -> list[float]:
-        return middle_95(self._draws(0))
+        return _middle_95(self._draws(0))
 
     def minus(self, other: "Estimate") -> dict[str, Any]:
         """The `difference`, its `ci95` and `p`. The patients are paired, and the seeds are not."""
-        return paired_test(self.value - other.value, self._draws(0) - other._draws(1))
+        draws = np.round(self._draws(0) - other._draws(1), 12)  # rounding error is no difference
+        tail = int(min(np.sum(draws <= 0), np.sum(draws >= 0))) * RESAMPLES / draws.size  # a tie counts on both sides
+        p = min(1.0, 2 * (tail + 1) / (RESAMPLES + 1))
+        return {"difference": self.value - other.value, "ci95": _middle_95(draws), "p": p}
 
     def _draws(self, stream: int) -> np.ndarray:
         assert self.resamples is not None
         if (count := len(self.seeds)) == 1:
             return self.resamples
         t = np.random.default_rng(stream).standard_t(count - 1, (_DRAWS_PER_RESAMPLE, RESAMPLES))
-        return self.resamples + t * self.sd / np.sqrt(count)
+        return self.resamples + t * np.std(self.seeds, ddof=1) / np.sqrt(count)
 
 
 def estimates_of(measures: Sequence[Measure], patients: Sequence[str] | None) -> dict[str, Estimate]:
-    """Of one seed."""
-    scores = scores_of(measures)
-    return {key: Estimate((scores[key],), values) for key, values in resampled(measures, patients).items()}
+    """Of one seed. Without `patients`, each study is its own patient."""
+    studies = len(measures[0].statistics)
+    owners = np.arange(studies) if patients is None else np.unique(np.array(patients), return_inverse=True)[1]
+    parts: dict[str, list[np.ndarray]] = {}
+    for weights in _study_weights(owners):
+        for measure in measures:
+            for key, values in measure.reduce(weights @ measure.statistics).items():
+                parts.setdefault(key, []).append(values)
+    return {key: Estimate((score,), np.concatenate(parts[key])) for key, score in scores_of(measures).items()}
+
+
+def intervals_of(measures: Sequence[Measure], patients: Sequence[str] | None = None) -> dict[str, list[float]]:
+    """95% percentile intervals."""
+    return {key: estimate.interval() for key, estimate in estimates_of(measures, patients).items()}
+
+
+def paired_differences(
+    first: Sequence[Measure], second: Sequence[Measure], patients: Sequence[str] | None = None
+) -> dict[str, dict[str, Any]]:
+    """`first` minus `second`, on the same resamples."""
+    theirs = estimates_of(second, patients)
+    return {key: ours.minus(theirs[key]) for key, ours in estimates_of(first, patients).items()}
 
 
 def over_seeds(seeds: Sequence[Mapping[str, Estimate]]) -> dict[str, Estimate]:
@@ -147,3 +107,18 @@ def over_seeds(seeds: Sequence[Mapping[str, Estimate]]) -> dict[str, Estimate]:
                 tuple(seed[key].value for seed in seeds), np.mean(resamples, 0) if resamples else None
             )
     return pooled
+
+
+def _study_weights(owners: np.ndarray) -> Iterator[np.ndarray]:
+    """How often each study's patient is drawn, [resamples, studies], in parts that bound the memory."""
+    patients = int(owners.max()) + 1
+    random = np.random.default_rng(_SEED)
+    at_once = 100 if 100 * len(owners) <= _WEIGHTS_AT_ONCE else 10
+    offsets = np.arange(at_once)[:, None] * patients
+    for _ in range(RESAMPLES // at_once):
+        draws = random.integers(patients, size=(at_once, patients)) + offsets
+        yield np.bincount(draws.ravel(), minlength=draws.size).reshape(draws.shape)[:, owners].astype(np.float64)
+
+
+def _middle_95(values: np.ndarray) -> list[float]:
+    return np.percentile(values, [2.5, 97.5]).tolist()

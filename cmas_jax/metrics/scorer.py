@@ -11,31 +11,16 @@ import numpy as np
 
 from cmas_jax.errors import InputError
 from cmas_jax.io.files import fingerprint
-from cmas_jax.metrics.clinical import (
-    AVERAGES,
-    PREFIX,
-    OutsideLabeller,
-    Sides,
-    abnormality_measure,
-    chexpert_measure,
-    classes_of,
-    denial_measure,
-    false_alarm_measure,
-    frequent_terms,
-    outcomes,
-    side_measure,
-    sides_compared,
-    sides_of,
-    term_scores,
-)
+from cmas_jax.metrics import clinical
+from cmas_jax.metrics.clinical import AVERAGES, PREFIX, OutsideLabeller, Sides
 from cmas_jax.metrics.measure import Measure, intervals_of, paired_differences, scores_of
 from cmas_jax.metrics.meteor import Meteor
 from cmas_jax.metrics.overlap import WordOverlap
-from cmas_jax.metrics.protocols import Protocol
 from cmas_jax.metrics.registry import Metric, loaded_metrics
 from cmas_jax.text.faults import Contradictions
 from cmas_jax.text.labeller import LabelledReport, Labeller
 from cmas_jax.text.sentences import split_sentences
+from cmas_jax.text.tokens import Protocol
 
 T = TypeVar("T", bound=Hashable)
 
@@ -112,8 +97,10 @@ class Scorer:
         self._wanted = self._asserted(texts)
         self._wanted_classes = self._classes(texts, self._wanted)
         self._wanted_sides = self._sides(texts)
-        self.terms = frequent_terms(LabelledReport(own, ()) for own in self._wanted) if terms is None else list(terms)
         source = "references" if terms is None else "outside" if outside else "training"
+        if terms is None:
+            terms = clinical.frequent_terms(LabelledReport(own, ()) for own in self._wanted)
+        self.terms = list(terms)
         fields = {
             "protocol": self._protocol.signature,
             "section": section,
@@ -135,11 +122,11 @@ class Scorer:
 
     def score(self, predictions: Sequence[str], intervals: bool = False) -> dict[str, Any]:
         measures, wordings = self._measures(tuple(predictions))
-        summary = _summary(measures, wordings, slice(None))
+        summary = _summary(measures, wordings)
         scores: dict[str, Any] = {
             **summary,
             "chexpert": {name: summary[PREFIX + name] for name in AVERAGES},
-            **(sides_compared(measures)),
+            **clinical.sides_compared(measures),
             "missing_references": self._present.count(False),
             "terms": list(self.terms),
             "signature": self.signature,
@@ -151,9 +138,9 @@ class Scorer:
     def by_term(self, predictions: Sequence[str]) -> dict[str, dict[str, float]]:
         """For each of `terms`: its four scores, and how many `references` and `predictions` assert it."""
         asserted = self._asserted(self._kept(predictions, "predictions"))
-        found, invented, missed, left = outcomes(asserted, self._wanted, self.terms).sum(axis=0)
+        found, invented, missed, left = clinical.outcomes(asserted, self._wanted, self.terms).sum(axis=0)
         columns = {
-            **term_scores(found, invented, missed, left),
+            **clinical.term_scores(found, invented, missed, left),
             "references": (found + missed).astype(int),
             "predictions": (found + invented).astype(int),
         }
@@ -167,11 +154,13 @@ class Scorer:
         measures, wordings = self._measures(tuple(predictions))
         abnormal = np.array([bool(terms) for terms in self._wanted])
         kinds = {"normal": np.flatnonzero(~abnormal), "abnormal": np.flatnonzero(abnormal)}
-        scores: dict[str, Any] = {kind: _summary(measures, wordings, rows) for kind, rows in kinds.items() if len(rows)}
-        for kind in scores if intervals else ():
-            patients = self.patients and [self.patients[row] for row in kinds[kind]]
-            own = [Measure(measure.statistics[kinds[kind]], measure.reduce) for measure in measures]
-            scores[kind]["ci95"] = intervals_of(own, patients)
+        scores = {}
+        for kind, rows in kinds.items():
+            if len(rows):
+                own = [Measure(measure.statistics[rows], measure.reduce) for measure in measures]
+                scores[kind] = _summary(own, wordings[rows])
+                if intervals:
+                    scores[kind]["ci95"] = intervals_of(own, self.patients and [self.patients[row] for row in rows])
         return scores
 
     def compare(self, predictions_a: Sequence[str], predictions_b: Sequence[str]) -> dict[str, dict[str, Any]]:
@@ -187,10 +176,10 @@ class Scorer:
         tokens = _tokenized(texts, self._protocol.prediction)
         meteor = self._meteor.measures(tokens, self._tokens) if self._meteor else []
         asserted = self._asserted(texts)
-        abnormality = abnormality_measure(outcomes(asserted, self._wanted, self.terms))
-        chexpert = chexpert_measure(self._classes(texts, asserted), self._wanted_classes)
-        sides = [side_measure(self._sides(texts), self._wanted_sides)] if self._wanted_sides else []
-        errors = [false_alarm_measure(asserted, self._wanted), *self._by_our_rules(texts)]
+        abnormality = clinical.abnormality_measure(clinical.outcomes(asserted, self._wanted, self.terms))
+        chexpert = clinical.chexpert_measure(self._classes(texts, asserted), self._wanted_classes)
+        sides = [clinical.side_measure(self._sides(texts), self._wanted_sides)] if self._wanted_sides else []
+        errors = [clinical.false_alarm_measure(asserted, self._wanted), *self._denials_and_conflicts(texts)]
         measures = [*self._overlap.measures(tokens), *meteor, abnormality, *errors, *sides, chexpert]
         for metric in self._metrics:
             added = metric.measure(texts, self._texts)
@@ -201,28 +190,28 @@ class Scorer:
         return measures, np.array([numbers.setdefault(own, len(numbers)) for own in tokens])
 
     def _asserted(self, texts: Sequence[str]) -> list[frozenset[str]]:
-        return _each(texts, lambda text: self._labeller.label(text, self._section).terms)
+        return _map_distinct(texts, lambda text: self._labeller.label(text, self._section).terms)
 
-    def _by_our_rules(self, texts: Sequence[str]) -> list[Measure]:
-        """Denials, and conflicts within a report. Empty with outside labels, whose findings the rules do not know."""
+    def _denials_and_conflicts(self, texts: Sequence[str]) -> list[Measure]:
+        """Empty with outside labels, whose findings the rules do not know."""
         if not (finder := self._contradictions):
             return []
         on_abnormal = [text if wanted else "" for text, wanted in zip(texts, self._wanted, strict=True)]
-        denied = _each(on_abnormal, lambda text: frozenset(finder.ruled_out(text, self._section)))
+        denied = _map_distinct(on_abnormal, lambda text: frozenset(finder.ruled_out(text, self._section)))
         checks = (finder.calls_diseased_lungs_clear, finder.has_opposites, finder.names_a_shadow_twice)
 
         def conflicts_in(text: str) -> tuple[bool, ...]:
             sentences = split_sentences(text, finder.language)
             return tuple(check(sentences, self._section) for check in checks)
 
-        conflicts = np.array(_each(texts, conflicts_in), float).T
-        return [denial_measure(denied, self._wanted), *map(Measure.mean, _CONFLICTS, conflicts)]
+        conflicts = np.array(_map_distinct(texts, conflicts_in), float).T
+        return [clinical.denial_measure(denied, self._wanted), *map(Measure.mean, _CONFLICTS, conflicts)]
 
     def _sides(self, texts: Sequence[str]) -> list[Sides]:
         """Empty with outside labels, which have no places."""
         if isinstance(labeller := self._labeller, OutsideLabeller):
             return []
-        placed = _each(texts, lambda text: tuple(sides_of(labeller, text, self._section).items()))
+        placed = _map_distinct(texts, lambda text: tuple(clinical.sides_of(labeller, text, self._section).items()))
         sides = {own: dict(own) for own in set(placed)}
         return [sides[own] for own in placed]
 
@@ -231,7 +220,7 @@ class Scorer:
             return list(self._classifier.classes(texts, self._labeller.uncertain))
         if isinstance(self._labeller, OutsideLabeller):
             return list(map(self._labeller.classes, texts))
-        return list(_each(asserted, lambda terms: frozenset(classes_of(terms))))
+        return list(_map_distinct(asserted, lambda terms: frozenset(clinical.classes_of(terms))))
 
     def _kept(self, values: Sequence[str], name: str) -> list[str]:
         if len(values) != len(self._present):
@@ -240,20 +229,20 @@ class Scorer:
 
 
 def _tokenized(texts: Sequence[str], tokenize: Callable[[str], list[str]]) -> list[tuple[str, ...]]:
-    return _each(texts, lambda text: tuple(map(sys.intern, tokenize(text))))
+    return _map_distinct(texts, lambda text: tuple(map(sys.intern, tokenize(text))))
 
 
-def _each(items: Sequence[Any], function: Callable[[Any], T]) -> list[T]:
+def _map_distinct(items: Sequence[Any], function: Callable[[Any], T]) -> list[T]:
     """`map`, which calls once for equal items, and keeps one copy of equal results."""
     copies: dict[T, T] = {}
     results = {item: copies.setdefault(result := function(item), result) for item in dict.fromkeys(items)}
     return [results[item] for item in items]
 
 
-def _summary(measures: Sequence[Measure], wordings: np.ndarray, rows: np.ndarray | slice) -> dict[str, float]:
-    uses = np.unique(wordings[rows], return_counts=True)[1].tolist()
+def _summary(measures: Sequence[Measure], wordings: np.ndarray) -> dict[str, Any]:
+    uses = np.unique(wordings, return_counts=True)[1].tolist()
     variety = {"distinct_reports": len(uses), "commonest_report_share": max(uses) / sum(uses)}
-    return {**scores_of(measures, rows), **variety, "studies": sum(uses)}
+    return {**scores_of(measures), **variety, "studies": sum(uses)}
 
 
 def labeller_of(signature: str) -> str:

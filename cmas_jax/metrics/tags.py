@@ -12,6 +12,7 @@ import numpy as np
 from cmas_jax.metrics.clinical import Sides, f1, joined_sides, side_measure, sides_compared, sides_of
 from cmas_jax.metrics.measure import Measure, intervals_of, paired_differences, scores_of
 from cmas_jax.text.labeller import Labeller
+from cmas_jax.text.places import SIDES
 
 STANDARD_TAGS = ("airspace", "atelectasis", "cardiomegaly", "effusion", "nodule", "pneumothorax")
 
@@ -31,7 +32,6 @@ _GROUP_OF = {member: group for group, members in _GROUPS.items() for member in m
 WholeReports = Mapping[str, Sequence[str]]  # for each section, every study's text
 Tags = Collection[str] | None
 
-_SIDES = ("left", "right", "bilateral")
 # Common MeSH headings that have a side, and that the lexicon knows by another name.
 _MESH_TERMS = {
     "calcified_granuloma": "granuloma",
@@ -72,7 +72,7 @@ def one_sided(tags: Tags) -> Sides:
         (_MESH_TERMS.get(name, name), qualifier)
         for name, tag in zip(map(tag_name, headings(tags)), tags or (), strict=True)
         for qualifier in map(str.strip, tag.casefold().split("/")[1:])
-        if qualifier in _SIDES
+        if qualifier in SIDES
     )
     return {name: side for name, side in joined_sides(placed).items() if side != "bilateral"}
 
@@ -116,7 +116,7 @@ class TagScorer:
     def measures(self, reports: WholeReports) -> list[Measure]:
         """F1, and the sides if any tag has one."""
         if not any(self._sides):
-            return [self.measure(reports)]
+            return [self._f1(reports)]
         said = [
             joined_sides(
                 (tag_name(term), side)
@@ -127,9 +127,9 @@ class TagScorer:
             else {}
             for study, wanted in enumerate(self._sides)
         ]
-        return [self.measure(reports), side_measure(said, self._sides, "tag_")]
+        return [self._f1(reports), side_measure(said, self._sides, "tag_")]
 
-    def measure(self, reports: WholeReports) -> Measure:
+    def _f1(self, reports: WholeReports) -> Measure:
         """Micro-F1 over studies and tags."""
         asserted: list[set[str]] = [set() for _ in self._present]
         for section, texts in reports.items():

@@ -30,7 +30,7 @@ logger = logging.getLogger(__name__)
 SHUFFLED = "shuffled"
 UNTESTED = {"distinct_reports": "distinct", "commonest_report_share": "commonest", "overall": "overall"}  # with titles
 
-Place = int | str  # a source's place among those that are compared, or the key of a fixed report
+SystemKey = int | str  # a source's place among those that are compared, or the key of a fixed report
 
 
 class System(TypedDict):
@@ -42,7 +42,7 @@ class System(TypedDict):
     seeds: list["System"]  # each by itself, tested against the first system's first; empty if there is only one
 
 
-class _Row(NamedTuple):
+class _TableRow(NamedTuple):
     name: str
     seeds: list[Source]
 
@@ -80,8 +80,9 @@ def compare(
         compared = compare_systems([], named, references, columns, keywords)
     else:
         compared = compare_systems(list(systems), [], references, columns, keywords)
-    has_one_more = compared[-1]["name"] == FIXED_REPORTS["all_normal"] and not all_normal
-    return compared[:-1] if has_one_more else compared
+    if compared[-1]["name"] == FIXED_REPORTS["all_normal"] and not all_normal:
+        compared.pop()
+    return compared
 
 
 def score_rows(result: Sequence[System] | Mapping[str, Any]) -> list[dict[str, Any]]:
@@ -91,22 +92,22 @@ def score_rows(result: Sequence[System] | Mapping[str, Any]) -> list[dict[str, A
         return [
             row | {"seeds": len(one["seeds"]) or 1}
             for one in systems
-            for row in _rows(
+            for row in _flat_rows(
                 one["name"], one["scores"] | {"overall": one["overall"]}, one["minus_first"], one["columns"]
             )
         ]
     if "signature" in result:
         named = {"predictions": result} | {name: result[key] for key, name in FIXED_REPORTS.items() if key in result}
-        return [row for name, scores in named.items() for row in _rows(name, scores)]
+        return [row for name, scores in named.items() for row in _flat_rows(name, scores)]
     return [
         {"section": section} | row
         for section, systems_of in result.items()
         for name, scores in systems_of.items()
-        for row in _rows(name, scores)
+        for row in _flat_rows(name, scores)
     ]
 
 
-def _rows(
+def _flat_rows(
     name: str, scores: Mapping[str, Any], tests: Mapping[str, Any] | None = None, columns: Collection[str] = ()
 ) -> Iterator[dict[str, Any]]:
     for key in filter(scores.__contains__, columns or [*scores["ci95"], *UNTESTED]):
@@ -153,11 +154,13 @@ def compare_systems(
         raise InputError("There is no system to compare.")
     scored = _score_sources([seed for row in rows for seed in row.seeds], references, options, columns)
     controls = [FIXED_REPORTS[place] for place in scored if isinstance(place, str)]
-    seed_names = [[seed.path or seed.name.strip("<>") for seed in row.seeds] for row in rows] + [[c] for c in controls]
+    seed_names = [[seed.title for seed in row.seeds] for row in rows] + [[c] for c in controls]
     each = iter(scored.values())
-    means = [_mean([next(each) for _ in names]) for names in seed_names]
-    systems = _tested([row.name for row in rows] + controls, means, columns)
-    singles = iter(_tested([name for names in seed_names for name in names], list(scored.values()), columns))
+    means = [_mean_of_seeds([next(each) for _ in names]) for names in seed_names]
+    systems = _tested_against_first([row.name for row in rows] + controls, means, columns)
+    singles = iter(
+        _tested_against_first([name for names in seed_names for name in names], list(scored.values()), columns)
+    )
     for system, names in zip(systems, seed_names, strict=True):
         seeds = [next(singles) for _ in names]
         system["seeds"] = seeds if len(seeds) > 1 else []
@@ -169,7 +172,7 @@ def _prefixes(columns: Iterable[str]) -> set[str]:
     return {column.partition(":")[0] for column in columns if ":" in column}
 
 
-def _grouped_rows(systems: Sequence[GivenReports], options: Options) -> list[_Row]:
+def _grouped_rows(systems: Sequence[GivenReports], options: Options) -> list[_TableRow]:
     """Runs that differ only in seed share a row. Any other file, or a second run of one seed, stands alone."""
 
     def are_seeds(one: Source, other: Source) -> bool:
@@ -185,12 +188,12 @@ def _grouped_rows(systems: Sequence[GivenReports], options: Options) -> list[_Ro
         else:
             groups.append([source])
     return [
-        _Row((first.path or first.name.strip("<>")) + f" and {len(others)} more" * bool(others), [first, *others])
+        _TableRow(first.title + f" and {len(others)} more" * bool(others), [first, *others])
         for first, *others in groups
     ]
 
 
-def _named_row(name: str, seeds: Sequence[GivenReports], options: Options) -> _Row:
+def _named_row(name: str, seeds: Sequence[GivenReports], options: Options) -> _TableRow:
     if not seeds:
         raise InputError(f"The row {name} has no run or file. Give its name, and then one for each seed.")
     sources = [options.open(seed, name + f"[{place}]" * (len(seeds) > 1)) for place, seed in enumerate(seeds)]
@@ -205,29 +208,29 @@ def _named_row(name: str, seeds: Sequence[GivenReports], options: Options) -> _R
             logger.warning(message, name, runs[0].folder, run.folder, ", ".join(unlike))
     if len({run.config.seed for run in runs}) < len(runs):
         logger.warning("The row %s has two runs of one seed, so its spread is understated.", name)
-    return _Row(name, sources)
+    return _TableRow(name, sources)
 
 
 def _score_sources(
     sources: Sequence[Source], references: GivenReports | None, options: Options, columns: Collection[str]
-) -> dict[Place, _Scored]:
+) -> dict[SystemKey, _Scored]:
     """`columns` with a prefix add scores, as "shuffled:f1" and "impression:cider" do."""
     metrics, train = options.metrics(), options.open_training()
     named = None if references is None else options.open(references, "references")
     given = [options.read(source, PREDICTION) for source in sources]
     wanted = _references(named, sources, options)
     scoring = prepare_scoring(given, wanted, train, options, metrics, seek_controls=True)
-    systems = _scored(scoring, range(len(given)))
+    systems = _score_each(scoring, range(len(given)))
     _add_tags(systems, sources, given, scoring, options.section)
     outside = scoring.labeller if isinstance(scoring.labeller, OutsideLabeller) else None
     del scoring  # before another section's is built
     if SHUFFLED in _prefixes(columns):
         for place, file in enumerate(given):
-            systems[place].add(_shuffled(file, systems[place]), f"{SHUFFLED}:")
+            systems[place].add(_stored_shuffled_scores(file, systems[place]), f"{SHUFFLED}:")
     for section in filter(_prefixes(columns).__contains__, SECTIONS):
         again = systems
         if section != options.section:
-            meteor = options.meteor * any(column.startswith(f"{section}:meteor") for column in columns)
+            meteor = options.meteor if any(column.startswith(f"{section}:meteor") for column in columns) else ""
             other = dataclasses.replace(
                 options, section=section, prediction_column=(), reference_column=(), meteor=meteor
             )
@@ -237,15 +240,15 @@ def _score_sources(
                 raise InputError(f"{others.name}: has no {section}. Leave out the columns that need it.")
             other = dataclasses.replace(other, id_column=())  # the files have been read by them
             scoring = prepare_scoring([*files.values()], others, train, other, metrics, True, outside)
-            again = _scored(scoring, list(files))
+            again = _score_each(scoring, list(files))
         for own in again.keys() & systems.keys():
             systems[own].add({key: one for key, one in again[own].estimates.items() if ":" not in key}, f"{section}:")
     return systems
 
 
-def _scored(scoring: Scoring, places: Sequence[int]) -> dict[Place, _Scored]:
+def _score_each(scoring: Scoring, places: Sequence[int]) -> dict[SystemKey, _Scored]:
     scorer = scoring.scorer
-    systems = dict[Place, list[str]]([*zip(places, scoring.systems, strict=True), *scoring.controls.items()])
+    systems = dict[SystemKey, list[str]]([*zip(places, scoring.systems, strict=True), *scoring.controls.items()])
     scorer.expect(list(systems.values()))
     return {
         place: _Scored(scorer.score(texts), estimates_of(scorer.measures(texts), scorer.patients))
@@ -254,7 +257,7 @@ def _scored(scoring: Scoring, places: Sequence[int]) -> dict[Place, _Scored]:
 
 
 def _add_tags(
-    systems: dict[Place, _Scored],
+    systems: dict[SystemKey, _Scored],
     sources: Sequence[Source],
     given: Sequence[ReportFile],
     scoring: Scoring,
@@ -263,7 +266,7 @@ def _add_tags(
     """Scores against tags, for the systems that are runs whose data had tags."""
     needed = ("id", "patient", "tags", *SECTIONS)
     runs = {
-        place: {row["id"]: row for row in table.rows if _is_reported(table, row)}
+        place: {row["id"]: row for row in table.rows if _has_report(table, row)}
         for place, source in enumerate(sources)
         if (table := source.table) and all(map(table.find, needed)) and column_key(given[place].text_column) == section
     }
@@ -280,7 +283,7 @@ def _add_tags(
         return
     patients = [cell(row, "patient") or f"study {study}" for study, row in runs[first].items()]
     scorer = TagScorer(list(tags.values()), scored, scoring.labeller, patients)
-    whole: dict[Place, WholeReports] = {
+    whole: dict[SystemKey, WholeReports] = {
         place: {name: [cell(run[study], name) for study in tags] for name in SECTIONS} for place, run in runs.items()
     }
     whole.update((name, {section: texts[:1] * len(tags)}) for name, texts in scoring.controls.items())
@@ -289,13 +292,13 @@ def _add_tags(
         systems[place].scores |= scorer.score(reports) | {"scored_tags": scorer.scored}
 
 
-def _is_reported(table: Table, row: Row) -> bool:
+def _has_report(table: Table, row: Row) -> bool:
     """A run scores its studies without a report apart, as only it knows which findings their source labels."""
     references = table.spelt(f"reference_{section}" for section in SECTIONS)
     return not references or any(row[column] for column in references)
 
 
-def _shuffled(file: ReportFile, system: _Scored) -> dict[str, Estimate]:
+def _stored_shuffled_scores(file: ReportFile, system: _Scored) -> dict[str, Estimate]:
     """A run's own control, for each score that is here what it was there, and so was computed in the same way."""
     model, control = (file.stored.get(name, {}) for name in ("model", "shuffled_images"))
     return {
@@ -352,7 +355,7 @@ def _references(named: Source | None, sources: Sequence[Source], options: Option
     return first
 
 
-def _mean(seeds: Sequence[_Scored]) -> _Scored:
+def _mean_of_seeds(seeds: Sequence[_Scored]) -> _Scored:
     if len(seeds) == 1:
         return seeds[0]
     scores: dict[str, Any] = {}
@@ -369,7 +372,7 @@ def _mean(seeds: Sequence[_Scored]) -> _Scored:
     return _Scored(scores | {"sd": sd}, over_seeds([seed.estimates for seed in seeds]))
 
 
-def _tested(names: Sequence[str], scored: Sequence[_Scored], columns: Sequence[str]) -> list[System]:
+def _tested_against_first(names: Sequence[str], scored: Sequence[_Scored], columns: Sequence[str]) -> list[System]:
     tested = [{key: one for key, one in own.estimates.items() if one.resamples is not None} for own in scored]
     meteor = "meteor" if "meteor" in tested[0] else "meteor_exact_stem"
     overall = overall_scores([own.scores for own in scored], meteor)

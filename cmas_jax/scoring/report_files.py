@@ -89,6 +89,11 @@ class Source:
             table = read_table(file, lambda column: is_named(column) or is_known_column(column), headless=True)
             self.table = _with_index_named(table)
 
+    @property
+    def title(self) -> str:
+        """What a table of scores calls it."""
+        return self.path or self.name.strip("<>")
+
     @functools.cached_property
     def run(self) -> Run | None:
         with contextlib.suppress(InputError):  # another program's files may bear the names of a run's

@@ -22,7 +22,7 @@ _IMAGE_FILE = re.compile(r"\.(png|jpe?g|dcm|dicom|tiff?|bmp)$", re.IGNORECASE)
 
 
 @dataclass
-class _Reading:
+class _Matching:
     """What matching one column of the predictions with one of the references gives."""
 
     column: str
@@ -46,12 +46,12 @@ def pair_reports(
     own_rows = predictions.name == references.name and not any(map(is_named_as_id, predictions.id_columns))
     if by_order or own_rows or not (predictions.id_columns and references.id_columns):
         return _by_order(predictions, references)
-    reading = _best_reading(predictions, references)
+    matching = _best_matching(predictions, references)
     if _only_counts_rows(predictions) or _only_counts_rows(references):
-        if not reading.pairs or (reading.problems and _only_counts_rows(predictions)):
+        if not matching.pairs or (matching.problems and _only_counts_rows(predictions)):
             return _by_order(predictions, references)
-        _refuse_doubtful_counter(reading, predictions, references)
-    return dict(sorted(_by_id(reading, predictions, references, to_score).items()))
+        _refuse_doubtful_counter(matching, predictions, references)
+    return dict(sorted(_by_id(matching, predictions, references, to_score).items()))
 
 
 def names_of(report: Report) -> set[str]:
@@ -87,33 +87,33 @@ def _only_counts_rows(file: ReportFile) -> bool:
     return counts_rows(file.id_columns[0], [report.id for report in file.reports]) and not file.ids_were_named
 
 
-def _refuse_doubtful_counter(reading: _Reading, predictions: ReportFile, references: ReportFile) -> None:
+def _refuse_doubtful_counter(matching: _Matching, predictions: ReportFile, references: ReportFile) -> None:
     """Row numbers may fit another file's numeric ids by chance."""
-    in_order = list(reading.pairs) == list(range(len(references.reports)))
-    if not (in_order or reading.problems or column_key(reading.column) == column_key(reading.reference_column)):
+    in_order = list(matching.pairs) == list(range(len(references.reports)))
+    if not (in_order or matching.problems or column_key(matching.column) == column_key(matching.reference_column)):
         raise InputError(
-            f"{reading.column!r} of {predictions.name} fits {reading.reference_column!r} of {references.name}, "
+            f"{matching.column!r} of {predictions.name} fits {matching.reference_column!r} of {references.name}, "
             "but one of them may only number the rows. Name them with --id-column, or pass --by-order."
         )
 
 
-def _by_id(reading: _Reading, predictions: ReportFile, references: ReportFile, to_score: bool) -> dict[int, Report]:
+def _by_id(matching: _Matching, predictions: ReportFile, references: ReportFile, to_score: bool) -> dict[int, Report]:
     wanted = references.reports
-    unanswered = [report for index, report in enumerate(wanted) if index not in reading.answered and report.text]
-    problems = reading.problems
+    unanswered = [report for index, report in enumerate(wanted) if index not in matching.answered and report.text]
+    problems = matching.problems
     if not references.is_manifest:
-        ids = ((report.origin, "|".join(report.ids[reading.reference_column])) for report in unanswered)
+        ids = ((report.origin, "|".join(report.ids[matching.reference_column])) for report in unanswered)
         problems += [f"{origin}: no prediction has the id {value!r}" for origin, value in ids]
-    columns = f"{reading.column!r} of {predictions.name} and {reading.reference_column!r} of {references.name}"
+    columns = f"{matching.column!r} of {predictions.name} and {matching.reference_column!r} of {references.name}"
     if problems:
         advice = "Give one prediction for each study, under its reference's id. --id-column names other columns"
-        advice += "." if reading.pairs else ", and --by-order pairs the rows as they stand."
+        advice += "." if matching.pairs else ", and --by-order pairs the rows as they stand."
         raise InputError.listing(f"The ids in {columns} do not match.", problems, advice)
-    logger.info("Matched %d reports by %s.", len(reading.pairs), columns)
+    logger.info("Matched %d reports by %s.", len(matching.pairs), columns)
     if to_score:
-        _say_unit(reading, references)
-        _say_unanswered(unanswered, {wanted[index].split for index in reading.pairs}, references.name)
-    return _by_image(reading, predictions.name) if reading.is_by_image else reading.pairs
+        _say_unit(matching, references)
+        _say_unanswered(unanswered, {wanted[index].split for index in matching.pairs}, references.name)
+    return _by_image(matching, predictions.name) if matching.is_by_image else matching.pairs
 
 
 def _say_unanswered(unanswered: Sequence[Report], splits: set[str], name: str) -> None:
@@ -125,45 +125,45 @@ def _say_unanswered(unanswered: Sequence[Report], splits: set[str], name: str) -
         logger.info("%d studies of %s are in other splits, and are not scored.", others, name)
 
 
-def _by_image(reading: _Reading, name: str) -> dict[int, Report]:
+def _by_image(matching: _Matching, name: str) -> dict[int, Report]:
     """A system may repeat a study's report for each image, or write one for each image by itself."""
-    if all(text == report.text for report in reading.pairs.values() for text in report.further):
+    if all(text == report.text for report in matching.pairs.values() for text in report.further):
         logger.info("%s repeats a study's report for each of its images. It counts once.", name)
-        return {index: replace(report, further=()) for index, report in reading.pairs.items()}
+        return {index: replace(report, further=()) for index, report in matching.pairs.items()}
     logger.warning("%s has a report for each image. Each is scored against its study's, and counts as a study.", name)
-    return reading.pairs
+    return matching.pairs
 
 
-def _say_unit(reading: _Reading, references: ReportFile) -> None:
+def _say_unit(matching: _Matching, references: ReportFile) -> None:
     """R2Gen's split of MIMIC-CXR has a row for each image, so its figures weigh a study by its images."""
     keys = list(map(column_key, references.id_columns))
     if "studyid" in keys and {"id", "dicomid"} & set(keys) and {"imagepath", "dicomid"} & set(keys):
-        unit = "study once" if column_key(reading.reference_column) == "studyid" else "row"
+        unit = "study once" if column_key(matching.reference_column) == "studyid" else "row"
         message = "%s has a row for each image. R2Gen scores each image, and our runs each study. This scores each %s."
         logger.warning(message, references.name, unit)
-    elif len(reading.answered) > len(reading.pairs):
+    elif len(matching.answered) > len(matching.pairs):
         logger.info("Rows of %s that repeat an id and its report count once.", references.name)
 
 
-def _best_reading(predictions: ReportFile, references: ReportFile) -> _Reading:
+def _best_matching(predictions: ReportFile, references: ReportFile) -> _Matching:
     """The one under which every prediction finds a reference of its own, or else the nearest to that."""
-    finders = {column: _Finder(references.reports, column) for column in references.id_columns}
+    indexes = {column: _ReferenceIndex(references.reports, column) for column in references.id_columns}
     tried, fitting = [], []
     for column in predictions.id_columns:
-        others = [name for name in finders if _is_patient(column) or not _is_patient(name)] or list(finders)
-        own = [finders[name].read(predictions.reports, column) for name in others]
-        fits = [reading for reading in own if not reading.problems]
+        others = [name for name in indexes if _is_patient(column) or not _is_patient(name)] or list(indexes)
+        own = [indexes[name].match(predictions.reports, column) for name in others]
+        fits = [matching for matching in own if not matching.problems]
         fitting += [one for one in fits if column_key(one.reference_column) == column_key(column)] or fits
         tried += own
     if not fitting:
-        return min(tried, key=lambda reading: len(reading.problems))
-    fitting = [reading for reading in fitting if not _is_patient(reading.column)] or fitting
-    fitting = [reading for reading in fitting if not reading.is_by_image] or fitting
+        return min(tried, key=lambda matching: len(matching.problems))
+    fitting = [matching for matching in fitting if not _is_patient(matching.column)] or fitting
+    fitting = [matching for matching in fitting if not matching.is_by_image] or fitting
 
-    def outcome(reading: _Reading) -> dict[str, str]:
-        return {report.origin: references.reports[index].text for index, report in reading.pairs.items()}
+    def outcome(matching: _Matching) -> dict[str, str]:
+        return {report.origin: references.reports[index].text for index, report in matching.pairs.items()}
 
-    if rival := next((reading for reading in fitting[1:] if outcome(reading) != outcome(fitting[0])), None):
+    if rival := next((matching for matching in fitting[1:] if outcome(matching) != outcome(fitting[0])), None):
         ways = " or ".join(f"by {one.column!r} and {one.reference_column!r}" for one in (fitting[0], rival))
         raise InputError(
             f"{predictions.name} and {references.name} can be matched {ways}, and the two disagree. "
@@ -172,7 +172,7 @@ def _best_reading(predictions: ReportFile, references: ReportFile) -> _Reading:
     return fitting[0]
 
 
-class _Finder:
+class _ReferenceIndex:
     """Finds references by one of their columns."""
 
     def __init__(self, references: Sequence[Report], column: str) -> None:
@@ -185,26 +185,26 @@ class _Finder:
                 for form in _forms(value, column):
                     self._loose[form].add(index)
 
-    def read(self, predictions: Sequence[Report], column: str) -> _Reading:
-        reading, images = _Reading(column, self._column), defaultdict[int, set[str]](set)
+    def match(self, predictions: Sequence[Report], column: str) -> _Matching:
+        matching, images = _Matching(column, self._column), defaultdict[int, set[str]](set)
         for report in predictions:
             values = report.ids[column]
             rows = sorted({index for value in values for index in self._rows(value, column)})
             if problem := self._problem("|".join(values), rows):
-                reading.problems.append(f"{report.origin}: {problem}")
+                matching.problems.append(f"{report.origin}: {problem}")
                 continue
             index = max(rows, key=lambda row: bool(self._references[row].text))
-            reading.answered.update(rows)
-            first, image = reading.pairs.setdefault(index, report), _image_of(report)
+            matching.answered.update(rows)
+            first, image = matching.pairs.setdefault(index, report), _image_of(report)
             is_new = image not in images[index]
             images[index].add(image)
             if first is not report and is_new and "" not in images[index]:
-                reading.pairs[index] = replace(first, further=(*first.further, report.text))
+                matching.pairs[index] = replace(first, further=(*first.further, report.text))
             elif first is not report:
                 earlier = first.ids[column][0]
                 clash = "repeats the id" if earlier == values[0] else f"{values[0]!r} is the same study as"
-                reading.problems.append(f"{report.origin}: {clash} {earlier!r} of {first.origin}")
-        return reading
+                matching.problems.append(f"{report.origin}: {clash} {earlier!r} of {first.origin}")
+        return matching
 
     def _rows(self, value: str, column: str) -> set[int]:
         found = (self._loose[form] for form in _forms(value, column) if form in self._loose)

@@ -13,7 +13,6 @@ from cmas_jax.io.files import PathLike
 from cmas_jax.io.tables import column_key
 from cmas_jax.metrics.clinical import OutsideLabeller, frequent_terms, letters_of
 from cmas_jax.metrics.fixed_report import FIXED_REPORTS, fixed_reports
-from cmas_jax.metrics.protocols import PROTOCOLS
 from cmas_jax.metrics.registry import Metric, loaded_metrics
 from cmas_jax.metrics.scorer import Scorer
 from cmas_jax.plugins import OPTION_FIELDS, load_plugins
@@ -24,7 +23,7 @@ from cmas_jax.scoring.report_pairs import names_of, pair_reports
 from cmas_jax.text.labeller import UNCERTAIN_POLICIES, Labeller
 from cmas_jax.text.language import LANGUAGES, detect_language
 from cmas_jax.text.lexicon import Lexicon
-from cmas_jax.text.tokens import default_protocol
+from cmas_jax.text.tokens import PROTOCOLS, default_protocol
 
 logger = logging.getLogger(__name__)
 

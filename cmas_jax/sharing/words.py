@@ -5,7 +5,6 @@ Every sentence and n-gram that a model stores is made of its vocabulary's ids, s
 
 import logging
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -15,7 +14,7 @@ from cmas_jax.data.study import SECTIONS, Study
 from cmas_jax.errors import InputError
 from cmas_jax.runs.run import Run
 from cmas_jax.text.labeller import Labeller
-from cmas_jax.text.names import NameFinder, PatientReports, WordCounts
+from cmas_jax.text.names import NameFinder, WordCounts
 from cmas_jax.text.tokens import sentence_words
 from cmas_jax.text.vocabulary import SPECIAL_TOKENS, Vocabulary
 
@@ -80,14 +79,8 @@ def is_blank(word: str) -> bool:
 
 def _count_words(studies: Iterable[Study], config: Config, labeller: Labeller) -> WordCounts:
     sections = (*SECTIONS, "indication") if config.model.indication else SECTIONS
-    by_patient = defaultdict(list)
-    for study in studies:
-        if study.split == "train":
-            by_patient[study.patient].append(study)
-    return NameFinder(labeller, config.text.keep_words).count(
-        PatientReports([patient, *(study.id for study in own)], [s.text(section) for s in own for section in sections])
-        for patient, own in by_patient.items()
-    )
+    training = (study for study in studies if study.split == "train")
+    return NameFinder(labeller, config.text.keep_words).count_words(training, sections)
 
 
 def _record(run: Run) -> dict[str, np.ndarray]:

@@ -9,6 +9,7 @@ from typing import Any
 
 import opencc
 
+RESOURCES = resources.files("cmas_jax.text") / "resources"
 LANGUAGES = ("en", "zh")
 HAN = "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"  # for use inside [...]
 HAN_RUN = re.compile(f"[{HAN}]+")
@@ -34,6 +35,10 @@ def segment(characters: str) -> list[str]:
     return _tokenizer().lcut(characters, HMM=False)
 
 
+def chinese_medical_words() -> list[str]:
+    return re.sub("#.*", "", (RESOURCES / "words_zh.txt").read_text(encoding="utf-8")).split()
+
+
 @functools.cache
 def _converter() -> Any:
     return opencc.OpenCC("t2s")
@@ -49,8 +54,6 @@ def _tokenizer() -> Any:
     # `initialize` would unmarshal a cache from the shared temporary folder, which is unsafe and saves little.
     tokenizer.FREQ, tokenizer.total = tokenizer.gen_pfdict(tokenizer.get_dict_file())
     tokenizer.initialized = True
-    dictionary = resources.files("cmas_jax.text").joinpath("resources/words_zh.txt").read_text(encoding="utf-8")
-    for line in dictionary.splitlines():
-        for word in line.partition("#")[0].split():
-            tokenizer.add_word(word, max(_MEDICAL_FREQUENCY, tokenizer.FREQ.get(word, 0)))
+    for word in chinese_medical_words():
+        tokenizer.add_word(word, max(_MEDICAL_FREQUENCY, tokenizer.FREQ.get(word, 0)))
     return tokenizer

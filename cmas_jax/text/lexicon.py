@@ -5,14 +5,13 @@ import re
 import tomllib
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from importlib import resources
 from typing import Any
 
 from etils import epath
 
 from cmas_jax.errors import InputError
 from cmas_jax.io.files import PathLike, fingerprint
-from cmas_jax.text.language import LANGUAGES, simplified
+from cmas_jax.text.language import LANGUAGES, RESOURCES, simplified
 from cmas_jax.text.tokens import matching_form
 
 SECTIONS = ("findings", "impression")
@@ -65,7 +64,7 @@ class Lexicon:
     def load(cls, path: PathLike, language: str) -> "Lexicon":
         """Reads the lexicon at `path`, or the built-in one if `path` is empty."""
         if not path:
-            built_in = resources.files("cmas_jax.text").joinpath(f"resources/lexicon_{language}.toml")
+            built_in = RESOURCES / f"lexicon_{language}.toml"
             return cls.parse(built_in.read_text(encoding="utf-8"), f"the built-in {language} lexicon")
         try:
             source = epath.Path(path).expanduser().read_bytes().decode("utf-8-sig")

@@ -11,19 +11,17 @@ import itertools
 import lzma
 import re
 import tomllib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from importlib import resources
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from cmas_jax.text.labeller import Labeller
-from cmas_jax.text.language import HAN, simplified
+from cmas_jax.text.language import HAN, RESOURCES, chinese_medical_words, simplified
 from cmas_jax.text.sentences import split_sentences
 from cmas_jax.text.tokens import sentence_words
 
-_RESOURCES = resources.files("cmas_jax.text") / "resources"
-_LISTS = tomllib.loads((_RESOURCES / "names.toml").read_text(encoding="utf-8"))
+_LISTS = tomllib.loads((RESOURCES / "names.toml").read_text(encoding="utf-8"))
 _JARGON_PATIENTS = 20  # an unlisted word is local jargon if so many patients' reports put it before a medical word
 
 
@@ -64,6 +62,14 @@ class PatientReports(NamedTuple):
     texts: Sequence[str]
 
 
+class ReportedStudy(Protocol):
+    @property
+    def id(self) -> str: ...
+    @property
+    def patient(self) -> str: ...
+    def text(self, section: str) -> str: ...
+
+
 class WordCounts(NamedTuple):
     """Of the words that are no names."""
 
@@ -79,6 +85,15 @@ class NameFinder:
         self._medical = _medical_words() | set(sentence_words(keep_words, self._language))
         self._naming = re.compile(rf"(?<![^ ])(?:{_NAMING[self._language]}|{_NUMBER_IN_GROUPS})(?![^ ])")
         self.is_listed = functools.cache(self._is_listed)
+
+    def count_words(self, studies: Iterable[ReportedStudy], sections: Sequence[str]) -> WordCounts:
+        by_patient = defaultdict(list)
+        for study in studies:
+            by_patient[study.patient].append(study)
+        return self.count(
+            PatientReports([patient, *(s.id for s in own)], [s.text(section) for s in own for section in sections])
+            for patient, own in by_patient.items()
+        )
 
     def count(self, archive: Iterable[PatientReports]) -> WordCounts:
         patients = [(self._words_of_ids(ids), texts) for ids, texts in archive]
@@ -151,13 +166,12 @@ class NameFinder:
 
 @functools.cache
 def _medical_words() -> frozenset[str]:
-    chinese = re.sub("#.*", "", (_RESOURCES / "words_zh.txt").read_text(encoding="utf-8"))
-    return frozenset(" ".join([*_LISTS["medical"].values(), chinese]).split())
+    return frozenset(" ".join(_LISTS["medical"].values()).split() + chinese_medical_words())
 
 
 @functools.cache
 def _english_words() -> frozenset[str]:
-    common = lzma.decompress((_RESOURCES / "common_words.txt.xz").read_bytes()).decode()
+    common = lzma.decompress((RESOURCES / "common_words.txt.xz").read_bytes()).decode()
     return frozenset(common.split() + _LISTS["everyday"].split())
 
 

@@ -6,9 +6,9 @@ import itertools
 import tomllib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from importlib import resources
 from typing import NamedTuple
 
+from cmas_jax.text.language import RESOURCES
 from cmas_jax.text.lexicon import any_of
 
 Span = tuple[int, int]
@@ -56,8 +56,7 @@ class _Phrase(NamedTuple):
 
 class Places:
     def __init__(self, language: str) -> None:
-        file = resources.files("cmas_jax.text").joinpath("resources/places.toml")
-        content = tomllib.loads(file.read_text(encoding="utf-8"))
+        content = tomllib.loads((RESOURCES / "places.toml").read_text(encoding="utf-8"))
         rules = content[language]
         self.unplaced, self._independent = content["unplaced"], content["independent"]
         self._ignored, self._separators, self._explanations, self._plurals = (

@@ -23,6 +23,7 @@ _EXPORTED_BREAK = re.compile(
     r"\\\.(?:br|sp ?\d?)\\|\\X0D\\\\X0A\\|\\X(?:0D0A|0D|0A)\\|\\r\\n|\\[rn]|_x000D_\r?\n?|_x000A_"
     r"|(?i:<br ?/?>|</?(?:p|div|h[1-6])>|</?[uo]l>|<li>)"
 )
+# markup.py removes tags first, but they come back when `&lt;b&gt;` is decoded. Headings are sought in raw text, too.
 _MARKUP = re.compile(r"</?(?:b|i|u|em|strong|li)>|\*\*+|^ ?(?:#+ |[*•-] (?=\**[A-Z][a-z])|[-_=*]{5,}$)", re.MULTILINE)
 _ENTITY = re.compile(r"&(?:[a-z]{2,6}|#\d{1,5}|#x[\dA-Fa-f]{1,4});")
 # A line end matters only where it alone parts two sentences.
@@ -83,9 +84,8 @@ _BY_WORD = {
     "findings": re.compile(r"\bFINDINGS\b"),
     "front": re.compile(r"\b(?:HISTORY|COMPARISON|INDICATION|REASON|CLINICAL|DATE|TECHNIQUE|CONDITION)"),
 }
-_INDICATION = re.compile(
-    r"indication|history|reason|clinical|condition|临床|病史|主诉|目的", re.I
-)  # in a "front" title
+# Which "front" titles open an indication.
+_INDICATION = re.compile(r"indication|history|reason|clinical|condition|临床|病史|主诉|目的", re.I)
 _WHOLE_TEXT = re.compile(r"report|results?|interpretation", re.I)
 _REMARK = re.compile(r"comments?|notes?|communication|critical results?|attestation", re.I)
 _PART_OF_BODY = re.compile(

@@ -3,13 +3,17 @@
 import functools
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from cmas_jax.errors import InputError
+from cmas_jax.io.files import fingerprint
 from cmas_jax.text.language import HAN, HAN_RUN, segment
 
-PROTOCOLS = ("r2gen", "letters", "none", "jieba", "characters")
+R2GEN_PUBLISHED = "r2gen_published"
+_PLAIN_PROTOCOLS = ("r2gen", "letters", "none", "jieba", "characters")  # these need nothing but the text
+PROTOCOLS = (*_PLAIN_PROTOCOLS, R2GEN_PUBLISHED)
 
 _ALPHANUMERIC = rf"[^\W_{HAN}]"
 _WORD = rf"{_ALPHANUMERIC}+(?:(?:[-']|(?<=\d)\.(?=\d)){_ALPHANUMERIC}+)*"  # "right-sided", "t12", "1.5cm"
@@ -28,6 +32,13 @@ _NOT_BETWEEN_LATIN = re.compile(rf"(?<!{_ALPHANUMERIC}) | (?!{_ALPHANUMERIC})")
 _ACRONYM = re.compile(r"(?<![a-z\d<])(?!(?:cm|mm|ml)(?![a-z]))[a-z]+")
 _STOPS = {"en": ".", "zh": "。"}
 
+# R2Gen's settings for IU X-Ray. Its decoder writes 60 tokens, and a reference gives one of its 60 to the start mark.
+_R2GEN_LONGEST = 60
+_R2GEN_LEAST_COUNT = 3
+_UNKNOWN = "<unk>"
+_LIST_NUMBER = re.compile(r"\.? [2-5]\. ")
+_DELETED = re.compile(r"""(<unk>)|[.,?;*!%^&_+():<=>@\[\]{}"'/\\]""")  # hyphens stay, and "and/or" becomes one word
+
 
 def default_protocol(language: str) -> str:
     return "jieba" if language == "zh" else "r2gen"
@@ -35,12 +46,51 @@ def default_protocol(language: str) -> str:
 
 def tokenize(text: str, protocol: str) -> list[str]:
     """The tokens that are scored. docs/evaluation.md describes each protocol."""
-    if protocol not in PROTOCOLS:
-        raise InputError(f"{protocol!r} is not a scoring protocol. Choose one of: {', '.join(PROTOCOLS)}.")
+    if protocol not in _PLAIN_PROTOCOLS:
+        raise InputError(f"{protocol!r} is not a scoring protocol. Choose one of: {', '.join(_PLAIN_PROTOCOLS)}.")
     if protocol == "none":
         return text.split()
     tokens = _scoring_tokenizer(protocol).tokenize(_folded(text))
     return _segmented(tokens) if protocol == "jieba" else tokens
+
+
+class Protocol:
+    """The tokens that a protocol scores. Only `r2gen_published` treats references and predictions differently.
+
+    `training` are the reports whose words it knows. The other protocols do without.
+    """
+
+    def __init__(self, name: str, training: Sequence[str] | None = None) -> None:
+        self._name = name
+        self._known: set[str] | None = None
+        self.signature = name
+        if name == R2GEN_PUBLISHED:
+            counts = Counter(word for text in training or () for word in _r2gen_words(text))
+            if not counts:
+                raise InputError(
+                    f"The protocol {name} takes its vocabulary from training reports, and none are known. Use data "
+                    "with a training split (score and compare also take --train FILE), or choose --protocol r2gen."
+                )
+            self._known = {word for word, count in counts.items() if count >= _R2GEN_LEAST_COUNT}
+            self.signature += f"|vocabulary:{len(self._known)}-{fingerprint(sorted(self._known))[:6]}"
+
+    def prediction(self, text: str) -> list[str]:
+        return tokenize(text, self._name) if self._known is None else _r2gen_words(text)[:_R2GEN_LONGEST]
+
+    def reference(self, text: str) -> list[str]:
+        words = self.prediction(text)
+        if self._known is None:
+            return words
+        return [word if word in self._known else _UNKNOWN for word in words[: _R2GEN_LONGEST - 1]]
+
+
+def _r2gen_words(text: str) -> list[str]:
+    """Each sentence's words, and a stop after it. As in R2Gen, a "1. " goes even where it ends "T11. "."""
+    if not text.strip():
+        return []
+    text = re.sub(r"\.+", ".", " ".join(text.lower().split())).replace("1. ", "")
+    sentences = _LIST_NUMBER.sub(". ", text).split(". ")
+    return [word for sentence in sentences for word in (*_DELETED.sub(r"\1", sentence).split(), ".")]
 
 
 def sentence_words(sentence: str, language: str) -> list[str]:

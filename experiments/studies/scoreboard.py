@@ -12,7 +12,7 @@ from cmas_jax.data.study import SECTIONS, Archive
 from cmas_jax.evaluation.controls import Reports, shuffled
 from cmas_jax.io.tables import Row, read_table
 from cmas_jax.metrics.clinical import frequent_terms
-from cmas_jax.metrics.fixed_report import best_fixed_report
+from cmas_jax.metrics.fixed_report import ranked_reports
 from cmas_jax.metrics.measure import Measure, intervals_of, paired_differences, scores_of
 from cmas_jax.metrics.scorer import Scorer
 from cmas_jax.metrics.tags import TagScorer, tags_to_score
@@ -58,7 +58,7 @@ class Scoreboard:
 
     @functools.cached_property
     def fixed(self) -> list[Reports]:
-        report = best_fixed_report(self._texts("train"), self._texts("validation"), self.protocol)
+        report = ranked_reports(self._texts("train"), self._texts("validation"), self.protocol)[0]
         return [{self.section: [report] * len(self.studies)}]
 
     def shuffled(self, system: Sequence[Reports]) -> list[Reports]:
@@ -97,4 +97,14 @@ class Scoreboard:
             kept = [Measure(measure.statistics[self._scored], measure.reduce) for measure in tags]
             return [*self.scorer.measures(seed[self.section]), *kept]
 
-        return [Measure.averaged(seeds) for seeds in zip(*map(of, system), strict=True)]
+        return [_averaged(seeds) for seeds in zip(*map(of, system), strict=True)]
+
+
+def _averaged(seeds: Sequence[Measure]) -> Measure:
+    """The mean of one measure over several runs on the same studies. A resample takes the same patients of all."""
+
+    def reduce(totals: np.ndarray) -> dict[str, np.ndarray]:
+        each = [one.reduce(own) for one, own in zip(seeds, np.split(totals, len(seeds), -1), strict=True)]
+        return {key: np.mean([scores[key] for scores in each], 0) for key in each[0]}
+
+    return Measure(np.concatenate([one.statistics for one in seeds], -1), reduce)

@@ -1,7 +1,7 @@
 import pytest
 
 from cmas_jax.errors import InputError
-from cmas_jax.io.charsets import decode_text
+from cmas_jax.io.tables import decode_text
 
 ROWS = "1,The lungs are clear.\n" * 300
 

@@ -67,18 +67,18 @@ def test_meteor_exact_stem_is_nltks_without_synonyms(report, reference):
 def test_the_fixed_report_has_the_highest_bleu4(candidates, references):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(fixed_report, "_CANDIDATES_AT_ONCE", 2)
-        best = fixed_report.best_fixed_report([*map(" ".join, candidates)], [*map(" ".join, references), ""], "none")
+        best = fixed_report.ranked_reports([*map(" ".join, candidates)], [*map(" ".join, references), ""], "none")[0]
     scores = [ours([words] * len(references), references)["bleu4"] for words in [best.split(), *candidates]]
     assert scores[0] == pytest.approx(max(scores), rel=1e-9)
 
 
 def test_the_fixed_report_is_sought_among_the_most_frequent(monkeypatch):
     candidates, references = ["a b c d", "", "", "", "a b x", "a b x"], ["a b c d"]
-    assert fixed_report.best_fixed_report(candidates, references, "none") == "a b c d"
+    assert fixed_report.ranked_reports(candidates, references, "none")[0] == "a b c d"
     monkeypatch.setattr(fixed_report, "MOST_CANDIDATES", 1)
-    assert fixed_report.best_fixed_report(candidates, references, "none") == "a b x"
+    assert fixed_report.ranked_reports(candidates, references, "none")[0] == "a b x"
     with pytest.raises(InputError, match="at least one training report"):
-        fixed_report.best_fixed_report([" "], references, "none")
+        fixed_report.ranked_reports([" "], references, "none")
 
 
 def test_overall_reproduces_table_ii_of_the_metransformer_supplement():

@@ -1,9 +1,9 @@
 import pytest
 
 from cmas_jax.errors import InputError
-from cmas_jax.metrics.fixed_report import best_fixed_report
-from cmas_jax.metrics.protocols import Protocol
+from cmas_jax.metrics.fixed_report import ranked_reports
 from cmas_jax.metrics.scorer import Scorer
+from cmas_jax.text.tokens import Protocol
 
 TRAINING = ["No effusion.", "No effusion. A nodule.", "No effusion. A nodule."]
 PUBLISHED = Protocol("r2gen_published", TRAINING)
@@ -45,4 +45,4 @@ def test_the_scorer_matches_unknown_words_but_labels_the_whole_text(labeller):
 def test_the_fixed_report_is_chosen_under_the_protocol():
     training = ["A rare odd word here.", *["The lungs are clear."] * 3]
     judges = [training[0], training[0], training[1]]
-    assert [best_fixed_report(training, judges, name) for name in ("r2gen", "r2gen_published")] == training[:2]
+    assert [ranked_reports(training, judges, name)[0] for name in ("r2gen", "r2gen_published")] == training[:2]

@@ -23,13 +23,8 @@ _NAMES = {
     "impression": ("impression", "impressions", "conclusion", "诊断意见", "影像诊断", "诊断结论", "检查结论", "印象"),
     "report": ("report", "report_text", "text", "报告", "报告内容"),
     "indication": (
-        "indication",
-        "indications",
-        "reason_for_exam",
-        "clinical_history",
-        "history",
-        "检查目的",
-        "临床病史",
+        *("indication", "indications", "reason_for_exam", "clinical_history", "history"),
+        *("检查目的", "临床病史"),
     ),
     "patient": ("patient", "patient_id", "subject_id", "mrn", "患者编号", "患者ID", "病人ID", "病历号"),
     "split": ("split",),
@@ -49,7 +44,7 @@ _LABEL = re.compile(r"(-1|1|0)(?:[.,]0+)?(?:[Ee]\+?0+)?|(0)[Ee]-\d+|")
 _SAMPLED_ROWS = 2000
 _MOST_NAMED = 40
 _HEADED_SHARE = 0.1  # a few stray headings are found in any archive
-_LIKE = {  # the key of a column that probably holds a field
+_RESEMBLANCES = {  # the key of a column that probably holds a field
     "split": r"split|subset|partition|^(data)?set$|^fold|^phase$|^(is)?(train|test)(ing|val|test|set)*$|划分|数据集",
     "patient": r"^(?!.*(name|age|sex|gender|date|position|orient)).*(patient|subject|person)|^pid$|患者号|住院号",
     "findings": r"finding(?!label)|所见|表现",
@@ -57,7 +52,7 @@ _LIKE = {  # the key of a column that probably holds a field
     "view": r"^view|view$|projection|frontal",
     "id": r"(study|exam|report|case)(id|no|num|number|key)$",
 }
-_DECISIVE = ("id", "images", "findings", "impression", "report", "patient")
+_NEVER_GUESSED = ("id", "images", "findings", "impression", "report", "patient")
 
 
 class Columns(dict[str, str]):
@@ -100,7 +95,7 @@ def choose_columns(table: Table, named: dict[str, str]) -> Columns:
     }
     columns |= {field: column and table.require(column, advice=ADVICE) for field, column in named.items()}
     if named.get("report"):
-        columns |= {section: "" for section in ("findings", "impression") if section not in named}
+        columns |= {section: "" for section in SECTIONS if section not in named}
     chosen = Columns(columns)
     chosen.named = frozenset(named)
     if not chosen.has_text:  # ChestX-ray14's names
@@ -142,7 +137,7 @@ def account_for_columns(table: Table, columns: Columns, archive: Archive, derive
     used = {field: spelt[column_key(column)] for field, column in columns.items() if column}
     for field, column in used.items():
         for rival in _rival_columns(table, columns, field):
-            _weigh(table, field, column, spelt[column_key(rival)], archive)
+            _check_rival(table, field, column, spelt[column_key(rival)], archive)
     rows = table.rows[:: len(table.rows) // _SAMPLED_ROWS + 1]
     has_bare_rows = any(not any(cell(row, columns[field]) for field in (*SECTIONS, "report")) for row in table.rows)
     conditions = table.spelt([*columns.conditions, "No Finding"]) if columns.conditions and has_bare_rows else []
@@ -152,8 +147,8 @@ def account_for_columns(table: Table, columns: Columns, archive: Archive, derive
     archive.notes["columns"] = ", ".join(
         field if column_key(field) == column_key(column) else f"{field} from {column[:40]!r}"
         for field, column in used.items()
-    ) + f", labels from {_named(conditions, 0)}" * bool(conditions)
-    archive.notes["ignored"] = _named(ignored, _unnamed_count(table))
+    ) + f", labels from {_listed(conditions, 0)}" * bool(conditions)
+    archive.notes["ignored"] = _listed(ignored, _unnamed_count(table))
     for name in ignored:
         field = _resembled_field(name, [text for row in rows if (text := row[name])])
         if field == "images" and columns["images"]:
@@ -181,13 +176,13 @@ def _flag(field: str, column: str) -> str:
     return f"data.columns (--columns) '{field}={column[:40]}'"
 
 
-def _weigh(table: Table, field: str, column: str, rival: str, archive: Archive) -> None:
+def _check_rival(table: Table, field: str, column: str, rival: str, archive: Archive) -> None:
     """A column with the field's own name wins. Between two other names, nothing decides."""
     pairs = {(row[column], row[rival]) for row in table.rows}
     if not any(other for _, other in pairs) or _agree(field, pairs):
         return
     doubt = f"{column!r} and {rival!r} could each be the {field}, and they differ."
-    if field in _DECISIVE and column_key(column) != field:
+    if field in _NEVER_GUESSED and column_key(column) != field:
         raise InputError(f"{table.name}: the columns {doubt} Name one, as in {_flag(field, column)}.")
     archive.warnings.append(f"The columns {doubt} The first is used. For the other, pass {_flag(field, rival)}.")
 
@@ -207,7 +202,7 @@ def _resembled_field(name: str, cells: Sequence[str]) -> str:
         return "split"
     if 2 * sum(text.lower().endswith(IMAGE_SUFFIXES) for text in cells) > len(cells):
         return "images"
-    return next((field for field, pattern in _LIKE.items() if re.search(pattern, column_key(name))), "")
+    return next((field for field, pattern in _RESEMBLANCES.items() if re.search(pattern, column_key(name))), "")
 
 
 def _unnamed_count(table: Table) -> int:
@@ -215,7 +210,7 @@ def _unnamed_count(table: Table) -> int:
     return sum(any(any(row.cells[position : position + 1]) for row in table.rows) for position in blank)
 
 
-def _named(columns: Sequence[str], unnamed: int) -> str:
+def _listed(columns: Sequence[str], unnamed: int) -> str:
     names = [repr(name[:40]) for name in columns[:_MOST_NAMED]]
     names += [f"{len(columns) - _MOST_NAMED} more"] * (len(columns) > _MOST_NAMED)
     names += [f"{unnamed} with no name"] * bool(unnamed)

@@ -127,20 +127,16 @@ def read_r2gen(text: str, path: Path) -> Archive:
 def _read_annotation(text: str, path: Path) -> tuple[Archive, list[str]]:
     """Also each entry's study in the original collection, since the MIMIC-CXR file has an entry for each image."""
     annotation = parse_json(text, str(path))
-    lists = (
-        {key: value for key, value in annotation.items() if isinstance(value, list)}
-        if isinstance(annotation, dict)
-        else {}
-    )
+    items = annotation.items() if isinstance(annotation, dict) else ()
+    lists = {key: value for key, value in items if isinstance(value, list)}
     if not any(map(split_named, lists)):
         raise InputError(f'{path}: not an R2Gen annotation, which has a list under "train", "val" and "test".')
     archive, originals = Archive("r2gen"), []
     for split, entries in lists.items():
         for number, entry in enumerate(entries, 1):
             origin = f"{path.name}, {split} entry {number}"
-            fields = (
-                {column_key(key): json_cell(value) for key, value in entry.items()} if isinstance(entry, dict) else {}
-            )
+            items = entry.items() if isinstance(entry, dict) else ()
+            fields = {column_key(key): json_cell(value) for key, value in items}
             if not fields.get("id") or not {"report", "imagepath"} <= fields.keys():
                 detail = f'{origin}: needs "id", "report" and "image_path"'
                 archive.skipped.append(Skipped(fields.get("id") or origin, "incomplete entry", detail, broken=True))

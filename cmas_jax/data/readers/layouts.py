@@ -4,18 +4,9 @@ import re
 from pathlib import Path
 
 from cmas_jax.data.image_files import IMAGE_SUFFIXES, ImageFinder, walk_files
-from cmas_jax.data.readers import iu_xray
+from cmas_jax.data.readers import iu_xray, public_sets
 from cmas_jax.data.readers.columns import choose_columns, expected_columns, parse_mapping
 from cmas_jax.data.readers.manifest import read_dicom_join, read_manifest
-from cmas_jax.data.readers.public_sets import (
-    CHEXPERT_COLUMNS,
-    is_chexpert,
-    is_chexpert_plus,
-    mimic_table,
-    read_chexpert,
-    read_chexpert_plus,
-    read_mimic,
-)
 from cmas_jax.data.readers.report_files import read_paired_files
 from cmas_jax.data.study import Archive
 from cmas_jax.errors import InputError
@@ -60,13 +51,13 @@ def _read_file(path: Path, images: Path | None, columns: str) -> Archive:
     if path.name in _KAGGLE_FILES and not any(parse_mapping(columns).values()):
         return iu_xray.read_kaggle(path.parent)
     if _MIMIC_TABLE.fullmatch(name):
-        return read_mimic(path.parent)
+        return public_sets.read_mimic(path.parent)
     named = parse_mapping(columns)
-    table = read_table(path, [*expected_columns(named), *CHEXPERT_COLUMNS.values()])
-    if is_chexpert_plus(table):
-        return read_chexpert_plus(table, named)
-    if is_chexpert(table):
-        return read_chexpert(table, named)
+    table = read_table(path, [*expected_columns(named), *public_sets.CHEXPERT_COLUMNS.values()])
+    if public_sets.is_chexpert_plus(table):
+        return public_sets.read_chexpert_plus(table, named)
+    if public_sets.is_chexpert(table):
+        return public_sets.read_chexpert(table, named)
     chosen = choose_columns(table, named)
     if chosen["images"]:
         return read_manifest(table, chosen)
@@ -74,8 +65,8 @@ def _read_file(path: Path, images: Path | None, columns: str) -> Archive:
 
 
 def _read_folder(folder: Path, images: Path | None, columns: str) -> Archive:
-    if mimic_table(folder, "split") or mimic_table(folder, "metadata"):
-        return read_mimic(folder)
+    if public_sets.mimic_table(folder, "split") or public_sets.mimic_table(folder, "metadata"):
+        return public_sets.read_mimic(folder)
     top = sorted(path for path in folder.iterdir() if path.is_file() and not path.name.startswith((".", "~$")))
     tables = [path for path in top if path.name.lower().endswith(TABLE_SUFFIXES)]
     known = [path for path in tables if path.name.lower().partition(".")[0] == "manifest"] or [

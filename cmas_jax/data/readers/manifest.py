@@ -110,14 +110,13 @@ def _merged(first: Study, other: Study) -> Study | None:
     if set(first.images) & set(other.images) or len(first.images) >= limits.MAX_STUDY_IMAGES:
         return None
     views = tuple(view for study in (first, other) for view in study.views or ("",) * len(study.images))
+    indication = first.indication if other.indication in first.indication else f"{first.indication}\n{other.indication}"
     return replace(
         first,
         images=first.images + other.images,
         views=views if any(views) else (),
         tags=None if first.tags is None else tuple(dict.fromkeys(first.tags + (other.tags or ()))),
-        indication=first.indication
-        if other.indication in first.indication
-        else f"{first.indication}\n{other.indication}",
+        indication=indication,
         **{field: one or two for field, (one, two) in pairs.items()},
     )
 

@@ -11,7 +11,7 @@ from cmas_jax.data.image_files import ImageFinder
 from cmas_jax.data.readers.columns import choose_columns
 from cmas_jax.data.readers.manifest import read_manifest
 from cmas_jax.data.readers.report_files import add_with_report
-from cmas_jax.data.study import Archive, Study
+from cmas_jax.data.study import SECTIONS, Archive, Study
 from cmas_jax.errors import InputError
 from cmas_jax.io.files import PathLike, is_remote
 from cmas_jax.io.tables import Row, Table, cell, column_key, read_table
@@ -99,11 +99,7 @@ def read_chexpert_plus(table: Table, named: dict[str, str]) -> Archive:
     if histories and not table.find("indication"):
         made["indication"] = lambda row: "\n".join(filter(None, (cell(row, name) for name in histories)))
     table = _with_columns(table, made)
-    own = (
-        {"images": CHEXPERT_COLUMNS["images"], "patient": CHEXPERT_COLUMNS["patient"]}
-        if named.get("report")
-        else CHEXPERT_COLUMNS
-    )
+    own = {field: name for field, name in CHEXPERT_COLUMNS.items() if not (named.get("report") and field in SECTIONS)}
     columns = choose_columns(table, {"report": "", **own, **named})
     archive = read_manifest(table, columns, derived=("frontal_lateral", "ap_pa", *histories))
     archive.layout = "chexpert_plus"
