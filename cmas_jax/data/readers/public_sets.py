@@ -123,7 +123,7 @@ def read_chexpert(table: Table, named: dict[str, str]) -> Archive:
 
 def _with_columns(table: Table, made: Mapping[str, Callable[[Row], str]]) -> Table:
     header = (*made, *table.header)
-    positions = {column_key(name): position for position, name in enumerate(header)}
+    positions = {column_key(name): position for position, name in enumerate(header) if column_key(name)}
     rows = [
         replace(row, cells=[*(make(row) for make in made.values()), *row.cells], positions=positions)
         for row in table.rows

@@ -247,6 +247,14 @@ def test_chexperts_table_gives_studies_whose_uncertain_findings_are_unknown(writ
         read(table("id,images,Edema", "1,a.png,1E0", "2,a.png,#REF!"))
 
 
+def test_chexperts_table_is_accounted_for_alike_with_the_index_that_pandas_adds(write, table, read):
+    write("CheXpert/train/patient1/study1/f.jpg")
+    header, row = "Path,Frontal/Lateral,No Finding,Edema", "CheXpert/train/patient1/study1/f.jpg,Frontal,,1.0"
+    plain = read(table(header, row, name="CheXpert/train.csv"))
+    indexed = read(table(f",{header}", f"0,{row}", name="CheXpert/train.csv"))
+    assert "labels from 'Edema'" in plain.notes["columns"] == indexed.notes["columns"]
+
+
 def test_rows_with_tags_and_no_text_are_kept_beside_reported_ones(write, table, read):
     write("a.png")
     reported, blank = "1,a.png,Clear.,opacity", "3,a.png,,"
