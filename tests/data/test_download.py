@@ -6,11 +6,12 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import numpy as np
 import pytest
-from huggingface_hub import constants
 
-from cmas_jax.data.download import IMAGES, REPORTS, fetch_iu_xray
+from cmas_jax.data.download import fetch_iu_xray
 from cmas_jax.errors import InputError
+from cmas_jax.io import limits
 
+REPORTS, IMAGES = "NLMCXR_reports.tgz", "NLMCXR_png.tgz"
 IMAGE = np.random.default_rng(0).bytes(50_000)
 
 
@@ -34,7 +35,8 @@ class Handler(BaseHTTPRequestHandler):
         if not body:
             return self.send_error(416)
         self.send_response(206 if start else 200)
-        self.send_header("Content-Length", str(len(body)))
+        if site.states_size:
+            self.send_header("Content-Length", str(len(body)))
         if start:
             self.send_header("Content-Range", f"bytes {start}-{start + len(body) - 1}/{start + len(body)}")
         self.end_headers()
@@ -49,11 +51,9 @@ def site(monkeypatch, tmp_path):
     """A server on loopback. `cuts` are the numbers of bytes after which it drops its next image downloads."""
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr(time, "sleep", lambda _: None)
-    monkeypatch.setattr(constants, "DOWNLOAD_CHUNK_SIZE", 1000)
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.files = {REPORTS: tgz("1.xml", b"<report/>"), IMAGES: tgz("CXR1.png", IMAGE)}
-        server.requests, server.cuts, server.ranges = [], [], True
+        server.requests, server.cuts, server.ranges, server.states_size = [], [], True, True
         server.folder = tmp_path / "downloads" / "iu_xray"
         server.fetch = lambda: fetch_iu_xray(tmp_path, f"http://127.0.0.1:{server.server_port}/")
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
@@ -121,6 +121,21 @@ def test_a_corrupt_archive_is_refused_and_not_kept(site, damage):
     site.files[IMAGES] = good
     assert_fetches(site)
     assert offsets(site) == [0, 0]
+
+
+@pytest.mark.parametrize("states_size", [True, False])
+def test_a_download_over_the_limit_is_refused_and_not_kept(site, monkeypatch, states_size):
+    monkeypatch.setattr(limits, "MAX_DOWNLOAD_BYTES", 20_000)
+    site.states_size = states_size
+    with pytest.raises(InputError, match=f"{IMAGES}: is over the limit"):
+        site.fetch()
+    assert not any(path.stat().st_size for path in site.folder.glob(f"{IMAGES}*"))
+
+
+def test_a_download_that_expands_past_the_limit_is_refused(site, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_UNPACKED_BYTES", 20_000)
+    with pytest.raises(InputError, match="not a whole archive"):
+        site.fetch()
 
 
 def test_a_missing_file_is_not_asked_for_again(site):
