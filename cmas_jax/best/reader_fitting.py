@@ -28,7 +28,7 @@ _USUALLY = 0.4  # the share of a finding's reports that must give a side, or a z
 _SIDE_ACCURACY = np.array([0.8])  # how often a named side must be right, for a finding that has but one
 _LOOSE = 3.0  # the spread of a weight about a prior that should only settle what the studies leave open
 _SLOPE_SPREAD, _OFFSET_SPREAD = 0.3, 1.5  # how far another hospital's calibration is expected to lie from ours
-_PARENTS_STUDIES = 200  # a parent's thresholds count as much as those of so many local studies
+_PARENTS_POSITIVES = 200  # a parent's thresholds count as much as those from so many local findings
 
 LogOdds = Float[np.ndarray, "studies modes classes"]
 
@@ -137,9 +137,11 @@ def recalibrated(parent: Reader, log_odds: LogOdds, said: Mentioned) -> tuple[Re
 def adapted_decisions(decisions: Decisions, log_odds: LogOdds, views: np.ndarray, said: Mentioned) -> Decisions:
     """With thresholds between a parent's and those of these local studies, whose log-odds are held out."""
     by_mode = expit(log_odds)
-    chances, share = _in_own_mode(by_mode, views), len(log_odds) / (len(log_odds) + _PARENTS_STUDIES)
+    chances = _in_own_mode(by_mode, views)
     detectable = decisions.detectable | _detectable(chances, said)
     thresholds, dial = _thresholds(by_mode, said, detectable)
+    positives = int((said.present & detectable).sum())  # all findings share a threshold, so a few must not set it
+    share = positives / (positives + _PARENTS_POSITIVES)
     return decisions._replace(
         abnormal=_abnormal(chances, said, decisions.abnormal, np.array([_SLOPE_SPREAD, _OFFSET_SPREAD])),
         thresholds=share * thresholds + (1 - share) * decisions.thresholds,

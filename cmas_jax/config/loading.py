@@ -164,8 +164,10 @@ def _inherit(read: _Read, preset: str, values: Values, flags: Values, parent: Va
     """
     data = ("data.stored_size", "data.crop", "data.pseudonymise") if _names_data(values) else ("data",)
     inherited = under(parent, "model", "backbone", "reader", "text", "decode", *data)
-    inherited = without(inherited, "text.lexicon", "data.as_listed")  # the parent holds its own copy of the lexicon
-    sizes = without(under(inherited, "model", "backbone", "text"), "model.name", "model.impression_inputs")
+    # The parent holds its own copy of the lexicon, and its table of probabilities is of its own studies.
+    inherited = without(inherited, "text.lexicon", *["decode.probabilities"] * _names_data(values))
+    own = ("model.name", "model.impression_inputs", *["model.classifier_labels"] * ("tags" in preset.split(",")))
+    sizes = without(under(inherited, "model", "backbone", "text"), *own)
     merged = to_values(to_config(read(preset, inherited) | (sizes if packaged else {}) | flags))
     shaping = under(parent, "backbone", "model").items()
     fixed = {name: value for name, value in shaping if not FIELDS[name].metadata["may_change"]}
@@ -180,6 +182,13 @@ def chosen_values(given: Given, overrides: Mapping[str, object], config: Config)
     assigned = {} if _is_packaged(given) else read(_with_phantoms(preset, to_values(config)))
     own = {name: v for name, v in assigned.items() if all(values.get(name) != v for values in PRESETS.values())}
     return changed(own | {name: checked(name, value) for name, value in overrides.items()})
+
+
+def without_flags(given: Given, overrides: Mapping[str, object], config: Config) -> Config:
+    """`config`, as it would be with the config file's own values in place of the flags'."""
+    read, preset = _reader(given)
+    values = to_values(config)
+    return to_config(values | under(read(_with_phantoms(preset, values)), *overrides))
 
 
 def consistent(config: Config) -> Config:

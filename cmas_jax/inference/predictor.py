@@ -54,7 +54,8 @@ class Predictor:
     """Writes reports. For research, not for patient care. Keywords replace the run's `decode` settings."""
 
     def __init__(self, run: Run, /, **decode: object) -> None:
-        self.run = run = _with_decoding(run, decode)
+        # A stored table of probabilities is of the training studies, and new ones may bear the same names.
+        self.run = run = _with_decoding(run, {"probabilities": ""} | decode)
         self._mesh = DataMesh(jax.local_devices()[:1])
         self._gate = Gate(run, FrozenEncoder(backbone_of(run), run.read("backbone"), self._mesh))
         self._seeing = Seeing(run)

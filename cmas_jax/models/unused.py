@@ -7,22 +7,27 @@ from cmas_jax.config.values import FIELDS, OWN_FIELDS, Values, changed, members,
 from cmas_jax.errors import InputError
 from cmas_jax.models.registry import model_class
 
-_SCORING_A_REWARD = ("reinforce.reward", "reinforce.smooth")
+_SCORING_A_REWARD = ("reinforce.reward", "reinforce.smooth", "reinforce.fault_penalty")
 
 
 def refuse_unused(config: Config, chosen: Values) -> None:
     """`chosen` is what the user has set. Presets serve many models, and may hold more than one of them reads."""
-    faults = {name: cause for fields, cause in _unused(config) for name in under(changed(chosen), *fields)}
-    if faults:
+    if faults := under(unused_fields(config), *changed(chosen)):
         lines = [f"config.{name} would do nothing, as {cause}" for name, cause in faults.items()]
         raise InputError.listing("Some settings have no effect:", lines, "Leave them out.")
+
+
+def unused_fields(config: Config) -> dict[str, str]:
+    """Each with the cause."""
+    return {name: cause for fields, cause in _unused(config) for name in under(FIELDS, *fields)}
 
 
 def _unused(config: Config) -> Iterator[tuple[list[str], str]]:
     """Fields or sections that nothing reads under this config, each with the cause."""
     data, train, decode, runtime = config.data, config.train, config.decode, config.runtime
     backbone, sizes = config.backbone, f"backbone.{config.backbone.name}"
-    reinforcing = without(under(FIELDS, "reinforce"), *_SCORING_A_REWARD if train.select == "reward" else ())
+    scoring = (*_SCORING_A_REWARD, *members(config)) if train.select == "reward" else ()
+    reinforcing = without(under(FIELDS, "reinforce"), *scoring)
     model = model_class(config.model.name)
     read_by_reader = ("decode.abnormal_bias", "decode.findings_bias") if backbone.reader else ()
     rules: list[tuple[object, list[str], str]] = [
@@ -49,6 +54,7 @@ def _unused(config: Config) -> Iterator[tuple[list[str], str]]:
             "no Impression is trained",
         ),
         (config.model.impression_inputs == "vision", ["train.findings"], "the Impression reads the image alone"),
+        ("reinforce.bleu4" not in members(config), ["reinforce.smooth"], "the reward is not bleu4"),
         (train.select == "last", ["train.patience"], "train.select keeps the last weights"),
         (train.objective != "reinforce", list(reinforcing), "train.objective is not 'reinforce'"),
         (
@@ -71,7 +77,7 @@ def _unused(config: Config) -> Iterator[tuple[list[str], str]]:
         (decode.method != "greedy", ["decode.findings_beam"], "decode.method is not 'greedy'"),
         (
             not (runtime.distributed or runtime.coordinator),
-            ["runtime.devices", "runtime.peer_timeout"],
+            ["runtime.devices"],
             "the job has one process",
         ),
         (

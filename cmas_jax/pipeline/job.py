@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING
 
-from cmas_jax.config.loading import FROM_ENCODER, Given, chosen_values, load_config, split_preset
+from cmas_jax.config.loading import FROM_ENCODER, Given, chosen_values, load_config, split_preset, without_flags
 from cmas_jax.config.schema import Config
 from cmas_jax.config.setting import Role
 from cmas_jax.config.values import Values, changed, paths, to_config, to_values, under, with_role, without
@@ -20,7 +20,7 @@ from cmas_jax.errors import InputError
 from cmas_jax.io.files import PathLike, cache_root, fingerprint, private_files
 from cmas_jax.plugins import load_plugins
 from cmas_jax.runs import hub
-from cmas_jax.runs.migrations import move_pseudonym_key
+from cmas_jax.runs.migrations import IMPLIED_FIELDS, move_pseudonym_key
 from cmas_jax.runs.run import Run
 
 if TYPE_CHECKING:
@@ -46,12 +46,16 @@ def planned(given: Given, workdir: PathLike | None, overrides: Mapping[str, obje
         stored = _begun_config(workdir)
         config = load_config(given, overrides, _config_of_run, stored)
         from cmas_jax.models.registry import model_class
-        from cmas_jax.models.unused import refuse_unused
+        from cmas_jax.models.unused import refuse_unused, unused_fields
 
         if not model_class(config.model.name).trainable:
             raise InputError(f"A run of {config.model.name} can predict, but cannot be trained. Train --config=best.")
-        refuse_unused(config, chosen_values(given, overrides, config))
-        yield _pinned(config, stored, _chosen(given, overrides, config)), os.fspath(workdir)
+        chosen = chosen_values(given, overrides, config)
+        config = _pinned(config, stored, {*overrides, *chosen})
+        # A flag may leave a value of the user's own config file idle, as `model.sections` does the Impression's.
+        idle = unused_fields(without_flags(given, overrides, config))
+        refuse_unused(config, under(chosen, *overrides, *idle))
+        yield config, os.fspath(workdir)
 
 
 def new_config(given: Given, overrides: Mapping[str, object]) -> Config:
@@ -113,10 +117,10 @@ def default_workdir(named: str, config: Config) -> str:
 @contextlib.contextmanager
 def _default_folder(plain: str, config: Config, chosen: Collection[str]) -> Iterator[str]:
     """The first settings to come get the `plain` name, and others get it with their key added."""
-    key = fingerprint(_training_settings(config))[:_KEY_LENGTH]
+    key = fingerprint(_training_settings(config, chosen))[:_KEY_LENGTH]
     folders = [plain, *sorted(glob.glob(f"{glob.escape(plain)}-{'[0-9a-f]' * _KEY_LENGTH}"))]  # noqa: PTH207
     for run in filter(None, map(Run.find, folders)):
-        if _training_settings(run.config) == _training_settings(_pinned(config, run.config, chosen)):
+        if _training_settings(run.config, chosen) == _training_settings(_pinned(config, run.config, chosen), chosen):
             yield os.fspath(run.folder)
             return
     if Run.find(plain):
@@ -132,10 +136,11 @@ def _default_folder(plain: str, config: Config, chosen: Collection[str]) -> Iter
         mark.unlink(missing_ok=True)
 
 
-def _training_settings(config: Config) -> Values:
+def _training_settings(config: Config, chosen: Collection[str]) -> Values:
     """Settings that make a run a different run, and so choose its folder."""
     values = to_values(config)
-    return changed(with_role(values, Role.DEFINING, Role.RATE)) | paths(values)
+    settings = changed(with_role(values, Role.DEFINING, Role.RATE)) | paths(values)
+    return without(settings, *set(IMPLIED_FIELDS) - set(chosen))
 
 
 def _pinned(config: Config, stored: Config | None, chosen: Collection[str]) -> Config:

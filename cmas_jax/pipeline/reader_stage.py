@@ -13,6 +13,7 @@ from cmas_jax.best.reader_fitting import classes_of, mentioned
 from cmas_jax.data.prepared import PreparedData
 from cmas_jax.data.study import Study
 from cmas_jax.errors import InputError
+from cmas_jax.evaluation.leaks import trained_on
 from cmas_jax.features.cache import FeatureCache
 from cmas_jax.features.probe import VALIDATION
 from cmas_jax.inference.decoder import with_indications
@@ -35,24 +36,30 @@ def give_reader(
     config = run.config
     if not config.backbone.reader or hosts.on_lead(lambda: run.has("reader")):
         return
-    inherited = Reader.from_arrays(parent.read("reader")) if parent else None
-    if parent and inherited and _has_the_same_reader(run, parent):
-        hosts.on_lead(lambda: run.write("reader", inherited.to_arrays()))
-        return
-    chosen = chosen_studies(data.studies)
+    parents = Reader.from_arrays(parent.read("reader")) if parent else None
+    chosen, inherited = chosen_studies(data.studies), None
+    if parent and parents and _reads_alike(run, parent):
+        # The parent's scores of its own training studies are not held out, so they cannot calibrate it.
+        fresh = chosen[~np.isin(chosen, hosts.on_lead(lambda: trained_on(parent, data, chosen)) or [])]
+        if any(data.studies[index].split == "train" for index in fresh):
+            chosen, inherited = fresh, parents
+        elif _outside_source(run) == _outside_source(parent):
+            hosts.on_lead(lambda: run.write("reader", parents.to_arrays()))
+            return
     studies, labels = [data.studies[index] for index in chosen], config.model.classifier_labels
     if parent and inherited:
         classes = [parent.lexicon.terms[index] for index in inherited.terms]
     else:
         classes = classes_of([study for study in studies if study.split == "train"], run.labeller, labels)
-    if lost := set(classes) - set(run.lexicon.terms):
-        raise InputError(f"The lexicon lacks terms that the parent's reader knows: {', '.join(sorted(lost))}.")
-    terms, own = list(map(run.lexicon.terms.index, classes)), reader_studies(run, data, frozen, chosen, classes)
+    terms, own = (
+        list(map(run.lexicon.terms.index, classes)),
+        reader_studies(run, data, frozen, chosen, classes, inherited),
+    )
 
     images = [b"".join(frozen.keys[index]).hex() for index in chosen]
     words = (run.vocabulary.words, [study.indication for study in studies]) if own.words else None
     known = own.said._asdict() | {"folds": own.folds, "outside": own.outside}
-    known |= {"parent": inherited.to_arrays()} if inherited else {}
+    known |= {"parent": parents.to_arrays(), "adapted": np.array(bool(inherited))} if parents else {}
     key = fingerprint(_CACHE_VERSION, frozen.folder.name, images, terms, words, checksum(known))
     shared = cache / "heads" / f"{key}.safetensors"
     if hosts.on_lead(lambda: sound_tree(shared) is None):
@@ -60,22 +67,20 @@ def give_reader(
         labelled = own.said.known.any(0).sum()
         verb = "Adapting the parent's" if inherited else "Fitting the"
         _logger.info("%s reader to %d findings in %d studies.", verb, labelled, len(studies))
-        fitted = adapt_reader(inherited, own, job) if inherited else fit_reader(own, terms, job)
-        hosts.on_lead(lambda: write_tree(shared, fitted._replace(terms=np.array(terms, np.int32)).to_arrays()))
+        projection = parents.projection if parents else None
+        fitted = adapt_reader(inherited, own, job) if inherited else fit_reader(own, terms, job, projection)
+        hosts.on_lead(lambda: write_tree(shared, fitted.to_arrays()))
     hosts.on_lead(lambda: _keep(run, shared, classes))
 
 
-def _has_the_same_reader(run: Run, parent: Run) -> bool:
-    """A child on its parent's own studies must not calibrate on scores that are no longer held out."""
-    if run.data_fingerprint != parent.data_fingerprint:
-        return False
-    sources = [(own.config.reader, bool(own.config.decode.probabilities)) for own in (run, parent)]
-    if sources[0] != sources[1] or run.lexicon.terms != parent.lexicon.terms:
-        raise InputError(
-            f"The reader of {parent.folder} was fitted to these very studies, so it cannot be calibrated on them "
-            "again. Train without config.init_from."
-        )
-    return True
+def _reads_alike(run: Run, parent: Run) -> bool:
+    """Whether the parent's reader knows the same features, terms and kind of labels. If not, a new one is fitted."""
+    same_labels = run.config.model.classifier_labels == parent.config.model.classifier_labels
+    return same_labels and run.config.tuning.labels == "none" and run.lexicon.terms == parent.lexicon.terms
+
+
+def _outside_source(run: Run) -> object:
+    return run.config.reader, bool(run.config.decode.probabilities)
 
 
 def chosen_studies(studies: Sequence[Study]) -> np.ndarray:
@@ -86,7 +91,12 @@ def chosen_studies(studies: Sequence[Study]) -> np.ndarray:
 
 
 def reader_studies(
-    run: Run, data: PreparedData, frozen: FeatureCache, chosen: np.ndarray, classes: Sequence[str]
+    run: Run,
+    data: PreparedData,
+    frozen: FeatureCache,
+    chosen: np.ndarray,
+    classes: Sequence[str],
+    parent: Reader | None = None,
 ) -> ReaderStudies:
     studies = [data.studies[index] for index in chosen]
 
@@ -100,7 +110,7 @@ def reader_studies(
     folds = np.array([zlib.crc32(s.patient.encode()) % FOLDS if s.split == "train" else VALIDATION for s in studies])
     source = OutsideReader(run.config, classes)
     outside = source.log_odds(studies, lambda row: list(data.pixels(chosen[row])))
-    used = ~np.isnan(outside).all(0) & said.known.any(0)
+    used = ~np.isnan(outside).all(0) & said.known.any(0) | (parent.uses_outside if parent else False)
     words = len(run.vocabulary) * run.config.model.indication
     return ReaderStudies(read, said, folds, source.required(outside, used, studies), used, words)
 

@@ -75,6 +75,8 @@ def train_and_evaluate(config: Config, path: PathLike) -> Evaluation:
         before = None
         if parent:
             parent = dataclasses.replace(parent, config=dataclasses.replace(parent.config, eval=config.eval))
+            if parent.config.decode.probabilities:  # its own table is of other studies
+                parent = parent.with_decoding(probabilities=config.decode.probabilities)
             before = Context(parent, data, _frozen_features(parent, data, cache), mesh)
         evaluation = evaluate(context, config.eval.split, before)
         if parent:

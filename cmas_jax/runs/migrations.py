@@ -38,6 +38,10 @@ _REMOVED_FIELDS = {
 _CLEANING_FLAGS = ("ban_unknown", "ban_repeats", "drop_contradictions", "drop_faults")  # now `decode.clean`
 
 
+# A migration sets these, so they must not keep a stored run from being found by the command that began it.
+IMPLIED_FIELDS = ("data.as_listed", "model.hedges")
+
+
 def run_description(stored: dict[str, Any]) -> dict[str, Any]:
     """The content of `run.json`, in a run or an export."""
     return _run_format_2(stored) if stored["version"] == 1 else stored

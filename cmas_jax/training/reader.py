@@ -82,13 +82,17 @@ class _Batch(NamedTuple):
     start: Float[Array, "batch modes classes"]  # the log-odds to which the linear part adds
 
 
-def fit_reader(studies: ReaderStudies, terms: Sequence[int], job: ReaderJob) -> Reader:
-    projection = hosts.from_lead(fit_projection(studies.read, studies.learned[:_SAMPLE]))
+def fit_reader(
+    studies: ReaderStudies, terms: Sequence[int], job: ReaderJob, projection: Projection | None = None
+) -> Reader:
+    """A parent's `projection` is kept, since its writers expect the same meaning in each channel."""
+    projection = projection or hosts.from_lead(fit_projection(studies.read, studies.learned[:_SAMPLE]))
     rates = _rates(studies)
     objective = _Learning(studies, lambda rows: np.tile(reader.safe_logit(rates), (len(rows), 2, 1)), job)
     shape = (studies.read(studies.learned[:1]).features.shape[2], projection.components.shape[1])
     finders = jax.tree.map(lambda *own: np.stack(own), *(new_finder(shape, rates, fold) for fold in range(FOLDS)))
     variables = objective.fitted(projection, {"finders": finders})
+    projection = Projection(**variables["constants"]["projection"])  # after resuming, that of the checkpoint
     finders, (linear, words) = variables["params"]["finders"], _stored_weights(variables)
 
     def held_out(variables: Variables, batch: _Batch) -> Evidence:

@@ -59,3 +59,9 @@ def test_the_papers_imitation_departs_from_the_defaults_only_where_the_paper_doe
     config = plan("il:paper", ARCHIVE, tmp_path)
     assert (config.train.learning_rate, config.model.hidden_size, config.model.dropout) == (5e-4, 512, 0)
     assert (config.backbone.head_components, config.decode.report_end_penalty, config.decode.clean) == (0, 0, "off")
+
+
+def test_a_flag_may_leave_a_value_of_the_users_own_config_idle(tmp_path):
+    config = default_config("phantoms")
+    config.model.impression_inputs = "vision"
+    assert plan(config, {"model.sections": "findings"}, tmp_path).model.sections == "findings"

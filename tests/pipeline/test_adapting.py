@@ -53,14 +53,14 @@ def test_labels_adapt_the_reader_keep_the_writers_and_a_table_can_set_the_agenda
     assert scores["model"]["observations"]["effusion"]["auroc"] == 1 and "parent" in scores
     parent, child = Run.open(trained_best), Run.open(tmp_path / "run")
     assert child.file("findings").read_bytes() == parent.file("findings").read_bytes()
-    chances = effusion_chances(cmas_jax.load(child.folder), labels)
+    chances = effusion_chances(cmas_jax.load(child.folder, probabilities=table), labels)
     assert [chance > 0.5 for chance in chances] == [has for _, has in labels[1][:16]]
 
     write_csv(short := tmp_path / "short.csv", ("image", "effusion"), [row[:2] for row in rows[1:]])
     with pytest.raises(InputError, match=r"short\.csv: no row answers to .*phantom00000"):
         effusion_chances(cmas_jax.load(child.folder, probabilities=str(short)), labels)
     with pytest.raises(InputError, match=r"Name one in config\.decode\.probabilities"):
-        effusion_chances(cmas_jax.load(child.folder, probabilities=""), labels)
+        effusion_chances(cmas_jax.load(child.folder), labels)
     with pytest.raises(InputError, match="is calibrated in this run"):
         effusion_chances(cmas_jax.load(trained_best, probabilities=str(table)), labels)
 
@@ -77,6 +77,15 @@ def test_labels_alone_train_a_reader_and_a_plug_in_can_be_that_reader(labels, tm
     theirs = [example["white_bases"](ShownStudy("", (), [read_image(image, 64)]))["effusion"] for image in images]
     ours = effusion_chances(model, labels)
     assert len(set(ours)) > 8 and [ours[n] for n in np.argsort(theirs)] == sorted(ours)
+
+
+def test_a_child_on_its_parents_own_studies_keeps_the_reader_as_it_is(trained_best, tmp_path, monkeypatch):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("cmas_jax.pipeline.stages.Context", stop)
+    assert train(tmp_path, {"init_from": trained_best}, "best", {}) == 130
+    assert Run.open(tmp_path).file("reader").read_bytes() == Run.open(trained_best).file("reader").read_bytes()
 
 
 def test_a_model_without_a_reader_refuses_labels_alone(labels, tmp_path, capsys):

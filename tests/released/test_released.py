@@ -18,6 +18,7 @@ from cmas_jax.inference.predictor import Predictor
 from cmas_jax.main import main
 from cmas_jax.models import registry
 from cmas_jax.pipeline import stages
+from cmas_jax.pipeline.job import planned
 from cmas_jax.runs.run import Run
 from cmas_jax.text.conclusion import ImpressionCheck
 from cmas_jax.text.faults import Contradictions
@@ -108,3 +109,10 @@ def test_the_manuals_example_model_still_builds(released, own_plugins):
 def test_a_guided_run_is_not_trained_further(released, tmp_path, capsys):
     assert main(["--config=rl", f"--config.init_from={released / 'ebb1b54/run_guided'}", f"--workdir={tmp_path}"]) == 2
     assert "can predict, but cannot be trained" in capsys.readouterr().err
+
+
+def test_the_command_that_began_a_run_finds_its_default_folder(released, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(released / "ebb1b54/run_to_continue", "runs/il-phantoms")
+    with planned("il", None, {"data.phantoms": 120, "tuning.epochs": 2, "train.epochs": 3}) as (config, folder):
+        assert (folder, config.data.as_listed) == ("runs/il-phantoms", True)
