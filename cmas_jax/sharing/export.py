@@ -29,7 +29,7 @@ REXRANK_SCRIPT = "inference.py"
 # What is not named here is not exported, so a field that is added later cannot leak a path.
 _KEPT = (
     *("seed", "model", "reader", "decode", "runtime.dtype", "eval.protocol", "eval.batch_size"),
-    *("backbone.name", "backbone.image_size", "backbone.frozen_layers"),
+    *("backbone.name", "backbone.image_size", "backbone.frozen_layers", "data.crop", "data.as_listed"),
     *("backbone.head_components", "backbone.head_classes", "backbone.reader"),
     *("data.stored_size", "data.views", "data.max_views", "data.any_dicom", "data.pseudonymise"),
     *("text.uncertain", "text.min_count", "text.max_words", "text.max_sentences", "text.max_tokens"),
