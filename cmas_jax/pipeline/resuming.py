@@ -33,8 +33,8 @@ _DATA_PARTS_VERSION = 1
 
 
 def has_begun(run: Run) -> bool:
-    """Whether it has saved a step. A run that has not takes any change."""
-    return _has_trained(run) or _has_checkpoint(run, "tuning") or _has_checkpoint(run, "reader")
+    """Whether it has saved a step or a reader, which is all that labels train. A run that has not takes any change."""
+    return _has_trained(run) or run.has("reader") or _has_checkpoint(run, "tuning") or _has_checkpoint(run, "reader")
 
 
 def begun_run(folder: epath.Path) -> Run | None:
@@ -127,6 +127,9 @@ def _changed_inputs(old: Run, run: Run, data: PreparedData) -> list[str]:
         changes.append("the data set differs: its indications have changed")
     if old.lexicon.digest != run.lexicon.digest:
         changes.append("the lexicon differs")
+    tables = old.config.decode.probabilities, run.config.decode.probabilities
+    if any(tables) and not all(tables) and not run.config.reader.name:  # a table may stand in for a plug-in
+        changes.append(f"config.decode.probabilities was {tables[0]!r} and is now {tables[1]!r}")
     parent, named = old.config.init_from, run.config.init_from
     parent_moved = parent and named and not Run.find(parent)
     if parent != named and not parent_moved:

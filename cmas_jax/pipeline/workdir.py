@@ -89,6 +89,11 @@ def _run_of_labels(
     if not config.backbone.reader:
         raise InputError("No training study has a report. Labels alone can only train a reader: use --config=best.")
     lexicon = _lexicon(config, parent.language if parent else data.language, parent, begun)
+    if parent and parent.sections and lexicon.terms != parent.lexicon.terms:
+        raise InputError(
+            f"The lexicon has other terms than the writers of {parent.folder} know, and labels alone cannot teach "
+            "them those. Leave out config.text.lexicon."
+        )
     vocabulary, terms = (parent.vocabulary, parent.scored_terms) if parent else (Vocabulary(), {})
     return Run(folder, config, vocabulary, lexicon, terms, data.fingerprint, data.synthetic)
 

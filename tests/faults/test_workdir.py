@@ -55,6 +55,7 @@ def open_run(tmp_path):
         ({"backbone.weights": "random"}, "config.backbone.weights was 'imagenet'"),
         ({"text.min_count": 2}, "config.text.min_count was 1"),
         ({"data.split_seed": 1}, "config.data.split_seed was 0"),
+        ({"decode.probabilities": "theirs.csv"}, "config.decode.probabilities was '' and is now 'theirs.csv'"),
         ({"init_from": "another"}, "config.init_from was '' and is now 'another'"),
     ],
 )
@@ -149,6 +150,29 @@ def test_a_run_with_no_step_done_takes_any_change(open_run, tmp_path):
     assert (run.config.train.batch_size, run.has("backbone"), run.earlier_settings) == (2, True, ())
     open_run({"data.split_seed": 1})
     assert not run.has("backbone")
+
+
+def test_a_run_that_holds_only_a_reader_is_not_replaced(open_run, tmp_path):
+    shutil.rmtree(tmp_path / "run/checkpoints")
+    (run := Run.open(tmp_path / "run")).write("reader", {})
+    with pytest.raises(InputError, match="the data set differs"):
+        open_run({"data.path": str(write_phantoms(tmp_path / "other", 12, 1, "en", 32))})
+    assert run.has("reader")
+
+
+def test_labels_alone_cannot_give_a_parents_writers_other_terms(open_run, tmp_path):
+    parent = Run.open(tmp_path / "run")
+    data = prepare(parent.config.data, tmp_path / "cache")
+    data.studies = [dataclasses.replace(study, findings="", impression="") for study in data.studies]
+    write_text(own := tmp_path / "own.toml", parent.lexicon.source.replace("cardiomegaly", "megalocardia"))
+
+    def plan(settings):
+        config = to_config({"backbone.reader": True} | settings)
+        return workdir.plan_run(config, data, parent, epath.Path(tmp_path / "child"))
+
+    assert plan({}).sections == parent.sections
+    with pytest.raises(InputError, match="other terms than the writers"):
+        plan({"text.lexicon": str(own)})
 
 
 def test_a_run_that_is_still_tuning_takes_changes_to_its_later_stages_only(open_run, tmp_path):
