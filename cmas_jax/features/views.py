@@ -45,6 +45,9 @@ class Verdict(NamedTuple):
     view: str
     fault: str = ""  # why it is no upright chest
 
+    def with_fault(self, fault: str, name: str) -> "Verdict":
+        return Verdict(self.frontality, LATERAL if kind_of(name) == LATERAL else UNKNOWN, fault)
+
 
 def in_order(verdicts: Sequence[Verdict]) -> list[int]:
     """The clearest frontal, the clearest lateral, the other frontals and laterals, and last what is neither."""
@@ -128,7 +131,7 @@ class ViewFinder:
     @classmethod
     def of(cls, run: Run) -> "ViewFinder":
         """In a run that has none, "familiarity" is of thumbnails, which show the gross faults, and not of features."""
-        if run.has("familiarity") and not run.has("views"):
+        if run.config.data.as_listed and run.has("familiarity") and not run.has("views"):
             own, wanted = Familiarity.from_arrays(run.read("familiarity")), parse_views(run.config.data.views)
             needs_frontal = set(map(kind_of, wanted)) != {LATERAL}
             return cls(replace(own, limit=own.limit * _THUMBNAIL_MARGIN), np.zeros(0), needs_frontal, _thumbnail)
@@ -147,10 +150,9 @@ class ViewFinder:
             frontality = float(vector @ self.probe[:-1] + self.probe[-1]) - _PROBE_CUT
         else:
             frontality = _symmetry(image) - _LATERAL_BELOW
-        if fault := self._fault(image, vector):
-            return Verdict(frontality, LATERAL if named == LATERAL else UNKNOWN, fault)
         trusted = named == FRONTAL and not len(self.probe)
-        return Verdict(frontality, FRONTAL if trusted or (frontality > 0 and named != LATERAL) else LATERAL)
+        verdict = Verdict(frontality, FRONTAL if trusted or (frontality > 0 and named != LATERAL) else LATERAL)
+        return verdict.with_fault(fault, name) if (fault := self._fault(image, vector)) else verdict
 
     def _fault(self, image: np.ndarray, vector: np.ndarray) -> str:
         if (distance := self.familiarity.distance(vector)) < _ODD * self.familiarity.limit:

@@ -46,6 +46,11 @@ class _Candidate:
     features: np.ndarray | None = None
     left_out: str = ""  # why, in words that follow "as"
 
+    @property
+    def is_unfit(self) -> bool:
+        """A lateral that its header or archive vouches for may be unfamiliar, as laterals vary so much."""
+        return bool(self.verdict.fault) and (self.verdict.view, self.verdict.fault) != (LATERAL, UNFAMILIAR)
+
 
 def learn_familiar_features(run: Run, data: PreparedData, frozen: FeatureCache) -> None:
     if not run.has("familiarity"):
@@ -72,8 +77,8 @@ class Gate:
         for one, features in zip(chosen, self._encode(chosen), strict=True):
             one.features = features
             if not (one.verdict.fault or self._is_familiar(features)):
-                one.verdict = one.verdict._replace(view=UNKNOWN, fault=UNFAMILIAR)
-                one.left_out = "" if source.any_image else f"it {UNFAMILIAR}"
+                one.verdict = one.verdict.with_fault(UNFAMILIAR, one.image.named_view)
+                one.left_out = f"it {UNFAMILIAR}" if one.is_unfit and not source.any_image else ""
         admitted = {}
         for study, candidates in judged.items():
             if (refusal := self._refusal(candidates)) and not source.any_image:
@@ -91,7 +96,7 @@ class Gate:
         wanted = parse_views(self._config.views)
         unwanted = [one for one in candidates if not _is_wanted(one, wanted)]
         for one in candidates:
-            if one.verdict.fault and not source.any_image:
+            if one.is_unfit and not source.any_image:
                 one.left_out = f"it {one.verdict.fault}"
             elif one in unwanted and len(unwanted) < len(candidates):
                 one.left_out = f"the run's data.views is {self._config.views!r}"
@@ -118,7 +123,7 @@ class Gate:
 
     def _refusal(self, candidates: Sequence[_Candidate]) -> str:
         """Why the study should get no report, if it should not."""
-        views = {one.verdict.view for one in candidates if not (one.left_out or one.verdict.fault)}
+        views = {one.verdict.view for one in candidates if not (one.left_out or one.is_unfit)}
         if FRONTAL in views or (views and not self._finder.needs_frontal):
             return ""
         causes = {LATERAL: "is a lateral view, and its study has no frontal one", FRONTAL: "could not be used"}

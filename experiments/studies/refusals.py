@@ -40,7 +40,7 @@ def drawing(random: np.random.Generator) -> np.ndarray:
         return draw_chest({}, _SIDE, random)
     image = Image.new("L", (_SIDE, _SIDE), int(random.choice([0, 0, 200, 255])))
     if kind == 1:
-        boxes = [(left, 40, left + 80, 210) + random.integers(-12, 12, 4) for left in (35, 140)]
+        boxes = [random.integers(-12, 12, 4) + np.array([left, 40, left + 80, 210]) for left in (35, 140)]
     else:
         boxes = [np.sort(random.integers(0, _SIDE, (2, 2)), axis=0).ravel() for _ in range(random.integers(2, 7))]
     for box in boxes:

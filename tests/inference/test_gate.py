@@ -11,6 +11,7 @@ from cmas_jax.cli import main
 from cmas_jax.config.schema import DataConfig
 from cmas_jax.data.phantoms import choose_findings, draw_chest, write_phantoms
 from cmas_jax.data.prepared import prepare
+from cmas_jax.data.study import Study
 from cmas_jax.features.views import Verdict, ViewFinder, in_order
 from cmas_jax.inference.studies import RefusedError, Studies
 from cmas_jax.pipeline.stages import evaluate_on
@@ -90,6 +91,13 @@ def test_a_view_that_the_header_calls_lateral_gets_no_report(predictor, tmp_path
     write_dicom(tmp_path / "IM1", "1.2", "LL", 0)
     with pytest.raises(RefusedError, match="IM1: is a lateral view"):
         predictor.generate(tmp_path)
+
+
+def test_a_lateral_that_its_archive_names_is_read_even_if_it_is_unfamiliar(predictor, images, tmp_path):
+    Image.fromarray(lateral(0)).save(side := str(tmp_path / "side.png"))
+    named, unnamed = predictor.generate([Study("1", "", (side, images[0]), views=("LL", "PA")), [side, images[0]]])
+    assert named["images"] == [images[0], side] and "is unlike" in named["warnings"][0]
+    assert unnamed["images"] == [images[0]]
 
 
 @pytest.mark.parametrize(
