@@ -8,6 +8,7 @@ from typing import Any
 
 from cmas_jax.cli.config_flags import add_section_flags, section_values
 from cmas_jax.cli.console import print_json
+from cmas_jax.cli.table_formats import printable
 from cmas_jax.config.schema import DataConfig, TextConfig
 from cmas_jax.config.values import flatten
 from cmas_jax.data.audit import audit
@@ -42,7 +43,7 @@ def run(args: argparse.Namespace) -> int:
     else:
         for line in (*_summary(report), *_text(report), *_faults(report)):
             # An id or a file name may hold a terminal's control codes.
-            print("".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in line))
+            print(printable(line))
     return 0 if report["ok"] else 2
 
 

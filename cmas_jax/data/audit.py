@@ -1,7 +1,7 @@
 """What `cmas-jax check` finds in an archive: its faults, its images, and what a model would learn from its text."""
 
 import os
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -22,7 +22,7 @@ from cmas_jax.io.threads import in_threads
 from cmas_jax.text.encoding import SectionCodec
 from cmas_jax.text.labeller import Labeller
 from cmas_jax.text.lexicon import Lexicon
-from cmas_jax.text.names import NameFinder, PatientReports
+from cmas_jax.text.names import NameFinder
 from cmas_jax.text.tokens import sentence_words, write_sentence
 from cmas_jax.text.vocabulary import SPECIAL_TOKENS, Vocabulary
 
@@ -202,13 +202,7 @@ def _audit_text(studies: Sequence[Study], labeller: Labeller, config: TextConfig
 
 def _vocabulary(training: Sequence[Study], labeller: Labeller, config: TextConfig) -> Vocabulary:
     """As a run chooses it: the words that enough patients' reports use as no name."""
-    by_patient = defaultdict(list)
-    for study in training:
-        by_patient[study.patient].append(study)
-    counts = NameFinder(labeller, config.keep_words).count(
-        PatientReports([patient, *(s.id for s in own)], [s.text(section) for s in own for section in SECTIONS])
-        for patient, own in by_patient.items()
-    )
+    counts = NameFinder(labeller, config.keep_words).count_words(training, SECTIONS)
     return Vocabulary.build([[word for word, count in counts.patients.items() if count >= config.min_count]], 1)
 
 

@@ -166,7 +166,7 @@ def read_note(note: Path) -> str:
 def _file_digest(path: str) -> str:
     try:
         with open_image(path) as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+            return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
     except (InputError, OSError):  # decoding will say why, and it may work next time
         return ""
 

@@ -123,7 +123,7 @@ class ViewFinder:
         has_laterals = named_laterals >= LEAST_IMAGES or lateral.mean() >= _LEAST_LATERAL_SHARE
         if has_laterals and min(frontal.sum(), lateral.sum()) >= LEAST_IMAGES:
             # A lateral may face either way.
-            mirrored = np.stack([_gradients(images[place][:, ::-1]) for place in np.flatnonzero(lateral)])
+            mirrored = np.stack([_gradients(images[place][:, ::-1]) for place in np.flatnonzero(lateral).tolist()])
             probe = _fit_probe(vectors[frontal], np.concatenate([vectors[lateral], mirrored]))
             vectors = np.concatenate([vectors, mirrored[::2]])
         return cls(Familiarity.fit(vectors, _MARGIN), probe, bool(frontal.mean() >= _LEAST_LATERAL_SHARE))

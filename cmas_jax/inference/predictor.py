@@ -108,6 +108,11 @@ class Predictor:
         for each study, if the run reads it.
         """
         source = Studies(images, self.run.config.data, one_study, skip_bad, any_image)
+        return self._reports(source, findings, details, indication)
+
+    def _reports(
+        self, source: Studies, findings: str | None, details: bool, indication: str | Sequence[str] | None
+    ) -> list[Report]:
         return [report for report, _ in self.stream(source, findings, details, indication=indication)]
 
     def stream(

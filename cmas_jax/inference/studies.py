@@ -183,7 +183,7 @@ class Studies:
 
     def _with_radiographs(self, studies: Sequence[GivenStudy]) -> list[GivenStudy]:
         """An export often holds CT series too, so a study that its headers rule out is an error only if all are."""
-        kept, ruled_out = [], []
+        kept, ruled_out = list[GivenStudy](), list[GivenStudy]()
         for study in studies:
             reasons = reasons_to_leave_out([image.header for image in study.images], self._config.any_dicom)
             study.unfit = {image.name: reason for image, reason in zip(study.images, reasons, strict=True) if reason}
