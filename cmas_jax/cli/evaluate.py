@@ -3,8 +3,6 @@
 import argparse
 import dataclasses
 import logging
-import os
-from pathlib import Path
 from typing import Any
 
 from etils import epath
@@ -22,7 +20,7 @@ from cmas_jax.config.schema import DataConfig, RuntimeConfig
 from cmas_jax.config.values import checked
 from cmas_jax.data.study import SPLITS
 from cmas_jax.errors import InputError
-from cmas_jax.io.files import is_remote
+from cmas_jax.io.files import require_writable
 from cmas_jax.metrics.meteor import check_meteor
 from cmas_jax.metrics.registry import loaded_metrics
 from cmas_jax.metrics.voting import voting_weights
@@ -68,7 +66,7 @@ def run(args: argparse.Namespace) -> int:
     if args.output is not None:
         if (epath.Path(args.output) / DESCRIPTION).exists():
             raise InputError(f"--output {args.output} is a run folder, whose own results must stay. Name another.")
-        _check_writable(args.output)
+        require_writable(args.output, f"--output {args.output}")
     settings: dict[str, Any] = {"max_views": config.data.max_views, "pseudonymise": config.data.pseudonymise}
     if args.split in (None, "all") and not given.keys() & _SHARES:
         # An archive's own split overrides these shares, and any other archive is then all test data.
@@ -84,11 +82,3 @@ def run(args: argparse.Namespace) -> int:
     else:
         print(score_tables(evaluation))
     return 0
-
-
-def _check_writable(output: str) -> None:
-    if not is_remote(output):
-        path = Path(output).absolute()
-        folder = next(folder for folder in (path, *path.parents) if folder.exists())
-        if not (folder.is_dir() and os.access(folder, os.W_OK)):
-            raise InputError(f"--output {output}: {folder} is not a folder that can be written to. Name another.")

@@ -113,13 +113,25 @@ def naming_full_disk(folder: Path) -> Iterator[None]:
 def require_space(folder: PathLike, size: int, purpose: str) -> None:
     """Stops before a long stage that would end on a full disk."""
     if not is_remote(folder):
-        path = Path(folder).absolute()
-        free = shutil.disk_usage(next(own for own in (path, *path.parents) if own.exists())).free
+        free = shutil.disk_usage(_nearest_existing(folder)).free
         if free < size:
             raise RunStoppedError(
                 f"{purpose} needs up to {size / 1e6:,.0f} MB in {folder}, but its disk has {free / 1e6:,.0f} MB free. "
                 f"{FULL_DISK_ADVICE}"
             )
+
+
+def require_writable(folder: PathLike, given_as: str) -> None:
+    """Stops before work whose results could not be kept. The folder need not exist yet."""
+    if not is_remote(folder):
+        nearest = _nearest_existing(folder)
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+            raise InputError(f"{given_as}: {nearest} is not a folder that can be written to. Name another.")
+
+
+def _nearest_existing(folder: PathLike) -> Path:
+    path = Path(folder).absolute()
+    return next(own for own in (path, *path.parents) if own.exists())
 
 
 def remove_partial_files(folder: Path, older_than: float = 3600) -> None:

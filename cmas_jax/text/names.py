@@ -57,12 +57,9 @@ _PREFIXES = _LISTS["prefixes"].split()
 _MEDICAL_FORM = re.compile(rf"\w{{3,}}{_any_of('suffixes')}|x{{3,}}")  # XXXX is what de-identification leaves
 
 
-class PatientReports(NamedTuple):
-    ids: Sequence[str]  # the patient's and their studies', which some archives make from names
-    texts: Sequence[str]
-
-
 class ReportedStudy(Protocol):
+    """A `Study`, which lies in a package above this one."""
+
     @property
     def id(self) -> str: ...
     @property
@@ -90,17 +87,13 @@ class NameFinder:
         by_patient = defaultdict(list)
         for study in studies:
             by_patient[study.patient].append(study)
-        return self.count(
-            PatientReports([patient, *(s.id for s in own)], [s.text(section) for s in own for section in sections])
-            for patient, own in by_patient.items()
-        )
-
-    def count(self, archive: Iterable[PatientReports]) -> WordCounts:
-        patients = [(self._words_of_ids(ids), texts) for ids, texts in archive]
+        # Some archives make the ids of patients and studies from names.
+        patients = [(self._words_of_ids([patient, *(s.id for s in own)]), own) for patient, own in by_patient.items()]
         in_ids = Counter(word for words, _ in patients for word in words)
         uses, plain, named, as_jargon = (Counter[str]() for _ in range(4))
         read = functools.lru_cache(2**16)(self._read)
-        for id_words, texts in patients:
+        for id_words, own_studies in patients:
+            texts = (study.text(section) for study in own_studies for section in sections)
             own = [read(sentence) for text in texts for sentence in split_sentences(text, self._language)]
             own_names = {word for word in id_words if 2 * in_ids[word] <= len(patients)}  # not the "case" of "case 12"
             uses.update(word for words, _, _ in own for word in words)
