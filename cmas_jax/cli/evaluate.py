@@ -51,11 +51,14 @@ def run(args: argparse.Namespace) -> int:
     given = section_values(args, "data")
     # Imported late, so that a mistyped flag is answered at once.
     from cmas_jax.evaluation.results import metrics_of, score_tables, write_results
+    from cmas_jax.models.unused import refuse_unused
     from cmas_jax.parallel import runtime
     from cmas_jax.pipeline.stages import evaluate_on
     from cmas_jax.runs.run import DESCRIPTION, Run
 
-    trained = Run.open(args.run_folder).with_decoding(**decoding_values(args))
+    decode = decoding_values(args)
+    # A stored table of probabilities is of the run's own studies, and these may bear the same names.
+    trained = Run.open(args.run_folder).with_decoding(**{"probabilities": ""} | decode)
     scoring = {name: value for name in ("protocol", "meteor") if (value := getattr(args, name)) is not None}
     options = {name: checked(f"eval.{name}", value) for name, value in metric_values(args).items()}
     scoring["options"] = tuple((dict(trained.config.eval.options) | options).items())
@@ -63,6 +66,7 @@ def run(args: argparse.Namespace) -> int:
     check_meteor(config.eval.meteor)
     loaded_metrics(config.eval.options)
     voting_weights(config.decode.vote)
+    refuse_unused(config, {f"decode.{name}": getattr(config.decode, name) for name in decode})
     if args.output is not None:
         if (epath.Path(args.output) / DESCRIPTION).exists():
             raise InputError(f"--output {args.output} is a run folder, whose own results must stay. Name another.")

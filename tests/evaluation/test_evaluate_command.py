@@ -2,6 +2,7 @@ import csv
 import json
 import shutil
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -197,6 +198,14 @@ def test_only_cleaning_decodes_twice_and_its_faults_are_scored_before_and_after(
     assert cleaned["before_cleaning"]["contradiction"] > cleaned["after_cleaning"]["contradiction"]
 
 
+def test_a_runs_own_table_of_probabilities_is_not_applied_to_other_studies(trained_run, monkeypatch):
+    stored = Run.open(trained_run).with_decoding(probabilities="training.csv")
+    monkeypatch.setattr(Run, "open", lambda _: stored)
+    monkeypatch.setattr("cmas_jax.pipeline.stages.evaluate_on", evaluate_on := Mock(side_effect=KeyboardInterrupt))
+    main(["evaluate", str(trained_run), "other.csv"])
+    assert evaluate_on.call_args.args[0].config.decode.probabilities == ""
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
@@ -205,6 +214,7 @@ def test_only_cleaning_decodes_twice_and_its_faults_are_scored_before_and_after(
         (["--config.decode.abnormal_bias=much"], "must be a finite number"),
         (["--config.decode.samples=3"], "needs decode.method 'sample'"),
         (["--config.decode.vote=loudest"], "cannot use 'loudest'"),
+        (["--config.decode.temperature=0.5"], "config.decode.temperature would do nothing"),
         (["--max-views=0"], "--max-views must be at least 1"),
         (["--language=zh"], "writes 'en', but these reports are in 'zh'"),
     ],
