@@ -22,3 +22,9 @@ class RunStoppedError(Exception):
     def __init__(self, message: str, exit_code: int = 1) -> None:
         super().__init__(message)
         self.exit_code = exit_code
+
+
+def exit_code_of(error: BaseException) -> int:
+    if isinstance(error, RunStoppedError):
+        return error.exit_code
+    return 2 if isinstance(error, InputError) else 130 if isinstance(error, KeyboardInterrupt) else 1

@@ -71,7 +71,7 @@ class Registry(Generic[T]):
         """What `config.SECTION.name` names."""
         if name not in (names := self.names()):
             fault = f"config.{self.section}.name is {name!r}, but must be one of {', '.join(names)}."
-            raise InputError(f"{fault} {advice(f'{self.section}.{name}')}")
+            raise InputError(f"{fault} {_how_to_get(f'{self.section}.{name}')}")
         return _ENTRIES[f"{self.section}.{name}"].value
 
     def bound(self, name: str, given: Options) -> functools.partial[Any]:
@@ -114,8 +114,8 @@ def note_modules(recorded: Mapping[str, str]) -> None:
     _NAMED_BY_RUNS.update({key: str(module) for key, module in recorded.items()})
 
 
-def advice(key: str) -> str:
-    """How to get a "SECTION.NAME" that is not registered."""
+def _how_to_get(key: str) -> str:
+    """For a "SECTION.NAME" that is not registered."""
     if (module := _NAMED_BY_RUNS.get(key)) is None:
         return "If a plug-in adds it, install that or pass --plugin MODULE."
     if module == "__main__" or not re.fullmatch(r"\w+(\.\w+)*", module):

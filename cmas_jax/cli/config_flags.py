@@ -48,16 +48,10 @@ def section_values(args: argparse.Namespace, section: str) -> dict[str, Any]:
 
 def add_decoding_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("decoding, in place of the run's own settings")
-    for field in _fields("decode"):
+    for name, field in under(FIELDS, "decode").items():
         choices = f" ({', '.join(map(str, field.metadata['choices']))})" if field.metadata["choices"] else ""
         meaning = (field.metadata["meaning"] + choices).replace("%", "%%")
-        group.add_argument(f"--config.decode.{field.name}", metavar="VALUE", nargs="?", const="True", help=meaning)
-
-
-def decoding_values(args: argparse.Namespace) -> dict[str, str]:
-    """Those that were given, for `Run.with_decoding`."""
-    values = {field.name: getattr(args, f"config.decode.{field.name}") for field in _fields("decode")}
-    return {name: value for name, value in values.items() if value is not None}
+        group.add_argument(f"--config.{name}", metavar="VALUE", help=meaning)
 
 
 def add_metric_flags(parser: argparse.ArgumentParser) -> None:
@@ -68,9 +62,16 @@ def add_metric_flags(parser: argparse.ArgumentParser) -> None:
         group.add_argument(f"--config.{name}", metavar="VALUE", help=meaning, **bare)  # type: ignore[arg-type]
 
 
+def decoding_values(args: argparse.Namespace) -> dict[str, str]:
+    """Those that were given, for `Run.with_decoding`."""
+    return _given(args, "config.decode.")
+
+
 def metric_values(args: argparse.Namespace) -> dict[str, str]:
     """Those that were given, by "NAME.OPTION"."""
-    values = {
-        name.removeprefix("eval."): getattr(args, f"config.{name}", None) for name in under(OPTION_FIELDS, "eval")
-    }
-    return {name: value for name, value in values.items() if value is not None}
+    return _given(args, "config.eval.")
+
+
+def _given(args: argparse.Namespace, prefix: str) -> dict[str, str]:
+    given = {name: value for name, value in vars(args).items() if value is not None}
+    return {name.removeprefix(prefix): value for name, value in given.items() if name.startswith(prefix)}

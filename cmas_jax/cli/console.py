@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from cmas_jax.errors import InputError, RunStoppedError
+from cmas_jax.errors import InputError, RunStoppedError, exit_code_of
 from cmas_jax.io.files import FULL_DISK_ADVICE, is_full_disk, private_files
 
 _MEMORY_ADVICE = (
@@ -39,7 +39,14 @@ def print_json(value: Any) -> None:
     print(json.dumps(value, ensure_ascii=False, indent=2))
 
 
-def _fault_of_the_machine(error: Exception) -> str | None:
+def _message_for(error: BaseException) -> str | None:
+    """None for a fault of ours, which keeps its traceback."""
+    if isinstance(error, InputError):
+        return f"error: {error}"
+    if isinstance(error, RunStoppedError):
+        return f"stopped: {error}"
+    if isinstance(error, KeyboardInterrupt):
+        return "stopped: interrupted."
     if is_full_disk(error):
         where = getattr(error, "filename", None)
         return f"stopped: the disk{f' that holds {where}' if where else ''} is full. {FULL_DISK_ADVICE}"
@@ -67,23 +74,14 @@ def run_command(command: Callable[[], int]) -> int:
     try:
         with private_files():
             return command()
-    except InputError as error:
-        _say(f"error: {error}")
-        return 2
-    except RunStoppedError as error:
-        _say(f"stopped: {error}")
-        return error.exit_code
-    except KeyboardInterrupt:
-        _say("stopped: interrupted.")
-        return 130
     except BrokenPipeError:  # the reader of our output has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except Exception as error:
-        if not (message := _fault_of_the_machine(error)):
+    except (Exception, KeyboardInterrupt) as error:
+        if not (message := _message_for(error)):
             raise
         _say(message)
-        return 1
+        return exit_code_of(error)
     finally:
         logger.removeHandler(handler)
         logger.propagate = True

@@ -47,9 +47,8 @@ def stage_charts(logs: epath.Path, keeps_last: bool = False) -> dict[str, list[C
 
 def _charts(records: list[dict[str, Any]], keeps_last: bool) -> list[Chart]:
     validated = [record for record in records if "selection" in record]
-    kept = (
-        max(validated, key=lambda record: record["step" if keeps_last else "selection"])["step"] if validated else None
-    )
+    by = "step" if keeps_last else "selection"
+    kept = max(validated, key=lambda record: record[by])["step"] if validated else None
     charts = []
     for (split, name), title in _SERIES.items():
         series = {r["step"]: r[name] for r in records if r["split"] == split and math.isfinite(r.get(name, math.nan))}

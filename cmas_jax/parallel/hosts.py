@@ -64,7 +64,7 @@ def all_see(folder: epath.Path) -> bool:
     return all(seen)
 
 
-def service(answer: Callable[[list[Any]], T]) -> Callable[[Any], T]:
+def _service(answer: Callable[[list[Any]], T]) -> Callable[[Any], T]:
     """Gives a function that takes a host's JSON-like question. Every host then runs `answer` on all hosts' questions.
 
     A host that is waiting in `on_lead` takes part too, and its question is None.
@@ -124,5 +124,5 @@ class _HostShares(Shares):
             own = [places[max(row, PADDING_ROW)] for row in asked[self.host] or ()]
             return jax.tree.map(lambda leaf: leaf[own], gather_rows(read(parts[self.host])))
 
-        ask = service(answer)
+        ask = _service(answer)
         return lambda rows: ask(rows.tolist())

@@ -12,7 +12,7 @@ from typing import Any
 import jax
 
 from cmas_jax.config.schema import RuntimeConfig
-from cmas_jax.errors import InputError, RunStoppedError
+from cmas_jax.errors import InputError, RunStoppedError, exit_code_of
 from cmas_jax.parallel import hosts
 from cmas_jax.parallel.runtime import keep_compiled_steps_only_if_shared
 
@@ -39,7 +39,7 @@ def joined(config: RuntimeConfig) -> Iterator[None]:
             yield
     except BaseException as error:
         # At exit JAX waits for every peer, but a peer that had no error is waiting for us in a collective.
-        timer = threading.Timer(_SECONDS_TO_LEAVE, os._exit, [_exit_code(error)])
+        timer = threading.Timer(_SECONDS_TO_LEAVE, os._exit, [exit_code_of(error)])
         timer.daemon = True
         timer.start()
         raise
@@ -129,9 +129,3 @@ def _naming_lost_peers() -> Iterator[None]:
         raise RunStoppedError(
             f"lost contact with another process; its log says why. Start them all again to resume. ({error!s:.200})"
         ) from error
-
-
-def _exit_code(error: BaseException) -> int:
-    if isinstance(error, RunStoppedError):
-        return error.exit_code
-    return 2 if isinstance(error, InputError) else 130 if isinstance(error, KeyboardInterrupt) else 1

@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import zlib
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -26,8 +26,8 @@ from cmas_jax.parallel.mesh import DataMesh
 from cmas_jax.runs.run import Run
 from cmas_jax.runs.tensors import cached_tree, checksum, read_tree, sound_tree, write_tree
 from cmas_jax.training.loop import Stage, train
-from cmas_jax.training.trainer import Trainer, adam, mean_loss
-from cmas_jax.training.tuning import BackboneTuning, LabelledImages
+from cmas_jax.training.trainer import Trainer, adam, validation_by_loss
+from cmas_jax.training.tuning import BackboneTuning
 
 _logger = logging.getLogger(__name__)
 
@@ -58,12 +58,18 @@ def freeze_backbone(run: Run, data: PreparedData, parent: Run | None, mesh: Data
 
 def confirm_stored_features(run: Run, frozen: FeatureCache) -> None:
     """They take the place of a backbone's weights, so they may not change under a run either."""
-    record, found = run.folder / _STORED_FEATURES, {"version": 1, "features": fingerprint(frozen.keys)}
-    hosts.on_lead(lambda: None if record.exists() else write_json(record, found))
-    if hosts.on_lead(lambda: read_json(record)) != found:
+    found = {"version": 1, "features": fingerprint(frozen.keys)}
+    if not hosts.on_lead(lambda: _is_as_recorded(run.folder / _STORED_FEATURES, found)):
         raise InputError(
             f"The features files differ from those that {run.folder} began with. Restore them, or name a new --workdir."
         )
+
+
+def _is_as_recorded(record: epath.Path, found: Mapping[str, object]) -> bool:
+    """The first call makes the record."""
+    if not record.exists():
+        write_json(record, found)
+    return read_json(record) == found
 
 
 def _holds_backbone(run: Run) -> bool:
@@ -71,19 +77,17 @@ def _holds_backbone(run: Run) -> bool:
     return sound_tree(run.file("backbone")) is not None if (run.folder / _CHECKSUM).exists() else run.has("backbone")
 
 
-def _confirm(run: Run, variables: Variables) -> None:
+def _confirm_backbone(run: Run, variables: Variables) -> None:
     """A backbone that is made again must be the one whose features the run has learned from."""
-    record, found = run.folder / _CHECKSUM, {"crc32": checksum(variables)}
-    if record.exists() and read_json(record) != found:
+    if not _is_as_recorded(run.folder / _CHECKSUM, {"crc32": checksum(variables)}):
         raise InputError(
             f"{run.file('backbone')} is lost, and making it again gives other weights. "
             "Restore the file, or name a new --workdir."
         )
-    write_json(record, found)
 
 
 def _link_untuned(run: Run, variables: Variables, parent: Run | None, cache: Path) -> None:
-    _confirm(run, variables)
+    _confirm_backbone(run, variables)
     run.file("backbone").unlink(missing_ok=True)
     if parent:
         link_or_copy(parent.file("backbone"), run.file("backbone"))
@@ -97,7 +101,7 @@ def _link_untuned(run: Run, variables: Variables, parent: Run | None, cache: Pat
 
 def _copy_tuned(run: Run, shared: Path) -> None:
     """Not linked, as tuning again on other devices would not give the same weights."""
-    _confirm(run, tuned := read_tree(shared))
+    _confirm_backbone(run, tuned := read_tree(shared))
     run.write("backbone", tuned)
     note_use(shared, f"{run.config.backbone.name} tuned on {run.config.tuning.table or source_name(run.config.data)}")
     (run.folder / "checkpoints" / "tuning").rmtree(missing_ok=True)
@@ -106,7 +110,6 @@ def _copy_tuned(run: Run, shared: Path) -> None:
 def _tuning_set(run: Run, data: PreparedData, cache: Path) -> tuple[PreparedData, np.ndarray, list[list[str]]]:
     """The studies to tune on and their labels. No validation or test patient is among them."""
     config = run.config.tuning
-    labels_of: Callable[[Study], Collection[str]] = lambda study: study.tags or ()  # noqa: E731
     if config.labels == "chestxray14":
         listed = read_chestxray14(config.table, config.images or epath.Path(config.table).parent)
         kept = without_held_out(listed, data.studies)
@@ -121,9 +124,10 @@ def _tuning_set(run: Run, data: PreparedData, cache: Path) -> tuple[PreparedData
         studies = np.arange(len(data.studies))
     else:
         studies = np.flatnonzero([study.split == "train" for study in data.studies])
-    if config.labels == "terms":
-        labels_of = lambda study: run.labeller.whole_report_terms(study.text)  # noqa: E731
-    labels = [sorted(labels_of(data.studies[index])) for index in studies]
+    labels = [
+        sorted(run.labeller.whole_report_terms(study.text) if config.labels == "terms" else study.tags or ())
+        for study in (data.studies[index] for index in studies)
+    ]
     if not any(labels):
         raise InputError(f"config.tuning.labels is {config.labels!r}, but no training study has any. Choose another.")
     return data, studies, labels
@@ -150,31 +154,13 @@ def _tune(
     patients = [data.studies[index].patient for index in studies]
     distinct = sorted(set(patients), key=lambda patient: zlib.crc32(patient.encode()))
     held = np.isin(patients, distinct[: len(distinct) // 10])
-    learning = LabelledImages(data.views, studies[~held], table[~held])
-    judging = LabelledImages(data.views, studies[held], table[held]) if held.any() else learning
-    objective = BackboneTuning(backbone_of(run), learning, config)
-    measure = mean_loss(lambda variables, batch: objective.loss(variables, batch, None), mesh)
-
-    def validate(variables: Variables) -> dict[str, float]:
-        batches = mesh.batches(np.arange(len(judging.studies)), config.batch_size)
-        loss = measure(variables, (judging.batch(mesh.own(rows)) for rows in batches))
-        return {"loss": loss, "selection": -loss}
-
+    objective, held_out = (
+        BackboneTuning(backbone_of(run), config.stages, data.views, studies[own], table[own]) for own in (~held, held)
+    )
+    validate = validation_by_loss(held_out if held.any() else objective, mesh, config.batch_size)
     _logger.info("Tuning the backbone on %d studies and %d labels.", objective.examples, len(names))
     steps = config.epochs * steps_per_epoch(objective.examples, config.batch_size)
     rate = optax.warmup_cosine_decay_schedule(0, config.learning_rate, steps // 20, steps + 1)
-    trainer = Trainer(
-        objective,
-        adam(rate),
-        mesh,
-        config.batch_size,
-        _SEED,
-        ahead=data.shares.hosts == 1,
-    )
-    stage = Stage(
-        "tuning",
-        config.epochs,
-        validate,
-        checkpoint_seconds=run.config.train.checkpoint_seconds,
-    )
+    trainer = Trainer(objective, adam(rate), mesh, config.batch_size, _SEED, ahead=data.shares.hosts == 1)
+    stage = Stage("tuning", config.epochs, validate, checkpoint_seconds=run.config.train.checkpoint_seconds)
     return objective.tuned(train(trainer, stage, objective.variables(pretrained), run.folder)[0])

@@ -15,26 +15,27 @@ from cmas_jax.data.pseudonyms import secret_file
 from cmas_jax.data.study import SECTIONS
 from cmas_jax.errors import InputError
 from cmas_jax.io.files import fingerprint, read_json, write_json
-from cmas_jax.runs.checkpoints import markers, saved_progress
+from cmas_jax.runs.checkpoints import saved_progress, whole_checkpoints
 from cmas_jax.runs.run import Run
 
 _logger = logging.getLogger(__name__)
 
 _LENGTH = ("train.epochs", "train.patience")
 _RATES = ("train.learning_rate", "train.clip_norm")
-# All that the earlier stages read.
+# All that is read by the stages before the sections.
 _BEFORE_SECTIONS = (
     *("data", "text", "backbone", "tuning", "runtime.dtype"),
     *("reader", "model.classifier_labels", "model.indication"),
 )
 _ADVICE = "Undo that, or name a new --workdir (with --config.init_from to keep the weights)."
+_SUMMARY = "model/{}-training.json"
 _DATA_PARTS = "data.json"
 _DATA_PARTS_VERSION = 1
 
 
 def has_begun(run: Run) -> bool:
     """Whether it has saved a step or a reader, which is all that labels train. A run that has not takes any change."""
-    return _has_trained(run) or run.has("reader") or _has_checkpoint(run, "tuning") or _has_checkpoint(run, "reader")
+    return _has_saved(run, "reader", *SECTIONS) or _has_checkpoint(run, "tuning")
 
 
 def begun_run(folder: epath.Path) -> Run | None:
@@ -43,11 +44,11 @@ def begun_run(folder: epath.Path) -> Run | None:
 
 
 def _has_checkpoint(run: Run, stage: str) -> bool:
-    return any(map(markers, run.folder.glob(f"checkpoints/{stage}*")))
+    return any(map(whole_checkpoints, run.folder.glob(f"checkpoints/{stage}*")))
 
 
-def _has_trained(run: Run) -> bool:
-    return any(run.has(section) or _has_checkpoint(run, section) for section in SECTIONS)
+def _has_saved(run: Run, *parts: str) -> bool:
+    return any(run.has(part) or _has_checkpoint(run, part) for part in parts)
 
 
 def refuse_changed_config(config: Config, folder: epath.Path) -> None:
@@ -55,10 +56,10 @@ def refuse_changed_config(config: Config, folder: epath.Path) -> None:
     if not (old := begun_run(folder)):
         return
     stored, values = to_values(old.config), to_values(config)
-    fixed = with_role(stored if _has_trained(old) else under(stored, *_BEFORE_SECTIONS), Role.DEFINING)
+    fixed = with_role(stored if _has_saved(old, *SECTIONS) else under(stored, *_BEFORE_SECTIONS), Role.DEFINING)
     _refuse(folder, differences(fixed, values))
     changes = differences(under(stored, *_LENGTH, *_RATES), values)
-    if changes and _is_finished(old) and not _goes_on(old, config):
+    if changes and all(has_finished(old, section) for section in old.sections) and not _goes_on(old, config):
         if differences(under(stored, *_RATES), values) or _is_shorter(old, config):
             raise InputError.listing(
                 f"Nothing was trained: {folder} holds a finished run, to which these changes would add no step:",
@@ -68,10 +69,18 @@ def refuse_changed_config(config: Config, folder: epath.Path) -> None:
         _logger.warning("Nothing is trained: %s, but that is not what ended this run.", "; ".join(changes))
 
 
-def _is_finished(run: Run) -> bool:
-    budget = {"epochs": run.config.train.epochs, "patience": run.config.train.patience}
-    summaries = [run.folder / "model" / f"{section}-training.json" for section in run.sections]
-    return all(map(run.has, run.sections)) and all(s.exists() and read_json(s)["budget"] == budget for s in summaries)
+def has_finished(run: Run, section: str) -> bool:
+    """Whether the section was trained to its end, under the run's present epochs and patience."""
+    summary = run.folder / _SUMMARY.format(section)
+    return run.has(section) and summary.exists() and read_json(summary)["budget"] == _budget(run)
+
+
+def record_finish(run: Run, section: str, scores: dict[str, Any]) -> None:
+    write_json(run.folder / _SUMMARY.format(section), {"budget": _budget(run), **scores})
+
+
+def _budget(run: Run) -> dict[str, int]:
+    return {"epochs": run.config.train.epochs, "patience": run.config.train.patience}
 
 
 def _is_shorter(run: Run, config: Config) -> bool:
@@ -101,7 +110,8 @@ def take_over(old: Run, run: Run, data: PreparedData) -> Run:
     elif changes or differences(under(to_values(old.config), *_BEFORE_SECTIONS), to_values(run.config)):
         (run.folder / "model").rmtree(missing_ok=True)  # a tuned backbone is in the cache too
         (run.folder / "logs").rmtree(missing_ok=True)
-    return dataclasses.replace(run, earlier_settings=_earlier_settings(old, run.config)) if _has_trained(old) else run
+    earlier = _earlier_settings(old, run.config) if _has_saved(old, *SECTIONS) else ()
+    return dataclasses.replace(run, earlier_settings=earlier)
 
 
 def _earlier_settings(old: Run, config: Config) -> tuple[Values, ...]:

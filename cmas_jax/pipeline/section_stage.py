@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-from collections.abc import Callable
 
 import jax
 import numpy as np
@@ -12,17 +11,17 @@ from cmas_jax.config.schema import TrainConfig
 from cmas_jax.data.batches import steps_per_epoch
 from cmas_jax.inference.context import Context
 from cmas_jax.inference.decoder import GivenFindings, texts_of
-from cmas_jax.io.files import read_json, write_json
 from cmas_jax.metrics.overlap import DocumentFrequencies
 from cmas_jax.models.interface import Corpus, Reports, TrainingData, Variables
 from cmas_jax.models.registry import model_of
 from cmas_jax.parallel import hosts
+from cmas_jax.pipeline.resuming import has_finished, record_finish
 from cmas_jax.runs.run import Run
 from cmas_jax.training.imitation import Examples, Imitation, SectionText
 from cmas_jax.training.loop import Progress, Stage, train
 from cmas_jax.training.reinforce import Reinforce
 from cmas_jax.training.reward import Reward
-from cmas_jax.training.trainer import Trainer, mean_loss, optimiser_of
+from cmas_jax.training.trainer import Trainer, Validate, optimiser_of, validation_by_loss
 
 _logger = logging.getLogger(__name__)
 
@@ -34,9 +33,7 @@ def train_section(context: Context, section: str, parent: Run | None) -> None:
     if parent and not any(context.references(context.split("train"), section)):  # labels teach the reader alone
         hosts.on_lead(lambda: _copy_section(parent, run, section))
         return
-    finished = run.folder / "model" / f"{section}-training.json"
-    budget = {"epochs": config.train.epochs, "patience": config.train.patience}
-    if hosts.on_lead(lambda: run.has(section) and finished.exists() and read_json(finished)["budget"] == budget):
+    if hosts.on_lead(lambda: has_finished(run, section)):
         return
     training, held_out = (_examples(context, section, split) for split in ("train", "validation"))
     _describe(training.text, section)
@@ -71,28 +68,15 @@ def train_section(context: Context, section: str, parent: Run | None) -> None:
         variables, progress = train(trainer, stage, variables, run.folder)
         _describe_change(stage.name, progress)
     hosts.on_lead(lambda: run.write(section, variables))
-    summary = {
-        "budget": budget,
-        "before": progress.validation_at(0),
-        "selected": progress.validation_at(progress.best_step),
-    }
-    hosts.on_lead(lambda: write_json(finished, summary))
+    before, selected = progress.validation_at(0), progress.validation_at(progress.best_step)
+    hosts.on_lead(lambda: record_finish(run, section, {"before": before, "selected": selected}))
 
 
-def _validation(
-    context: Context, section: str, examples: Examples, reward: Reward
-) -> Callable[[Variables], dict[str, float]]:
-    """A function from weights to their scores on `examples`. The score "selection" picks the weights to keep."""
-    run, mesh, rows = context.run, context.mesh, np.arange(len(examples))
-    select, model = run.config.train.select, model_of(run, section)
-    loss_of = mean_loss(lambda variables, batch: model.loss(variables, batch, None), mesh)
+def _validation(context: Context, section: str, examples: Examples, reward: Reward) -> Validate:
+    run, select, rows = context.run, context.run.config.train.select, np.arange(len(examples))
+    if select == "loss":  # nothing is decoded, which for some models takes longer than an epoch
+        return validation_by_loss(Imitation(model_of(run, section), examples), context.mesh, run.config.eval.batch_size)
     scorer = context.scorer(examples.text.studies, section)
-
-    def by_loss(variables: Variables) -> dict[str, float]:
-        """Nothing is decoded, which for some models takes longer than an epoch."""
-        batches = mesh.batches(rows, run.config.eval.batch_size)
-        loss = loss_of(variables, (examples.batch(mesh.own(batch)) for batch in batches))
-        return {"loss": loss, "selection": -loss}
 
     def by_reports(variables: Variables) -> dict[str, float]:
         written = context.decoder(section).reports(variables, examples.inputs, rows)
@@ -101,7 +85,7 @@ def _validation(
         scores = {"reward": float(earned.scores.mean())} | {name: scored[name] for name in _LOGGED_SCORES}
         return scores | {"selection": sum(scores[name] for name in select.split("+") if name != "last")}
 
-    return by_loss if select == "loss" else by_reports
+    return by_reports
 
 
 def _copy_section(parent: Run, run: Run, section: str) -> None:

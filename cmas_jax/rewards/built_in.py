@@ -46,7 +46,7 @@ def _corpus_bleu(episodes: Episodes) -> Earned:
     This is the score that is published. A mean of single reports' scores instead favours short, stock reports.
     """
     tokens, references, sentences = episodes.tokens, episodes.reference_tokens, episodes.actions.shape[-1]
-    ignored, sentence_ids = _punctuation(episodes.codec.vocabulary.words), _sentence_ids(tokens)
+    ignored, sentence_ids = _punctuation(episodes.codec.vocabulary.words), sentence_numbers(tokens)
     present = references[:, 0] != PAD  # the number of padding rows depends on the devices
     kept = present[:, None] & is_scored(tokens) & ~np.isin(tokens, ignored) & (sentence_ids < sentences)
     written = NGrams.of_padded(_with_unmatchable_unk(tokens), kept)
@@ -110,7 +110,7 @@ def cider_gains(
     tokens: np.ndarray, reference_tokens: np.ndarray, frequencies: DocumentFrequencies, max_sentences: int
 ) -> np.ndarray:
     """What each sentence adds to the CIDEr of the report so far: [reports, max_sentences]. EOS counts as "."."""
-    sentence_ids = _sentence_ids(tokens)
+    sentence_ids = sentence_numbers(tokens)
     kept = is_scored(tokens) & (sentence_ids < max_sentences)
     written = NGrams.of_padded(_with_unmatchable_unk(tokens), kept)
     wanted = NGrams.of_padded(reference_tokens, is_scored(reference_tokens))
@@ -141,14 +141,15 @@ def _is_word(tokens: np.ndarray, ignored: Sequence[int]) -> np.ndarray:
     return is_scored(tokens) & ~np.isin(tokens, [EOS, *ignored])
 
 
-def _sentence_ids(tokens: np.ndarray) -> np.ndarray:
+def sentence_numbers(tokens: np.ndarray) -> np.ndarray:
+    """For each token, the place of its sentence in its report."""
     ends = tokens == EOS
     return np.cumsum(ends, axis=1) - ends
 
 
 def _streams(tokens: np.ndarray, is_word: np.ndarray, actions: np.ndarray) -> tuple[NGrams, np.ndarray]:
     """The n-grams of two rows for each report, one for each writer, and the sentence of each of their words."""
-    sentence_ids = _sentence_ids(tokens)
+    sentence_ids = sentence_numbers(tokens)
     sentences = actions.shape[1]
     writers = np.take_along_axis(actions, np.minimum(sentence_ids, sentences - 1), axis=1)
     in_stream = (is_word & (sentence_ids < sentences))[:, None] & (writers[:, None] == _WRITERS[:, None])

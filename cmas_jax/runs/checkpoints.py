@@ -65,7 +65,7 @@ class Checkpoints:
 
     def _save(self, step: int, state: Any, progress: dict[str, Any]) -> None:
         ocp, alone = _orbax()
-        marker = {"version": CHECKPOINT_FORMAT, "crc32": checksum(_named(state)), "progress": progress}
+        record = {"version": CHECKPOINT_FORMAT, "crc32": checksum(_named(state)), "progress": progress}
         with self._reporting():
             if not self._manager:
                 # The manager lists the folder, which in a bucket exists only while it holds an object.
@@ -77,7 +77,7 @@ class Checkpoints:
                     max_to_keep=2, step_format_fixed_length=8, create=False, multiprocessing_options=alone
                 )
                 self._manager = ocp.CheckpointManager(self.folder, options=options)
-            items = ocp.args.Composite(state=ocp.args.PyTreeSave(state), progress=ocp.args.JsonSave(marker))
+            items = ocp.args.Composite(state=ocp.args.PyTreeSave(state), progress=ocp.args.JsonSave(record))
             self._manager.save(step, args=items, force=True)
             self._sound = self.folder / f"{step:08d}"
 
@@ -101,23 +101,23 @@ class Checkpoints:
 
     def _read_newest(self, arrays: dict[str, np.ndarray]) -> dict[str, Any] | None:
         """Replaces the values of `arrays`."""
-        whole = markers(self.folder)
+        whole = whole_checkpoints(self.folder)
         for folder in reversed(whole):
             ocp, alone = _orbax()
             reader = ocp.Checkpointer(
                 ocp.PyTreeCheckpointHandler(multiprocessing_options=alone), multiprocessing_options=alone
             )
             try:
-                marker = migrations.checkpoint_progress(read_json(whole[folder]))
-                if (version := marker["version"]) == CHECKPOINT_FORMAT:
+                record = migrations.checkpoint_progress(read_json(whole[folder]))
+                if (version := record["version"]) == CHECKPOINT_FORMAT:
                     stored = _named(reader.restore(folder / "state"))
-                    if checksum(stored) != marker["crc32"]:
+                    if checksum(stored) != record["crc32"]:
                         raise ValueError("its checksum does not match")
                     if jax.tree.map(np.shape, stored) != jax.tree.map(np.shape, arrays):
                         raise ValueError("its arrays are not those of this model")
                     arrays.update(stored)
                     self._sound = folder
-                    return marker["progress"]
+                    return record["progress"]
             except Exception as error:  # damage can surface as any error of Orbax's or TensorStore's
                 _logger.warning("The checkpoint %s is damaged, and is passed over: %.200s", folder, error)
             else:
@@ -127,7 +127,7 @@ class Checkpoints:
         return None
 
 
-def markers(stage: epath.Path) -> dict[epath.Path, epath.Path]:
+def whole_checkpoints(stage: epath.Path) -> dict[epath.Path, epath.Path]:
     """The folder of each save that was not cut off, oldest first, and the file of its progress."""
     found = migrations.earlier_checkpoints(stage)
     for path in stage.glob("*/progress/metadata"):
@@ -141,7 +141,7 @@ def saved_progress(run_folder: epath.Path) -> dict[str, dict[str, Any]]:
     """The progress of each stage's newest checkpoint, whose arrays are not read."""
     stages = {}
     for stage in sorted(run_folder.glob("checkpoints/*"), key=str):
-        for marker in markers(stage).values():
+        for file in whole_checkpoints(stage).values():
             with contextlib.suppress(InputError, KeyError, TypeError):  # restoring it will say that it is damaged
-                stages[stage.name] = read_json(marker)["progress"]
+                stages[stage.name] = read_json(file)["progress"]
     return stages

@@ -84,5 +84,5 @@ class Imitation(Objective):
     def load(self, rows: np.ndarray) -> Batch:
         return self._batch(rows)
 
-    def loss(self, variables: Variables, batch: Batch, keys: Array) -> dict[str, Term]:
+    def loss(self, variables: Variables, batch: Batch, keys: Array | None) -> dict[str, Term]:
         return self._model.loss(variables, batch, keys)

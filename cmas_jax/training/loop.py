@@ -6,7 +6,6 @@ import dataclasses
 import logging
 import math
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import jax
@@ -23,7 +22,7 @@ from cmas_jax.parallel import hosts
 from cmas_jax.runs.checkpoints import Checkpoints
 from cmas_jax.training.interrupts import deferred_interrupts
 from cmas_jax.training.logs import Record, StageLog
-from cmas_jax.training.trainer import Outcome, Trainer
+from cmas_jax.training.trainer import Outcome, Trainer, Validate
 
 _logger = logging.getLogger(__name__)
 
@@ -40,7 +39,7 @@ _CHECKPOINTS_AT_ONCE = 3  # two are kept while a third is written
 class Stage:
     name: str
     epochs: int
-    validate: Callable[[Variables], dict[str, float]]  # its "selection" picks the weights: higher is better
+    validate: Validate
     validate_every: int = 1
     patience: int = 0
     validate_first: bool = False  # the starting weights compete too
@@ -136,7 +135,7 @@ class _Loop:
         step = self.progress.step
         validates = step % (self.stage.validate_every * self.epoch_steps) == 0 or step == last
         records = step % self.epoch_steps == 0 or step % _STEPS_PER_RECORD == 0
-        self._settle(0 if records else _STEPS_IN_FLIGHT)
+        self._read_outcomes(0 if records else _STEPS_IN_FLIGHT)
         if records:
             steps, self.progress.unlogged = self.progress.unlogged, []
             means = {name: float(np.mean([losses[name] for losses in steps])) for name in steps[0]}
@@ -151,11 +150,11 @@ class _Loop:
         except OSError as error:
             advice = FULL_DISK_ADVICE if is_full_disk(error) else "Run the same command to resume."
             raise RunStoppedError(
-                f"{self.folder}: cannot write the log ({error.strerror or error}). {self._kept} {advice}"
+                f"{self.folder}: cannot write the log ({error.strerror or error}). {self._what_is_saved} {advice}"
             ) from error
 
-    def _settle(self, leave: int = 0) -> None:
-        """Reads the outcomes of finished steps, with what the hosts asked for."""
+    def _read_outcomes(self, leave: int = 0) -> None:
+        """Of all steps but the last `leave`, with what the hosts asked for."""
         while len(self.in_flight) > leave:
             losses, (stops, saves) = jax.device_get(self.in_flight.popleft())
             loss, step = float(losses["loss"]), self.progress.step - len(self.in_flight)
@@ -170,12 +169,12 @@ class _Loop:
             self.stop_due, self.save_due = self.stop_due or bool(stops), self.save_due or bool(saves)
 
     @property
-    def _kept(self) -> str:
+    def _what_is_saved(self) -> str:
         return f"The checkpoint of step {self.saved_step} is whole." if self.saved_step else "Nothing was saved yet."
 
     def _diverged(self, cause: str) -> RunStoppedError:
         advice = "Try a lower learning rate, or train.clip_norm."
-        return RunStoppedError(f"{self.stage.name} has diverged: {cause}. {self._kept} {advice}")
+        return RunStoppedError(f"{self.stage.name} has diverged: {cause}. {self._what_is_saved} {advice}")
 
     def _finite_copy(self, tree: object) -> object:
         """On the host. The step reuses its input's memory, so this must be a copy."""
@@ -204,7 +203,7 @@ class _Loop:
             _logger.info("%s, epoch %d, validation: %s%s", self.stage.name, epoch, shown, " *" * improved)
 
     def _save(self) -> None:
-        self._settle()
+        self._read_outcomes()
         self._check_weights()
         self.checkpoints.save(
             self.progress.step, (self._finite_copy(self.state), self.best), dataclasses.asdict(self.progress)

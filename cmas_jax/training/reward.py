@@ -10,6 +10,7 @@ from cmas_jax.inference.cleaning import remove_sentences
 from cmas_jax.metrics.ngrams import NGrams
 from cmas_jax.metrics.overlap import DocumentFrequencies
 from cmas_jax.models.interface import Reports
+from cmas_jax.rewards.built_in import sentence_numbers
 from cmas_jax.rewards.registry import Earned, Episodes, weighted_rewards
 from cmas_jax.text.encoding import SectionCodec
 from cmas_jax.text.faults import Contradictions
@@ -75,8 +76,7 @@ class FaultFinder:
 
     def _garbled(self, tokens: np.ndarray, max_sentences: int) -> np.ndarray:
         """Holding a blank, or up to four tokens in a row, its stops included, that no two training reports share."""
-        ends = tokens == EOS
-        owners = (np.arange(len(tokens))[:, None] * max_sentences + np.cumsum(ends, 1) - ends)[tokens != PAD]
+        owners = (np.arange(len(tokens))[:, None] * max_sentences + sentence_numbers(tokens))[tokens != PAD]
         words, count = tokens[tokens != PAD], len(tokens) * max_sentences
         lengths = np.bincount(owners, minlength=count)
         grams = NGrams.of_flat(np.insert(words, np.cumsum(lengths) - lengths, EOS), lengths + 1)

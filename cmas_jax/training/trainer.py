@@ -1,7 +1,7 @@
 """One optimiser step for any objective, data-parallel over the mesh, and the batches that it is fed."""
 
 import abc
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator
 from typing import Any, NamedTuple
 
 import jax
@@ -19,6 +19,7 @@ from cmas_jax.parallel.mesh import AXIS, WHOLE, DataMesh, as_keys, row_seeds
 from cmas_jax.parallel.runtime import HeapWatch
 
 Loss = Callable[[Variables, Any, Array], dict[str, Term]]  # of the variables, one device's rows and their keys
+Validate = Callable[[Variables], dict[str, float]]  # its score "selection" picks the weights: higher is better
 
 
 class Objective(abc.ABC):
@@ -35,8 +36,8 @@ class Objective(abc.ABC):
         return batch
 
     @abc.abstractmethod
-    def loss(self, variables: Variables, batch: Any, keys: Array) -> dict[str, Term]:
-        """Pure, on one device's rows."""
+    def loss(self, variables: Variables, batch: Any, keys: Any) -> dict[str, Term]:
+        """Pure, on one device's rows. In validation the keys are None, and nothing is random."""
 
 
 class TrainState(NamedTuple):
@@ -47,7 +48,7 @@ class TrainState(NamedTuple):
 class StepRows(NamedTuple):
     batch: Any
     seeds: Array  # key data for each row
-    requests: Array  # for each device, what its host asks of all hosts
+    requests: Array  # for each device, whether its host asks all hosts to stop, and to save
 
 
 class Outcome(NamedTuple):
@@ -69,9 +70,8 @@ class Trainer:
         ahead: bool = True,
     ) -> None:
         """A thread loads batches `ahead`. That must be off if loading asks other hosts, as the step does too."""
-        self._ahead = ahead
         self.objective, self.mesh, self.batch_size = objective, mesh, batch_size
-        self._optimiser, self._seed, self._accumulate = optimiser, seed, accumulate
+        self._optimiser, self._seed, self._accumulate, self._ahead = optimiser, seed, accumulate, ahead
         self._step = make_step(objective.loss, optimiser, mesh, accumulate)
         self._heap = HeapWatch()
 
@@ -98,9 +98,8 @@ class Trainer:
         """Uses up `state`."""
         self._heap.between_steps()
         asked = np.tile(np.array(requests, np.int32), (self.mesh.size // jax.process_count(), 1))
-        return self._step(
-            state, StepRows(self.objective.prepare(state.variables, batch, seeds), seeds, self.mesh.shard(asked))
-        )
+        prepared = self.objective.prepare(state.variables, batch, seeds)
+        return self._step(state, StepRows(prepared, seeds, self.mesh.shard(asked)))
 
 
 def make_step(
@@ -115,11 +114,11 @@ def make_step(
 
         params, own = variables["params"], (rows.batch, rows.seeds)
         # Parts need the whole batch's counts first. Those need no weights, so this pass compiles to little.
-        ahead = _summed(lambda part: counts_of(terms_of(params, part)), own, accumulate) if accumulate > 1 else None
+        known = _summed(lambda part: counts_of(terms_of(params, part)), own, accumulate) if accumulate > 1 else None
 
         def share(params: Any, part: tuple[Any, Array]) -> tuple[Array, dict[str, Array]]:
             terms = terms_of(params, part)
-            counts = ahead or jax.lax.psum(jax.lax.stop_gradient(counts_of(terms)), AXIS)
+            counts = known or jax.lax.psum(jax.lax.stop_gradient(counts_of(terms)), AXIS)
             means = {name: term.total / jnp.maximum(counts[name], 1) for name, term in terms.items()}
             total = jnp.asarray(sum(term.weight * means[name] for name, term in terms.items()))
             return total, means | {"loss": total}
@@ -151,25 +150,24 @@ def _summed(function: Callable[[Any], Any], rows: Any, parts: int) -> Any:
     return _over_devices(total)
 
 
-def mean_loss(
-    loss: Callable[[Variables, Any], dict[str, Term]], mesh: DataMesh
-) -> Callable[[Variables, Iterable[Any]], float]:
-    """A function that averages `loss` over batches, of which each host gives its own rows."""
+def validation_by_loss(objective: Objective, mesh: DataMesh, batch_size: int) -> Validate:
+    """Selects the weights with the lowest mean loss over the objective's examples, which are held out."""
 
     def on_device(variables: Variables, batch: Any) -> Any:
-        terms = loss(variables, batch)
+        terms = objective.loss(variables, batch, None)
         return jax.lax.psum({name: metrics.Average(t.weight * t.total, t.count) for name, t in terms.items()}, AXIS)
 
     measure = jax.jit(mesh.per_device(on_device, WHOLE))
 
-    def average(variables: Variables, batches: Iterable[Any]) -> float:
+    def validate(variables: Variables) -> dict[str, float]:
         sums: dict[str, metrics.Average] = {}
-        for batch in batches:
-            for name, part in jax.device_get(measure(variables, mesh.shard(batch))).items():
+        for rows in mesh.batches(np.arange(objective.examples), batch_size):
+            for name, part in jax.device_get(measure(variables, mesh.shard(objective.load(mesh.own(rows))))).items():
                 sums[name] = sums[name].merge(part) if name in sums else part
-        return float(sum(term.compute() for term in sums.values() if term.count))
+        loss = float(sum(term.compute() for term in sums.values() if term.count))
+        return {"loss": loss, "selection": -loss}
 
-    return average
+    return validate
 
 
 def adam(learning_rate: float | optax.Schedule, clip_norm: float = 0.0) -> optax.GradientTransformation:

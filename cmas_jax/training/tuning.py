@@ -1,6 +1,5 @@
 """Tuning the backbone by multi-label classification, before it is frozen."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -8,7 +7,6 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, UInt8
 
-from cmas_jax.config.schema import TuningConfig
 from cmas_jax.data.prepared import Views
 from cmas_jax.data.shares import Read
 from cmas_jax.inference.decoder import take_rows
@@ -23,26 +21,19 @@ class LabelledViews(NamedTuple):
     labels: Float[Array, "batch labels"]
 
 
-@dataclass(frozen=True)
-class LabelledImages:
-    read: Read[Views]
-    studies: np.ndarray
-    labels: np.ndarray  # [studies, labels]
-
-    def batch(self, rows: np.ndarray) -> LabelledViews:
-        views = self.read(np.where(rows >= 0, self.studies[rows], rows))
-        return LabelledViews(*views, take_rows(self.labels, rows).astype(np.float32))  # type: ignore[arg-type]
-
-
 class BackboneTuning(Objective):
-    def __init__(self, backbone: Backbone, images: LabelledImages, config: TuningConfig) -> None:
-        self.examples = len(images.studies)
-        self._backbone, self._images, self._config = backbone, images, config
+    """`labels` has a row for each of `studies`, whose pixels `read` gives. So many top `stages` learn."""
+
+    def __init__(
+        self, backbone: Backbone, stages: int, read: Read[Views], studies: np.ndarray, labels: np.ndarray
+    ) -> None:
+        self.examples = len(studies)
+        self._backbone, self._stages, self._read, self._studies, self._labels = backbone, stages, read, studies, labels
 
     def variables(self, pretrained: Variables) -> Variables:
         """The tuned stages and a linear head, which starts at each label's base rate."""
-        trainable, frozen = self._backbone.split(pretrained, self._config.stages)
-        rate = (self._images.labels.sum(0) + 0.5) / (self.examples + 1)
+        trainable, frozen = self._backbone.split(pretrained, self._stages)
+        rate = (self._labels.sum(0) + 0.5) / (self.examples + 1)
         head = {
             "kernel": np.zeros((2 * self._backbone.feature_shape[1], len(rate)), np.float32),
             "bias": np.log(rate / (1 - rate)).astype(np.float32),
@@ -53,7 +44,8 @@ class BackboneTuning(Objective):
         return self._backbone.merge(variables["params"]["backbone"], variables["constants"])
 
     def load(self, rows: np.ndarray) -> LabelledViews:
-        return self._images.batch(rows)
+        views = self._read(np.where(rows >= 0, self._studies[rows], rows))
+        return LabelledViews(*views, take_rows(self._labels, rows).astype(np.float32))  # type: ignore[arg-type]
 
     def loss(self, variables: Variables, batch: LabelledViews, keys: Array | None) -> dict[str, Term]:
         rows, views = batch.views.shape

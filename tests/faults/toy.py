@@ -15,7 +15,7 @@ from cmas_jax.errors import InputError
 from cmas_jax.models.interface import Term
 from cmas_jax.parallel import peers
 from cmas_jax.parallel.mesh import DataMesh
-from cmas_jax.runs.checkpoints import markers
+from cmas_jax.runs.checkpoints import whole_checkpoints
 from cmas_jax.training.loop import Stage, train
 from cmas_jax.training.trainer import Objective, Trainer, adam
 
@@ -67,7 +67,7 @@ def assert_close(history, wanted, tolerance=1e-4):
 
 
 def saved_steps(folder):
-    return [int(path.name) for path in markers(epath.Path(folder, "checkpoints", "toy"))]
+    return [int(path.name) for path in whole_checkpoints(epath.Path(folder, "checkpoints", "toy"))]
 
 
 def send(number):
