@@ -7,7 +7,7 @@ import numpy as np
 
 from cmas_jax.inference.predictor import Predictor
 from cmas_jax.inference.reports import Report
-from cmas_jax.inference.studies import Images, Studies
+from cmas_jax.inference.studies import Studies
 from cmas_jax.metrics.scorer import title_of
 from cmas_jax.pages.cards import card
 from cmas_jax.pages.pictures import overlay, picture
@@ -80,18 +80,9 @@ class ReportList(list[Report]):
 class Model(Predictor):
     """What `cmas_jax.load` gives: a predictor that a notebook can show, as it can show its reports."""
 
-    def generate(
-        self,
-        images: Images,
-        *,
-        one_study: bool = False,
-        skip_bad: bool = False,
-        any_image: bool = False,
-        findings: str | None = None,
-        details: bool = False,
-        indication: str | Sequence[str] | None = None,
+    def _reports(
+        self, source: Studies, findings: str | None, details: bool, indication: str | Sequence[str] | None
     ) -> list[Report]:
-        source = Studies(images, self.run.config.data, one_study, skip_bad, any_image)
         return ReportList(
             PicturedReport(report if details else without_details(report), Pictures.of(report, pixels), self.run)
             for report, pixels in self.stream(source, findings, details=True, indication=indication)
