@@ -18,7 +18,7 @@ from cmas_jax.config.schema import DataConfig, RuntimeConfig
 from cmas_jax.data.study import SECTIONS, Archive
 from cmas_jax.errors import InputError
 from cmas_jax.inference import rexrank
-from cmas_jax.io.files import cache_root, make_folder, write_json, write_text
+from cmas_jax.io.files import cache_root, make_folder, require_writable, write_json, write_text
 from cmas_jax.sharing.tables import write_reports_csv
 
 _logger = logging.getLogger(__name__)
@@ -103,9 +103,7 @@ def _check_target(flag: str, name: str | None, suffixes: Sequence[str]) -> None:
         return
     if Path(name).suffix.lower() not in suffixes or Path(name).is_dir():
         raise InputError(f"{flag} {name}: name a file that ends in {' or '.join(suffixes)}.")
-    folder = next(folder for folder in Path(name).absolute().parents if folder.exists())
-    if not (folder.is_dir() and os.access(folder, os.W_OK)):
-        raise InputError(f"{flag} {name}: {folder} is not a folder that can be written to. Name another.")
+    require_writable(Path(name).parent, f"{flag} {name}")
 
 
 def _named_archive(args: argparse.Namespace) -> Archive | None:
