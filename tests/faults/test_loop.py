@@ -172,7 +172,8 @@ def test_a_full_disk_leaves_the_last_good_checkpoint(unbroken, tmp_path, monkeyp
         fit(tmp_path)
     assert saved_steps(tmp_path) == [EPOCH]
     assert_same(fit(tmp_path), unbroken)
-    assert len(list(tmp_path.glob("checkpoints/toy/*"))) == 2, "what the failed save left is gone"
+    left = {path.name for path in tmp_path.glob("checkpoints/toy/*")}
+    assert left == {".keep", "00000005", "00000020"}, "what the failed save left is gone"
 
 
 def test_steps_go_on_while_a_checkpoint_is_written(unbroken, tmp_path, monkeypatch):
