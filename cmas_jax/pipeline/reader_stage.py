@@ -38,9 +38,11 @@ def give_reader(
         return
     parents = Reader.from_arrays(parent.read("reader")) if parent else None
     chosen, inherited = chosen_studies(data.studies), None
-    if parent and parents and _reads_alike(run, parent):
+    if parent and parents and _reads_alike(run, parent, data.studies):
         # The parent's scores of its own training studies are not held out, so they cannot calibrate it.
-        fresh = chosen[~np.isin(chosen, hosts.on_lead(lambda: trained_on(parent, data, chosen)) or [])]
+        same_data = run.data_fingerprint == parent.data_fingerprint
+        known = chosen if same_data else hosts.on_lead(lambda: trained_on(parent, data, chosen)) or []
+        fresh = np.setdiff1d(chosen, known, assume_unique=True)
         if any(data.studies[index].split == "train" for index in fresh):
             chosen, inherited = fresh, parents
         elif _outside_source(run) == _outside_source(parent):
@@ -58,9 +60,9 @@ def give_reader(
 
     images = [b"".join(frozen.keys[index]).hex() for index in chosen]
     words = (run.vocabulary.words, [study.indication for study in studies]) if own.words else None
-    known = own.said._asdict() | {"folds": own.folds, "outside": own.outside}
-    known |= {"parent": parents.to_arrays(), "adapted": np.array(bool(inherited))} if parents else {}
-    key = fingerprint(_CACHE_VERSION, frozen.folder.name, images, terms, words, checksum(known))
+    inputs = own.said._asdict() | {"folds": own.folds, "outside": own.outside}
+    inputs |= {"parent": parents.to_arrays(), "adapted": np.array(bool(inherited))} if parents else {}
+    key = fingerprint(_CACHE_VERSION, frozen.folder.name, images, terms, words, checksum(inputs))
     shared = cache / "heads" / f"{key}.safetensors"
     if hosts.on_lead(lambda: sound_tree(shared) is None):
         job = ReaderJob(mesh, run.folder, config.train.checkpoint_seconds, not frozen.is_pooled)
@@ -73,9 +75,10 @@ def give_reader(
     hosts.on_lead(lambda: _keep(run, shared, classes))
 
 
-def _reads_alike(run: Run, parent: Run) -> bool:
+def _reads_alike(run: Run, parent: Run, studies: Sequence[Study]) -> bool:
     """Whether the parent's reader knows the same features, terms and kind of labels. If not, a new one is fitted."""
     same_labels = run.config.model.classifier_labels == parent.config.model.classifier_labels
+    same_labels |= all(study.labelled is not None for study in studies)  # that setting is for reports
     return same_labels and run.config.tuning.labels == "none" and run.lexicon.terms == parent.lexicon.terms
 
 

@@ -21,7 +21,7 @@ OBSERVATIONS = [
 @pytest.mark.parametrize("details", [False, True])
 def test_reports_stay_the_plain_dictionaries_of_the_predictor(model, images, details):
     reports = model.generate(images, details=details)
-    assert reports == Predictor.generate(model, images, details=details) == json.loads(json.dumps(reports))
+    assert reports == Predictor(model.run).generate(images, details=details) == json.loads(json.dumps(reports))
     for copied in (copy.deepcopy(reports), pickle.loads(pickle.dumps(reports))):
         assert (copied, type(copied), type(copied[0])) == (reports, list, dict)
 
