@@ -29,14 +29,14 @@ UNFAMILIAR = "is unlike the chest X-rays that the model was trained on"
 _BLANK, _INVERTED, _TURNED = "is blank", "looks inverted, with dark bones", "looks sideways or upside down"
 _VIEWS = (FRONTAL, LATERAL, UNKNOWN)
 
-_VERSION = 1  # raise it when any image would be judged otherwise: a cache is keyed by it
+_VERSION = 2  # raise it when any image would be judged otherwise: a cache is keyed by it
 _SAMPLED_STUDIES = 400
 _SIDE, _CELLS, _DIRECTIONS, _THUMBNAIL_SIDE = 64, 8, 8, 16
 _MARGIN, _THUMBNAIL_MARGIN = 1.25, 1.3  # past the training images' distances, for other hospitals' chests
 _ODD = 0.6  # of the limit: an image that lies nearer is upright, and is not tried the other ways
 _BETTER = 0.85  # of its own distance: how near another way of holding an image must come
 _LATERAL_BELOW, _FRONTAL_ABOVE = 0.55, 0.8  # of `_symmetry`
-_PROBE_CUT = 0.45  # between the laterals' 0 and the frontals' 1
+_PROBE_CUT = 0.32  # between the laterals' 0 and the frontals' 1. Low, as bedside frontals are often off-centre
 _LEAST_LATERAL_SHARE = 0.1  # fewer lopsided images than this are odd frontals, and no second view
 
 
