@@ -15,15 +15,14 @@ def get_config(preset: str = "") -> ConfigDict:
     config.backbone.update(reader=True, head_components=0, head_classes=0)
     config.model.update(name="cmas_grounded", impression_inputs="text")
     config.model.classifier_labels = "tags" if "tags" in presets else "terms"
-    config.train.update(objective="reinforce", decay=True, select="last", epochs=2, validate_every=10)
-    config.reinforce.update(sections="findings", reward="corpus_bleu4=1,cider=0.2", discount=1.0)
+    config.train.update(select="last", validate_every=10)
+    config.decode.report_end_penalty = 10.0  # the Findings go on while there is something to say
     if "phantoms" in presets:
         config.tuning.labels = config.model.classifier_labels
-        config.train.learning_rate, config.reinforce.imitation_epochs = 5e-4, 8
+        config.train.update(learning_rate=4e-3, epochs=4)
         return config
     config.backbone.update(name="dinov2", frozen_layers=8)
     config.text.update(max_tokens=96, max_sentences=12)
-    config.model.update(hidden_size=96, embedding_size=96, dropout=0.1, normal_sentences=5)
-    config.train.update(learning_rate=3e-3, impression_epochs=1)
-    config.reinforce.update(imitation_epochs=6, imitation_learning_rate=5e-3)
+    config.model.update(hidden_size=96, embedding_size=96, dropout=0.1, normal_sentences=7)
+    config.train.update(learning_rate=5e-3, epochs=4, impression_epochs=1)
     return config

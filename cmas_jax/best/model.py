@@ -7,22 +7,32 @@ writer may only choose a word that continues one of the phrasebook's sentences t
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Key
 
 from cmas_jax.best.agenda import AgendaAgents, AgendaNetwork
-from cmas_jax.best.wording import Wording, fit_wording, with_stock
-from cmas_jax.config.schema import DecodeConfig
+from cmas_jax.best.statements import BuiltInSentences
+from cmas_jax.best.wording import Items, Wording, fit_wording, with_stock
+from cmas_jax.config.schema import DecodeConfig, ModelConfig
 from cmas_jax.errors import InputError
 from cmas_jax.models import layout
 from cmas_jax.models.cmas.model import Cmas
 from cmas_jax.models.cmas.plain import Draft, Openings, OpenWords
-from cmas_jax.models.interface import Batch, Corpus, Generation, Inputs, ModelSpec, TrainingData, Variables
+from cmas_jax.models.interface import (
+    HEDGING_SETTINGS,
+    Batch,
+    Corpus,
+    Generation,
+    Inputs,
+    ModelSpec,
+    TrainingData,
+    Variables,
+)
 from cmas_jax.models.registry import register
 from cmas_jax.models.search import IMPOSSIBLE, hypotheses
 from cmas_jax.text.encoding import ABNORMAL, NORMAL, STOP
+from cmas_jax.text.lexicon import Lexicon
 from cmas_jax.text.vocabulary import PAD
 
 _MOST_STUDIES = 20_000  # whose sentences are vetted
@@ -32,7 +42,7 @@ _MOST_STUDIES = 20_000  # whose sentences are vetted
 @dataclass(frozen=True)
 class Grounded(Cmas):
     network = AgendaNetwork
-    reads_settings = (*Cmas.reads_settings, "model.normal_sentences")
+    reads_settings = (*Cmas.reads_settings, "model.normal_sentences", "model.hedges", *HEDGING_SETTINGS)
 
     def __post_init__(self) -> None:
         if not self.spec.backbone.reader:
@@ -40,22 +50,25 @@ class Grounded(Cmas):
                 f"{self.spec.config.name} writes what the reader observes. Set config.backbone.reader to True."
             )
 
+    @classmethod
+    def built_in_words(cls, config: ModelConfig, lexicon: Lexicon) -> Sequence[str]:
+        return BuiltInSentences(lexicon).words() if config.hedges else ()
+
     def init(self, key: Key[Array, ""], inputs: Inputs, corpus: Corpus) -> Variables:
-        return super().init(key, inputs, corpus) | {"constants": Wording.blank(self.spec)._asdict()}
+        return super().init(key, inputs, corpus) | {"constants": Wording.blank(self.spec).constants(self.spec)}
 
     def prepare(self, variables: Variables, data: TrainingData) -> Variables:
         assert data.codec
         chosen = np.sort(np.random.default_rng(0).permutation(data.splits["train"])[:_MOST_STUDIES])
         wording = fit_wording(self.spec, [data.studies[index] for index in chosen], data.codec)
         if self.spec.section == "findings" and self.spec.config.normal_sentences:
-            wording = with_stock(wording, self.spec.config.normal_sentences, data)
-        return variables | {"constants": wording._asdict()}
+            wording = with_stock(wording, self.spec, data)
+        return variables | {"constants": wording.constants(self.spec)}
 
     def quoted_sentences(self, variables: Variables) -> Sequence[Int[Array, " words"]]:
-        wording = Wording(**variables["constants"])
-        rows = np.unique(
-            np.concatenate([wording.normal, wording.abnormal.reshape(-1, wording.normal.shape[1])]), axis=0
-        )
+        wording = Wording.blank(self.spec)._replace(**variables["constants"])
+        normal = wording.normal[~wording.last_resort]
+        rows = np.unique(np.concatenate([normal, wording.abnormal.reshape(-1, normal.shape[1])]), axis=0)
         return list(rows[rows[:, 0] != PAD])
 
     def agents_for_imitating(self, variables: Variables, batch: Batch) -> AgendaAgents:
@@ -66,13 +79,13 @@ class Grounded(Cmas):
 
     def agents_for_writing(self, variables: Variables, inputs: Inputs, abnormal_bias: float = 0.0) -> AgendaAgents:
         """The reader has applied the bias already."""
-        terms, wordings = self._items(_wording(variables), inputs)
-        agenda = jax.nn.one_hot(terms, self.spec.terms, dtype=bool) & (wordings[..., :1, 0] != PAD)
+        agenda = Wording.of(variables["constants"], self.spec).items(inputs, self.spec).terms
         return AgendaAgents(self.build_network(), variables["params"], agenda)
 
     def openings(self, variables: Variables, inputs: Inputs, options: DecodeConfig) -> Openings:
-        wording = _wording(variables)
-        items, barred = layout.repeat_rows((self._items(wording, inputs)[1], wording.barred(inputs)), options.samples)
+        wording = Wording.of(variables["constants"], self.spec)
+        of_study = wording.items(inputs, self.spec), wording.barred(inputs, self.spec)
+        items, barred = layout.repeat_rows(of_study, options.samples)
         return _OpenSentences(self.spec, options, wording, items, barred)
 
     def generate(
@@ -85,48 +98,36 @@ class Grounded(Cmas):
         """The loop with hooks reads the weights as they are."""
         return variables
 
-    def _items(self, wording: Wording, inputs: Inputs) -> tuple[Int[Array, "batch items"], Array]:
-        """The terms to state, in the order usual in reports, and each one's wordings: all PAD past the last."""
-        assert inputs.observed is not None
-        wordings = wording.abnormal[np.arange(self.spec.terms), inputs.observed]
-        lengths, rows = (wordings != PAD).sum(-1).max(-1), np.arange(len(wordings))[:, None]
-        # Where the length limits leave no room for all, the likeliest are stated.
-        worth = -wording.order if inputs.chances is None else inputs.chances
-        terms = jnp.argsort(jnp.where(lengths > 0, -worth, jnp.inf), -1)[:, : self.spec.max_sentences]
-        kept = (lengths[rows, terms] > 0) & (jnp.cumsum(lengths[rows, terms], 1) <= self.spec.max_tokens)
-        order = jnp.lexsort((terms, jnp.where(kept, wording.order[terms], jnp.inf)))
-        terms, kept = terms[rows, order], kept[rows, order]
-        return terms, jnp.where(kept[..., None, None], wordings[rows, terms], PAD)
-
-
-def _wording(variables: Variables) -> Wording:
-    return Wording(**jax.tree.map(jnp.asarray, variables["constants"]))
-
 
 @dataclass(frozen=True)
 class _OpenSentences(Openings):
-    """Each item of the agenda gets one of its wordings. Normal sentences take the room that those leave."""
+    """Each item of the agenda gets one of its wordings. Normal sentences take the room that those leave.
+
+    The Findings go organ by organ: they pass over none about which something can be said.
+    """
 
     spec: ModelSpec
     options: DecodeConfig
     wording: Wording
-    items: Int[Array, "rows items wordings words"]
+    items: Items
     barred: Bool[Array, "rows normal"]  # the normal sentences that would deny a finding
 
     def choices(self, draft: Draft) -> Float[Array, "rows choices"]:
-        has_normal = self._normal(draft).any(-1)
+        normal, item_is_next = self._open(draft)
+        has_normal = normal.any(-1)
         can_stop = (draft.choices[:, 0] != STOP) | ~has_normal  # a section is empty only if nothing can be said
         steer = jnp.zeros((len(can_stop), 3))
         steer = steer.at[:, STOP].set(jnp.where(can_stop, -self.options.report_end_penalty, IMPOSSIBLE))
+        steer = steer.at[:, ABNORMAL].set(jnp.where(item_is_next, 0, IMPOSSIBLE))
         return steer.at[:, NORMAL].set(jnp.where(has_normal, 0, IMPOSSIBLE))
 
     def words(self, draft: Draft, choice: int) -> OpenWords:
         copies = hypotheses(self.options)
         if choice == NORMAL:
-            sentences, allowed = self.wording.normal[None], jnp.repeat(self._normal(draft), copies, 0)
+            sentences, allowed = self.wording.normal[None], jnp.repeat(self._open(draft)[0], copies, 0)
         else:
-            item = jnp.arange(len(self.items)), (draft.choices == ABNORMAL).sum(-1)
-            sentences = jnp.repeat(self.items.at[item].get(mode="clip"), copies, 0)
+            item = jnp.arange(len(self.barred)), (draft.choices == ABNORMAL).sum(-1)
+            sentences = jnp.repeat(self.items.wordings.at[item].get(mode="clip"), copies, 0)
             allowed = sentences[..., 0] != PAD
         by_word = jnp.moveaxis(sentences, -1, 0)
 
@@ -138,14 +139,28 @@ class _OpenSentences(Openings):
 
         return is_open
 
-    def _normal(self, draft: Draft) -> Bool[Array, "rows normal"]:
-        """The normal sentences that deny no finding, repeat nothing, and leave room for the items that are due."""
-        spec, normal, lengths = self.spec, self.wording.normal, (self.wording.normal != PAD).sum(-1)
-        is_due = jnp.arange(self.items.shape[1]) >= (draft.choices == ABNORMAL).sum(-1, keepdims=True)
-        room = jnp.where(is_due, (self.items != PAD).sum(-1).max(-1), 0)
-        fits = (draft.length + room.sum(-1))[:, None] + lengths <= spec.max_tokens
-        fits &= ((draft.choices != STOP).sum(-1) + (room > 0).sum(-1) < spec.max_sentences)[:, None]
+    def _open(self, draft: Draft) -> tuple[Bool[Array, "rows normal"], Bool[Array, " rows"]]:
+        """The normal sentences that may come next, and whether the next item may."""
+        spec, wording, items = self.spec, self.wording, self.items
+        lengths, count = (wording.normal != PAD).sum(-1), (draft.choices != STOP).sum(-1, keepdims=True)
+        is_said = jnp.arange(items.organs.shape[1]) < (draft.choices == ABNORMAL).sum(-1, keepdims=True)
+        room = jnp.where(is_said, 0, (items.wordings != PAD).sum(-1).max(-1))  # that the items to come need
+        is_due = (room > 0).any(-1, keepdims=True)
+        written = (draft.words[..., : wording.normal.shape[1], None] == wording.normal.T).all(2).any(1) & (lengths > 0)
+
+        normal = (lengths > 0) & ~self.barred & ~(written @ wording.overlaps)
+        normal &= (draft.length + room.sum(-1))[:, None] + lengths <= spec.max_tokens
+        normal &= count + (room > 0).sum(-1, keepdims=True) < spec.max_sentences
         if spec.section == "impression":  # it says once, and last, that all else is well
-            fits &= ~(room.any(-1) | (draft.choices == NORMAL).any(-1))[:, None]
-        written = (draft.words[..., : normal.shape[1], None] == normal.T).all(2).any(1) & (lengths > 0)
-        return fits & (lengths > 0) & ~self.barred & ~(written @ self.wording.overlaps)
+            normal &= ~(is_due | (draft.choices == NORMAL).any(-1, keepdims=True))
+        usual = normal & ~wording.last_resort
+        normal = jnp.where(usual.any(-1, keepdims=True) | is_due | (count > 0), usual, normal)
+
+        reached = jnp.maximum(_most(wording.organs, written), _most(items.organs, is_said))
+        of_item = -_most(-items.organs, room > 0)
+        following = jnp.minimum(of_item, -_most(-wording.organs, normal & (wording.organs > reached)))
+        return normal & (reached <= wording.organs) & (wording.organs <= following), (of_item == following)[:, 0]
+
+
+def _most(organs: Array, among: Bool[Array, "rows sentences"]) -> Float[Array, "rows 1"]:
+    return jnp.where(among, organs, -jnp.inf).max(-1, keepdims=True)

@@ -32,7 +32,6 @@ class Phrasebook:
         self._any_of = functools.partial(any_of, language=self._language)
         content = read_rules("phrases")
         rules, self._vague = content[self._language], content["vague"]
-        self._stand_ins = [tuple(sentence_words(text, self._language)) for text in rules["stand_ins"]]
         self._clause_ends = re.compile("|".join(rules["clause_ends"]))
         self._unknowable, self._degrees, self._cut, self._unsided, self._normal = (
             self._any_of(rules[key]) for key in ("unknowable", "degrees", "cut", "unsided", "normal")
@@ -77,15 +76,21 @@ class Phrasebook:
             for words in sorted(usual, key=lambda words: (-usual[words], words)):
                 if (mention := self._sole_mention(words)) and mention.term == term:
                     book[mention].append(words)
-        for words in (own for stand_in in self._stand_ins for own in self._variants(stand_in)):
-            if mention := self._sole_mention(words):
-                book.setdefault(mention, [words])
         return dict(book)
 
     def denied(self, words: Words) -> set[str]:
         """The findings beside which a normal sentence must not stand."""
         by_topic = (term for pattern, terms in self._topics if pattern.search(self._form(words)) for term in terms)
-        return {*by_topic, *self._finder.claims(self._text(words), self._section).denied}
+        return {*by_topic, *self._finder.claims(self._text(words), self._section).ruled_out}
+
+    def named(self, words: Words) -> set[str]:
+        """The findings that a normal sentence denies by name."""
+        form = self._labeller.lexicon.form(self._text(words))
+        return {entry.name for entry in self._labeller.lexicon.entries if entry.pattern.search(form)}
+
+    def subjects(self, words: Words) -> set[str]:
+        """A finding of each topic that a normal sentence speaks of."""
+        return {terms[0] for pattern, terms in self._topics if pattern.search(self._form(words))}
 
     def overlaps(self, sentences: Sequence[Words]) -> np.ndarray:
         """[sentences, sentences]: whether two normal sentences would say a thing twice."""

@@ -57,6 +57,7 @@ class Decisions(NamedTuple):
     sided: Bool[np.ndarray, " classes"]  # whether reports usually give this finding a side
     zoned: Bool[np.ndarray, " classes"]
     sure: Float[np.ndarray, " 1"]  # the lean above which a side is named
+    prevalence: Float[np.ndarray, " classes"]  # the mean probability
 
 
 class Seen(NamedTuple):
@@ -122,12 +123,6 @@ class Reader(NamedTuple):
         mode = int(views > 1)
         place = np.searchsorted(self.decisions.dial[mode], self.decisions.thresholds[mode], "right") - 1
         return options.precision or round(float(PRECISIONS[max(place, 0)]), 2)
-
-    def inputs(self, seen: Seen, options: DecodeConfig, terms: int) -> Inputs:
-        """What a model reads, for a lexicon of so many `terms`."""
-        observed, chances = (np.zeros((len(seen.mode), terms), kind) for kind in (np.int32, np.float32))
-        observed[:, self.terms], chances[:, self.terms] = seen.place * self.asserted(seen, options), seen.probability
-        return Inputs(seen.cells, seen.views, observed=observed, chances=chances)  # type: ignore[arg-type]
 
 
 def project(projection: Projection, inputs: Inputs) -> tuple[Array, Float[Array, "batch views cells components"]]:

@@ -36,6 +36,7 @@ LogOdds = Float[np.ndarray, "studies modes classes"]
 def classes_of(studies: Sequence[Study], labeller: Labeller, labels: str) -> list[str]:
     """The commonest term of each class speaks for it, or the lexicon's first if only labels name the class."""
     speakers = speakers_of(labeller.whole_report_terms(study.text) for study in studies)
+    speakers |= speakers_of(labeller.label(study.findings).terms for study in studies)  # a sign, before a diagnosis
     tagged = (study for study in studies if labels == "tags" or study.labelled is not None)
     names = {tag_name(tag) for study in tagged for tag in headings(study.tags)}
     speakers = {tag_name(term): term for term in reversed(labeller.lexicon.terms) if tag_name(term) in names} | {
@@ -94,7 +95,8 @@ def decide(evidence: Evidence, said: Mentioned, outside: Bool[np.ndarray, " clas
     right = 1 + sides[single, :2].argmax(-1) == side[single]
     sure = calibration.thresholds_for(_SIDE_ACCURACY, reader.lean(sides[single]), right)
     abnormal = _abnormal(chances, said, np.array([1, 0]), np.full(2, _LOOSE))
-    return Decisions(mix, abnormal, both.astype(np.float32), thresholds, dial, detectable, sided, zoned, sure)
+    both, prevalence = both.astype(np.float32), chances.mean(0, np.float32)
+    return Decisions(mix, abnormal, both, thresholds, dial, detectable, sided, zoned, sure, prevalence)
 
 
 def _calibrated(scores: Float[np.ndarray, "3 studies"], shares: np.ndarray, said: Mentioned, term: int) -> np.ndarray:
@@ -147,6 +149,7 @@ def adapted_decisions(decisions: Decisions, log_odds: LogOdds, views: np.ndarray
         thresholds=share * thresholds + (1 - share) * decisions.thresholds,
         dial=share * dial + (1 - share) * decisions.dial,
         detectable=detectable,
+        prevalence=chances.mean(0, np.float32),
     )
 
 

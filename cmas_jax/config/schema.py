@@ -156,6 +156,7 @@ class ModelConfig:
     normal_sentences: int = setting(
         0, "cmas_grounded: if above 0, the Findings keep to so many normal sentences, chosen for word overlap", low=0
     )
+    hedges: bool = setting(True, "cmas_grounded: word each finding by how sure it is; False states them all plainly")
     impression_inputs: str = setting("both", "what Impression is written from", choices=("both", "vision", "text"))
     indication: bool = setting(False, "both sections also read the indication: why the study was ordered")
     abnormal_weight: float = setting(
@@ -191,6 +192,18 @@ class DecodeConfig:
         low=0,
         high=1,
         role=EXTENT,
+    )
+    plain_above: float = setting(
+        0.42, "best: a likelier finding is stated plainly, and not as possible", low=0, high=1, role=EXTENT
+    )
+    normal_below: float = setting(
+        0.72, "best: a study less likely to be abnormal gets only its plain findings", low=0, high=1, role=EXTENT
+    )
+    deny_below: float = setting(
+        0.85, "best: a finding may be denied if it is less likely than this times its prevalence", low=0, role=EXTENT
+    )
+    all_clear_below: float = setting(
+        0.2, "best: an all-clear needs every acute finding to be less likely than this", low=0, high=1, role=EXTENT
     )
     probabilities: str = setting(
         "", "with a reader: a table of another classifier's probabilities, to use instead", role=LOCAL, path=True

@@ -1,11 +1,12 @@
 """Writes one section for many studies: batches over the devices, then cleaning and voting on the host."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from cmas_jax.best.policy import DENIABLE, PLAINLY, POSSIBLY
 from cmas_jax.config.schema import DecodeConfig
 from cmas_jax.inference.cleaning import Added, Cleaner
 from cmas_jax.metrics.voting import Voter
@@ -14,6 +15,7 @@ from cmas_jax.models.registry import model_of
 from cmas_jax.parallel.mesh import DataMesh, as_keys, in_true_float32, row_seeds
 from cmas_jax.runs.run import Run
 from cmas_jax.text.encoding import SectionCodec
+from cmas_jax.text.labeller import Labeller
 from cmas_jax.text.places import joint_places
 from cmas_jax.text.tokens import join_sentences
 from cmas_jax.text.vocabulary import EOS, PAD
@@ -29,6 +31,7 @@ class GivenFindings(NamedTuple):
     tokens: np.ndarray
     terms: np.ndarray
     places: np.ndarray
+    strengths: np.ndarray
 
     @classmethod
     def of(cls, texts: Sequence[str], codec: SectionCodec, typed: bool = False) -> "GivenFindings":
@@ -36,11 +39,16 @@ class GivenFindings(NamedTuple):
         tokens, terms = map(np.stack, zip(*((own.tokens, own.terms.any(0)) for own in encoded), strict=True))
         placed = (joint_places(codec.labeller.all_mentions(text)) for text in texts)
         places = [[own.get(name, 0) for name in codec.labeller.lexicon.terms] for own in placed]
-        return cls(texts, typed, tokens, terms, np.array(places, np.int8))
+        certain = Labeller(codec.labeller.lexicon, uncertain="absent")
+        plain = [np.isin(certain.lexicon.terms, list(certain.label(text).terms)) for text in texts]
+        strengths = np.where(places, np.where(plain, PLAINLY, POSSIBLY), DENIABLE).astype(np.int32)
+        return cls(texts, typed, tokens, terms, np.array(places, np.int8), strengths)
 
     def added_to(self, inputs: Inputs, rows: np.ndarray) -> Inputs:
-        findings, stated, observed = (take_rows(part, rows) for part in (self.tokens, self.terms, self.places))
-        return inputs._replace(findings=findings, stated=stated, observed=observed, chances=None)  # type: ignore[arg-type]
+        """Typed Findings overrule what the reader found likely."""
+        parts = {"findings": self.tokens, "stated": self.terms, "observed": self.places, "strengths": self.strengths}
+        given: dict[str, Any] = {name: take_rows(part, rows) for name, part in parts.items()}
+        return inputs._replace(**given, chances=None, excess=None, likely=None if self.typed else inputs.likely)
 
 
 class Candidates(NamedTuple):

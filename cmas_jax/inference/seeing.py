@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from cmas_jax.best.outside import OutsideReader, Pixels
+from cmas_jax.best.policy import inputs_of
 from cmas_jax.best.reader import WRITER_SHAPE, Evidence, Indications, Reader, Seen
 from cmas_jax.config.schema import BackboneConfig, DecodeConfig
 from cmas_jax.data.prepared import PreparedData
@@ -17,8 +18,11 @@ from cmas_jax.features.cache import FeatureCache
 from cmas_jax.features.head import PLACE_CHANNELS, Head, in_chunks
 from cmas_jax.inference.decoder import take_rows, with_indications
 from cmas_jax.io.progress import tracked
+from cmas_jax.metrics.tags import tag_name
 from cmas_jax.models.interface import Inputs
 from cmas_jax.runs.run import Run
+from cmas_jax.text.faults import Contradictions
+from cmas_jax.text.labeller import Labeller
 from cmas_jax.text.places import PLACES
 
 
@@ -68,13 +72,27 @@ class Seeing:
     def judge(self, evidence: Evidence, indication: Indications, options: DecodeConfig) -> Sight:
         assert self.reader
         seen = self.reader.judge(evidence, indication)
-        inputs = self.reader.inputs(seen, options, len(self.run.lexicon.terms))
+        inputs = inputs_of(self.reader, seen, options, self.run.lexicon.terms, self.run.config.model.hedges)
         return Sight(inputs._replace(indication=indication), seen)  # type: ignore[arg-type]
 
     def add_observations(self, reports: Sequence[dict[str, Any]], sight: Sight) -> None:
         """What the reader saw, if there is one, as the JSON that `predict` prints."""
         if self.reader and sight.seen and sight.maps is not None:
-            _add_observations(reports, self.run, self.reader, sight.seen, sight.maps)
+            _add_observations(reports, self.run, self.reader, sight.seen, sight.maps, self._stated)
+
+    @functools.cached_property
+    def _labellers(self) -> tuple[Contradictions, Labeller]:
+        return Contradictions(self.run.lexicon), Labeller(self.run.lexicon, uncertain="absent")
+
+    def _stated(self, findings: str) -> dict[str, str]:
+        """What the text says of each class of the reader, by any of its terms. The strongest statement counts."""
+        finder, certain = self._labellers
+        said = {
+            "denied": finder.ruled_out(findings, "findings"),
+            "possibly": finder.labeller.label(findings).terms,
+            "plainly": certain.label(findings).terms,
+        }
+        return {tag_name(term): strength for strength, terms in said.items() for term in terms}
 
 
 class SeenArchive:
@@ -120,19 +138,25 @@ def _joined(parts: Sequence[Any], count: int) -> Any:
 
 
 def _add_observations(
-    reports: Sequence[dict[str, Any]], run: Run, reader: Reader, seen: Seen, maps: np.ndarray
+    reports: Sequence[dict[str, Any]],
+    run: Run,
+    reader: Reader,
+    seen: Seen,
+    maps: np.ndarray,
+    read: Callable[[str], dict[str, str]],
 ) -> None:
-    """Likeliest first. `asserted` is true of the Findings as they stand, which may be the user's."""
+    """Likeliest first. `stated` and `asserted` are true of the Findings as they stand, which may be the user's."""
     terms, side = [run.lexicon.terms[index] for index in reader.terms], math.isqrt(maps.shape[-1])
     for row, report in enumerate(reports):
-        stated, report["observations"] = run.labeller.label(report["findings"]).terms, []
+        stated, report["observations"] = read(report["findings"]), []
         report["abnormal_probability"] = round(float(seen.abnormal[row]), 4)
         for n in np.argsort(-seen.probability[row], kind="stable"):
             grid, place = maps[row, n].reshape(side, side).astype(float), PLACES[seen.place[row, n] - 1]
             observation = {
                 "term": terms[n],
                 "probability": round(float(seen.probability[row, n]), 4),
-                "asserted": terms[n] in stated,
+                "stated": stated.get(tag_name(terms[n])),
+                "asserted": stated.get(tag_name(terms[n])) in ("plainly", "possibly"),
                 "side": place[0],
                 "zone": place[1],
                 "peak": peak_of(grid),

@@ -20,16 +20,19 @@ from cmas_jax.data.study import Study
 from cmas_jax.plugins import options_of
 from cmas_jax.text.encoding import SectionCodec
 from cmas_jax.text.labeller import Labeller
+from cmas_jax.text.lexicon import Lexicon
 
 Variables = dict[str, Any]  # "params" is trained; anything under "constants" is only stored
 
 # The actions beyond STOP, NORMAL and ABNORMAL: a model that has no such writers, and the first template.
 NO_WRITER, FIRST_TEMPLATE = 3, 4
 
+HEDGING_SETTINGS = ("decode.plain_above", "decode.normal_below", "decode.deny_below", "decode.all_clear_below")
 # The config fields, and groups of fields, that only some models read.
 OPTIONAL_SETTINGS = (
     "model.region_size",
     "model.normal_sentences",
+    "model.hedges",
     "model.abnormal_weight",
     "model.metransformer",
     "model.baselines.top_tags",
@@ -37,6 +40,7 @@ OPTIONAL_SETTINGS = (
     "decode.abnormal_bias",
     "decode.findings_bias",
     "decode.report_end_penalty",
+    *HEDGING_SETTINGS,
 )
 
 
@@ -49,6 +53,9 @@ class Inputs(NamedTuple):
     # Each term's place (see text.places) in what the reader asserts or, for the Impression, in the Findings.
     observed: Int[Array, "batch terms"] | None = None
     chances: Float[Array, "batch terms"] | None = None  # the reader's probabilities, in the Findings
+    strengths: Int[Array, "batch terms"] | None = None  # how surely each term is stated or denied: see best/policy.py
+    likely: Bool[Array, "batch terms"] | None = None  # by the reader, whether stated or not
+    excess: Float[Array, "batch terms"] | None = None  # of its probability over that below which it may be denied
 
 
 class Reports(NamedTuple):
@@ -150,6 +157,11 @@ class ReportModel(abc.ABC):
         for own in itertools.takewhile(lambda own: "reads_settings" not in vars(own), cls.__mro__):
             read.update(name for name in OPTIONAL_SETTINGS if name.startswith("model.") or "generate" in vars(own))
         return tuple(name for name in OPTIONAL_SETTINGS if name not in read)
+
+    @classmethod
+    def built_in_words(cls, config: ModelConfig, lexicon: Lexicon) -> Sequence[str]:
+        """What its vocabulary must hold, whether or not the training reports use it."""
+        return ()
 
     def prepare(self, variables: Variables, data: TrainingData) -> Variables:
         """Runs on the host before training, on new or inherited variables. It may fit constants to the data."""

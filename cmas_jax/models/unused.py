@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from cmas_jax.config.schema import Config
 from cmas_jax.config.values import FIELDS, OWN_FIELDS, Values, changed, members, under, without
 from cmas_jax.errors import InputError
+from cmas_jax.models.interface import HEDGING_SETTINGS
 from cmas_jax.models.registry import model_class
 
 _SCORING_A_REWARD = ("reinforce.reward", "reinforce.smooth", "reinforce.fault_penalty")
@@ -48,6 +49,7 @@ def _unused(config: Config) -> Iterator[tuple[list[str], str]]:
             ["model.classifier_labels", "reader", "decode.precision", "decode.probabilities"],
             "the run has no reader, as best's has",
         ),
+        (not config.model.hedges, list(HEDGING_SETTINGS), "model.hedges is False"),
         (
             config.model.sections == "findings",
             ["model.impression_inputs", "train.impression_epochs", "train.findings", "reinforce.sections"],

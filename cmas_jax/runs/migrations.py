@@ -54,6 +54,7 @@ def _run_format_2(stored: dict[str, Any]) -> dict[str, Any]:
     """
     config, earlier = dict(stored["config"]), list(stored.get("earlier_settings", ()))
     config["data.as_listed"] = True  # so that its data keeps its fingerprint
+    config["model.hedges"] = False  # so that best keeps its thresholds, its sentences and their arrays
     cleaning = {name: config.pop(f"decode.{name}", False) for name in _CLEANING_FLAGS}
     config["decode.clean"] = "all" if cleaning["drop_faults"] else "contradictions"  # which no report may hold
     removed = {name: config.pop(name) for name in _REMOVED_FIELDS if name in config}
@@ -76,6 +77,7 @@ def reader_arrays(stored: dict[str, Any]) -> dict[str, Any]:
     added = {
         "mix": np.insert(decisions["mix"], 2, 0, axis=1),
         "abnormal": np.array([1, 0], np.float32),  # the odds are the number of findings to expect
+        "prevalence": np.zeros(len(stored["terms"]), np.float32),  # only hedges read it
         "both": np.array([1, 0, 0], np.float32),
     }
     return arrays | {"version": 2, "linear": linear, "words": linear[:, :0], "decisions": decisions | added}

@@ -12,6 +12,7 @@ import numpy as np
 from cmas_jax.config.schema import Config
 from cmas_jax.data.study import SECTIONS, Study
 from cmas_jax.errors import InputError
+from cmas_jax.models.registry import model_class
 from cmas_jax.runs.run import Run
 from cmas_jax.text.labeller import Labeller
 from cmas_jax.text.names import NameFinder, WordCounts
@@ -21,6 +22,7 @@ from cmas_jax.text.vocabulary import SPECIAL_TOKENS, Vocabulary
 _logger = logging.getLogger(__name__)
 
 _RECORD = "word-patients"
+_EVERYONE = np.iinfo(np.int32).max  # the count of a built-in word, which tells of no patient
 _BLANK = re.compile(r"<blank\d+>")
 
 
@@ -38,7 +40,7 @@ def choose_vocabulary(
             100 * sum(uses[word] for word in names) / uses.total(),
         )
     learned = (word for word in uses.elements() if patients[word] >= least)
-    return (parent.vocabulary if parent else Vocabulary()).extended([learned], 1)
+    return (parent.vocabulary if parent else Vocabulary()).extended([learned, _built_in(config, labeller)], 1)
 
 
 def record_patient_counts(run: Run, studies: Iterable[Study], parent: Run | None) -> None:
@@ -47,6 +49,7 @@ def record_patient_counts(run: Run, studies: Iterable[Study], parent: Run | None
         return
     patients = _count_words(studies, run.config, run.labeller).patients
     counts = np.array([patients[word] for word in run.vocabulary.words], np.int32)
+    counts[np.isin(run.vocabulary.words, _built_in(run.config, run.labeller))] = _EVERYONE
     ordinary = counts > 0
     if parent:
         inherited = slice(len(parent.vocabulary))
@@ -75,6 +78,10 @@ def blanked(run: Run, min_patients: int, named: Sequence[str], quoted: Sequence[
 
 def is_blank(word: str) -> bool:
     return bool(_BLANK.fullmatch(word))
+
+
+def _built_in(config: Config, labeller: Labeller) -> Sequence[str]:
+    return model_class(config.model.name).built_in_words(config.model, labeller.lexicon)
 
 
 def _count_words(studies: Iterable[Study], config: Config, labeller: Labeller) -> WordCounts:

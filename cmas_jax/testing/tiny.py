@@ -75,8 +75,8 @@ def random_variables(model: ReportModel, batch: Batch) -> Variables:
 
     rng, shapes = np.random.default_rng(1), jax.eval_shape(init)
     variables = {"params": jax.tree.map_with_path(draw, shapes["params"])}
-    if set(shapes.get("constants", ())) == set(Wording._fields):
-        return variables | {"constants": _phrasebook(model.spec, batch)._asdict()}
+    if shapes.get("constants", {}).keys() == Wording.blank(model.spec).constants(model.spec).keys():
+        return variables | {"constants": _phrasebook(model.spec, batch).constants(model.spec)}
     return variables | ({"constants": jax.jit(lambda: init()["constants"])()} if "constants" in shapes else {})
 
 

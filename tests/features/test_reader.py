@@ -71,8 +71,8 @@ def test_a_finding_gets_the_patients_side_its_zone_and_a_peak_on_it(world):
 def test_what_it_cannot_detect_is_never_asserted(world):
     reader, looks, _ = world
     assert reader.decisions.detectable.tolist() == [True, True, False, True]
-    observed = reader.inputs(looks[2][0], DecodeConfig(abnormal_bias=40.0), 6).observed
-    assert observed.all(0).tolist() == [True, False, False, True, False, True] and not observed[:, 2].any()
+    asserted = reader.asserted(looks[2][0], DecodeConfig(abnormal_bias=40.0))
+    assert asserted.all(0).tolist() == [True, True, False, True] and not asserted[:, 2].any()
 
 
 def test_it_uses_every_view_and_stays_calibrated_with_one(world):

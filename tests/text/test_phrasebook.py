@@ -19,9 +19,8 @@ def book(language="en"):
 
 
 def stated(text, language="en", patients="ab"):
-    """Without the stand-ins, which need no report."""
-    learned, given = (book(language).abnormal((who, own) for who in patients) for own in (text, ""))
-    return {write_sentence(w, language): m for m, own in learned.items() for w in own if w not in given.get(m, ())}
+    learned = book(language).abnormal((who, text) for who in patients)
+    return {write_sentence(words, language): mention for mention, own in learned.items() for words in own}
 
 
 def test_a_finding_loses_its_size_and_can_be_said_of_either_side_or_of_none():

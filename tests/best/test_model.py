@@ -2,11 +2,14 @@
 
 import dataclasses
 import functools
+import re
 
 import jax
 import numpy as np
 import pytest
 
+from cmas_jax.best.policy import DENIABLE, PLAINLY, POSSIBLY, UNKNOWN, UNSAID
+from cmas_jax.best.statements import BuiltInSentences
 from cmas_jax.best.wording import Wording, choose_stock, with_stock
 from cmas_jax.config.schema import BackboneConfig, DecodeConfig, TextConfig
 from cmas_jax.data.study import Study
@@ -30,11 +33,15 @@ REPORTS = [
     ("The heart is normal. The lungs are clear. No effusion. Bony structures are intact.", "No acute disease."),
     ("Heart size is normal. No effusion or pneumothorax. No pneumothorax.", "Normal chest."),
     ("Mild cardiomegaly. There is a small left effusion. Degenerative changes.", "Cardiomegaly. Left effusion."),
-    ("Right basilar atelectasis. Bibasilar atelectasis.", "Right basilar atelectasis."),
+    ("Right basilar atelectasis. Bibasilar atelectasis. Prominent hiatal hernia.", "Right basilar atelectasis."),
 ]
 LABELLER = Labeller(Lexicon.load("", "en"))
 WORDS = {word for report in REPORTS for word in sentence_words(" ".join(report), "en")}
-CODEC = SectionCodec(Vocabulary((*SPECIAL_TOKENS, *sorted(WORDS))), LABELLER, TextConfig())
+CODEC = SectionCodec(
+    Vocabulary((*SPECIAL_TOKENS, *sorted(WORDS.union(BuiltInSentences(LABELLER.lexicon).words())))),
+    LABELLER,
+    TextConfig(),
+)
 OBSERVED = [
     {},
     {"effusion": ("right", None), "cardiomegaly": (None, None), "degenerative_change": (None, None)},
@@ -45,7 +52,7 @@ OBSERVED = [
 
 @functools.cache
 def subject(section):
-    spec = tiny_spec("cmas_grounded", section, limits=(22, 5, 8), vocabulary=len(CODEC.vocabulary))
+    spec = tiny_spec("cmas_grounded", section, limits=(40, 6, 14), vocabulary=len(CODEC.vocabulary))
     terms = LABELLER.lexicon.terms
     spec = dataclasses.replace(spec, terms=len(terms))
     model, batch = build_model(spec), tiny_batch(spec)
@@ -58,7 +65,7 @@ def subject(section):
 @pytest.mark.parametrize(
     ("section", "options"),
     [
-        ("findings", DecodeConfig("sample", samples=25)),
+        ("findings", DecodeConfig("sample", samples=25, clean="off")),
         ("findings", DecodeConfig("beam", report_end_penalty=50.0)),
         ("impression", DecodeConfig("sample", samples=25)),
     ],
@@ -79,27 +86,64 @@ def test_a_report_states_what_was_observed_where_it_was_observed_and_nothing_els
         np.testing.assert_allclose(again, written.log_probs, atol=1e-3)
 
 
-def test_the_likeliest_findings_get_the_room_and_a_likely_one_is_never_denied():
-    model, variables, inputs = subject("findings")
+def reports(section, strengths, likely=(), chances=None, sentences=6):
+    """Samples for one study, all of whose findings are at the right base, and whose other terms may be denied."""
+    model, variables, inputs = subject(section)
+    model = dataclasses.replace(model, spec=dataclasses.replace(model.spec, max_sentences=sentences))
     terms = LABELLER.lexicon.terms
-    chances = np.zeros(inputs.observed.shape, np.float32)
-    chances[:, terms.index("effusion")], chances[1, terms.index("degenerative_change")] = 0.6, 0.9
-    model = dataclasses.replace(model, spec=dataclasses.replace(model.spec, max_sentences=2))
-    options = DecodeConfig("sample", samples=25)
-    written = jax.jit(lambda own: model.generate(variables, own, row_keys(4), options))(
-        inputs._replace(chances=chances)
+    given = np.array([[strengths.get(term, DENIABLE) for term in terms]])
+    inputs = jax.tree.map(lambda leaf: leaf[:1], inputs)._replace(
+        observed=(given >= POSSIBLY) * (1 + PLACES.index(("right", "lower"))),
+        strengths=given,
+        excess=np.where(given >= UNSAID, 1.0, -0.01),
+        likely=np.isin(terms, likely)[None],
+        chances=np.array([[(chances or {}).get(term, 0.0) for term in terms]]),
     )
-    normal, crowded = (
-        texts_of(Reports(*own), CODEC) for own in list(zip(*jax.device_get(written.reports), strict=True))[:2]
+    written = jax.device_get(sampler(model)(variables, inputs).reports)
+    return set(texts_of(Reports(*(part[0] for part in written)), CODEC))
+
+
+@functools.cache
+def sampler(model):
+    options = DecodeConfig("sample", samples=40, report_end_penalty=50.0)
+    return jax.jit(lambda variables, inputs: model.generate(variables, inputs, row_keys(1), options))
+
+
+def test_the_likeliest_findings_get_the_room():
+    strengths = dict.fromkeys(("cardiomegaly", "effusion", "scoliosis"), PLAINLY)
+    texts = reports("findings", strengths, chances={"effusion": 0.6, "scoliosis": 0.9}, sentences=2)
+    assert {LABELLER.label(text).terms for text in texts} == {frozenset({"effusion", "scoliosis"})}
+
+
+def test_the_findings_go_by_organ_with_each_hedge_and_one_sentence_for_a_shadow():
+    strengths = {"hernia": PLAINLY, "opacity": PLAINLY, "atelectasis": POSSIBLY, "fracture": POSSIBLY}
+    pattern = (
+        r"(The heart is normal|Heart size is normal)\. (There is a h|H)ernia\. "
+        r"(There is a r|R)ight basilar opacity, which may be atelectasis\. (No [\w ]+\. )+"
+        r"(There may be a|Possible) right sided fracture\."
     )
-    assert {LABELLER.label(text).terms for text in crowded} == {frozenset({"effusion", "degenerative_change"})}
-    assert all(text and "effusion" not in text for text in normal)
+    texts = reports("findings", strengths)
+    assert len(texts) > 1 and all(re.fullmatch(pattern, text) for text in texts), texts
+
+
+def test_nothing_is_denied_that_the_image_does_not_speak_against():
+    assert all("clear" in text and "pneumothorax" in text for text in reports("findings", {"effusion": UNSAID}))
+    for text in reports("findings", {"effusion": UNSAID, "scarring": UNSAID, "pneumothorax": UNKNOWN}):
+        assert "heart" in text.lower() and not re.search("effusion|pneumothorax|clear", text)
+    assert reports("findings", dict.fromkeys(LABELLER.lexicon.terms, UNSAID)) == {"The examination is inconclusive."}
+
+
+def test_the_impression_puts_the_gravest_first_and_clears_only_when_nothing_acute_is_likely():
+    strengths = {"cardiomegaly": PLAINLY, "pneumothorax": POSSIBLY, "degenerative_change": PLAINLY}
+    assert reports("impression", strengths) == {"Possible right pneumothorax. Cardiomegaly."}
+    assert reports("impression", {"cardiomegaly": POSSIBLY}) == {"Possible cardiomegaly. No acute disease."}
+    assert reports("impression", {}, likely=["atelectasis"]) == {"The examination is inconclusive."}
 
 
 def test_its_sentences_are_listed_for_the_model_card():
     model, variables, _ = subject("findings")
     quoted = {CODEC.decode(row)[0] for row in model.quoted_sentences(variables)}
-    assert {"The lungs are clear.", "There is a right effusion."} <= quoted
+    assert {"The lungs are clear.", "There is a right effusion."} <= quoted and "There is scoliosis." not in quoted
 
 
 def test_it_needs_a_reader():
@@ -113,13 +157,14 @@ def test_the_stock_is_what_overlaps_most_with_a_second_wording_for_those_who_are
     overlaps[0, 3] = overlaps[3, 0] = True
     barred = np.array([[False] * 4] * 3 + [[True, False, False, False]])
     references = [sentences[0]] * 3 + [[*sentences[3], "z"]]
-    assert choose_stock(2, sentences, overlaps, barred, [[], [], [], ["z"]], references) == [0, 3]
+    assert choose_stock(2, sentences, overlaps, np.zeros(4), barred, [[], [], [], ["z"]], references) == [0, 3]
 
 
 def test_with_a_stock_no_other_normal_sentence_is_left():
-    _, variables, inputs = subject("findings")
+    model, variables, inputs = subject("findings")
     studies = [Study(str(n), str(n), (), *REPORTS[0]) for n in range(4)]
     data = TrainingData(studies, {"train": np.arange(4)}, lambda _: inputs, LABELLER, ("findings",), CODEC)
-    normal = with_stock(Wording(**variables["constants"]), 2, data).normal
+    spec = dataclasses.replace(model.spec, config=dataclasses.replace(model.spec.config, normal_sentences=2))
+    normal = with_stock(Wording(**variables["constants"]), spec, data).normal[:-1]  # the last resort stays
     left = [CODEC.decode(row)[0] for row in normal if row.any()]
     assert len(left) == 2 and all(sentence in REPORTS[0][0] for sentence in left)
