@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from cmas_jax.best.agenda import AgendaAgents, AgendaNetwork
-from cmas_jax.models.cmas.model import CMAS_SETTINGS, Cmas
+from cmas_jax.models.cmas.model import BIAS_SETTINGS, CMAS_SETTINGS, Cmas
 from cmas_jax.models.interface import Inputs, Variables
 from cmas_jax.models.layers import masked_mean, regions
 from cmas_jax.models.registry import register
@@ -18,7 +18,7 @@ from cmas_jax.models.registry import register
 @dataclass(frozen=True)
 class Guided(Cmas):
     network = AgendaNetwork
-    reads_settings = (*CMAS_SETTINGS, "decode.abnormal_bias", "decode.findings_bias")
+    reads_settings = (*CMAS_SETTINGS, *BIAS_SETTINGS)
     trainable = False
 
     def agents_for_writing(self, variables: Variables, inputs: Inputs, abnormal_bias: float = 0.0) -> AgendaAgents:

@@ -23,6 +23,7 @@ from cmas_jax.text.encoding import ABNORMAL, NORMAL, STOP
 from cmas_jax.text.vocabulary import PAD
 
 CMAS_SETTINGS = ("model.region_size", "model.abnormal_weight")
+BIAS_SETTINGS = ("decode.abnormal_bias", "decode.findings_bias")
 
 
 @register("cmas")
@@ -38,7 +39,7 @@ class Cmas(ReportModel):
 
     actions: tuple[int, ...] = (NORMAL, ABNORMAL)  # that each writer's sentences carry
     reads_indication = True
-    reads_settings = (*CMAS_SETTINGS, "decode.abnormal_bias", "decode.findings_bias", "decode.report_end_penalty")
+    reads_settings: ClassVar[tuple[str, ...]] = (*CMAS_SETTINGS, *BIAS_SETTINGS, "decode.report_end_penalty")
 
     def build_network(self) -> Network:
         return self.network(self.spec, len(self.actions), self.attention, self.encoder, self.planner, self.writer)
