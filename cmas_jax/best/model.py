@@ -124,7 +124,7 @@ class _OpenSentences(Openings):
     def words(self, draft: Draft, choice: int) -> OpenWords:
         copies = hypotheses(self.options)
         if choice == NORMAL:
-            sentences, allowed = self.wording.normal[None], jnp.repeat(self._open(draft)[0], copies, 0)
+            sentences, allowed = jnp.asarray(self.wording.normal)[None], jnp.repeat(self._open(draft)[0], copies, 0)
         else:
             item = jnp.arange(len(self.barred)), (draft.choices == ABNORMAL).sum(-1)
             sentences = jnp.repeat(self.items.wordings.at[item].get(mode="clip"), copies, 0)
@@ -162,5 +162,5 @@ class _OpenSentences(Openings):
         return normal & (reached <= wording.organs) & (wording.organs <= following), (of_item == following)[:, 0]
 
 
-def _most(organs: Array, among: Bool[Array, "rows sentences"]) -> Float[Array, "rows 1"]:
+def _most(organs: Array | np.ndarray, among: Bool[Array, "rows sentences"]) -> Float[Array, "rows 1"]:
     return jnp.where(among, organs, -jnp.inf).max(-1, keepdims=True)

@@ -227,7 +227,7 @@ def _fit_abnormal(
                 own = sorted(own[:_WORDINGS], key=len)[:_SHORTEST] if section == "impression" else own
                 _fill(wording.abnormal[row, code], own, codec)
     worded = wording.abnormal.any((1, 2, 3)) | wording.built_in[: len(terms)].any((1, 2, 3))
-    if section == "findings" and (unsaid := [term for term, own in zip(terms, worded, strict=True) if not own]):
+    if section == "findings" and (unsaid := np.array(terms)[~worded].tolist()):
         _logger.info("These have no sentence, built in or shared by two patients: %s.", ", ".join(unsaid))
 
 

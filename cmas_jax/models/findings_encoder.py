@@ -59,7 +59,7 @@ class FindingsEncoder(nn.Module):
         width = scheduled.widths(8 * len(tokens))  # a row has several sentences, which are read at once
         before = jnp.where(position == 0, tokens.size, jnp.arange(tokens.size) - 1)  # the last row stays zeros
         memories, fillings, reading = scheduled.word_stages(
-            "encoder", step, self.variables["params"], ("states", before), words, words != PAD, width, 0, position
+            "encoder", step, Part.of(self).params, ("states", before), words, words != PAD, width, 0, position
         )
         memories["states"] = scheduled.blank_memory(tokens.size + 1, step.result)
         program = scheduled.Program(memories, ("states",), tuple(fillings), (reading,), levels=tokens.shape[1])
