@@ -67,7 +67,7 @@ def _find(name: str) -> Path:
     raise InputError(f"{name}: no such config file. The packaged configs are {', '.join(packaged)}.")
 
 
-def _is_packaged(given: Given) -> bool:
+def is_packaged(given: Given) -> bool:
     if not isinstance(given, str):
         return False
     path = _find(split_preset(given)[0])
@@ -120,10 +120,10 @@ def load_config(
     recipe = f"{Path(split_preset(given)[0]).stem}:{preset}".rstrip(":") if isinstance(given, str) else ""
     values = to_values(to_config(assigned | flags))
     if stored and recipe and _began_with(stored, recipe, values):
-        values = _resume(read, preset, flags, to_values(stored), _is_packaged(given))
+        values = _resume(read, preset, flags, to_values(stored), is_packaged(given))
     elif values["init_from"]:
         values = _inherit(
-            read, preset, values, flags, to_values(config_of_run(values["init_from"])), _is_packaged(given)
+            read, preset, values, flags, to_values(config_of_run(values["init_from"])), is_packaged(given)
         )
     elif not _names_data(values):
         values |= read(_with_phantoms(preset, values)) | flags
@@ -179,7 +179,7 @@ def _inherit(read: _Read, preset: str, values: Values, flags: Values, parent: Va
 def chosen_values(given: Given, overrides: Mapping[str, object], config: Config) -> Values:
     """What the user has set, by a flag or in a config of their own, as against what a preset brought."""
     read, preset = _reader(given)
-    assigned = {} if _is_packaged(given) else read(_with_phantoms(preset, to_values(config)))
+    assigned = {} if is_packaged(given) else read(_with_phantoms(preset, to_values(config)))
     own = {name: v for name, v in assigned.items() if all(values.get(name) != v for values in PRESETS.values())}
     return changed(own | {name: checked(name, value) for name, value in overrides.items()})
 

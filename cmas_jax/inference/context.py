@@ -78,6 +78,8 @@ class Context:
         self, studies: np.ndarray, section: str, findings: Sequence[str] | None = None, images: np.ndarray | None = None
     ) -> list[str]:
         """The run's text for these studies. Impression reads `findings`."""
+        if section == "findings" and not self.run.sections:
+            return self.seeing.listed_findings(self.inputs(studies, images))
         if section not in self.run.sections or not len(studies):
             return [""] * len(studies)
         given = None if findings is None else GivenFindings.of(findings, self.run.codec)

@@ -16,7 +16,7 @@ from cmas_jax.errors import InputError
 from cmas_jax.features.encoder import FrozenEncoder
 from cmas_jax.inference.decoder import Candidates, GivenFindings, SectionDecoder, take_rows, with_indications
 from cmas_jax.inference.gate import Admitted, Gate
-from cmas_jax.inference.reports import Report, add_section, add_typed_findings, blank_report
+from cmas_jax.inference.reports import Report, add_findings, add_section, blank_report
 from cmas_jax.inference.seeing import Seeing
 from cmas_jax.inference.studies import GivenStudy, Images, Studies
 from cmas_jax.io.limits import MAX_REPORT_CHARACTERS
@@ -198,7 +198,10 @@ class Predictor:
         # Sampling is seeded by the image, so that a study's report does not depend on what else is asked for.
         salts = [zlib.crc32(study.pixels[0].tobytes()) for study in studies]
         if typed is not None:
-            add_typed_findings(reports[0], typed, self.run.language)
+            add_findings(reports[0], typed, self.run.language, "user")
+        elif not self.run.sections:
+            for report, text in zip(reports, self._seeing.listed_findings(sight.inputs), strict=True):
+                add_findings(report, text, self.run.language, "rule")
         for section in self.run.sections if typed is None else ("impression",):
             texts = [report["findings"] for report in reports]
             given = GivenFindings.of(texts, self.run.codec, typed is not None) if section == "impression" else None

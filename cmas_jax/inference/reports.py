@@ -26,9 +26,10 @@ def blank_report(study_id: str, details: bool) -> Report:
     return report | {"candidates": []} if details else report
 
 
-def add_typed_findings(report: Report, findings: str, language: str) -> None:
+def add_findings(report: Report, findings: str, language: str, writer: str) -> None:
+    """Findings that no model wrote: the "user" typed them, or a "rule" made them."""
     report["findings"] = findings
-    report["sentences"] += [_not_generated("findings", text, "user") for text in split_sentences(findings, language)]
+    report["sentences"] += [_not_generated("findings", text, writer) for text in split_sentences(findings, language)]
 
 
 def add_section(report: Report, run: Run, section: str, written: Candidates, row: int, views: int) -> None:

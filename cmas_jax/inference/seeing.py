@@ -11,6 +11,7 @@ import numpy as np
 from cmas_jax.best.outside import OutsideReader, Pixels
 from cmas_jax.best.policy import inputs_of
 from cmas_jax.best.reader import WRITER_SHAPE, Evidence, Indications, Reader, Seen
+from cmas_jax.best.statements import BuiltInSentences
 from cmas_jax.config.schema import BackboneConfig, DecodeConfig
 from cmas_jax.data.prepared import PreparedData
 from cmas_jax.data.study import Study
@@ -74,6 +75,10 @@ class Seeing:
         seen = self.reader.judge(evidence, indication)
         inputs = inputs_of(self.reader, seen, options, self.run.lexicon.terms, self.run.config.model.hedges)
         return Sight(inputs._replace(indication=indication), seen)  # type: ignore[arg-type]
+
+    def listed_findings(self, inputs: Inputs) -> list[str]:
+        """The Findings of a run that has learned from labels alone, and so has no writers."""
+        return BuiltInSentences(self.run.lexicon).findings(inputs)
 
     def add_observations(self, reports: Sequence[dict[str, Any]], sight: Sight) -> None:
         """What the reader saw, if there is one, as the JSON that `predict` prints."""

@@ -12,7 +12,15 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING
 
-from cmas_jax.config.loading import FROM_ENCODER, Given, chosen_values, load_config, split_preset, without_flags
+from cmas_jax.config.loading import (
+    FROM_ENCODER,
+    Given,
+    chosen_values,
+    is_packaged,
+    load_config,
+    split_preset,
+    without_flags,
+)
 from cmas_jax.config.schema import Config
 from cmas_jax.config.setting import Role
 from cmas_jax.config.values import Values, changed, paths, to_config, to_values, under, with_role, without
@@ -36,6 +44,8 @@ _KEY_LENGTH = 8
 def planned(given: Given, workdir: PathLike | None, overrides: Mapping[str, object]) -> Iterator[tuple[Config, str]]:
     """A job's checked config, and its folder, which no other job takes as its default meanwhile."""
     load_plugins()
+    if isinstance(given, str) and not (file := Path(split_preset(given)[0])).exists() and is_packaged(given):
+        _logger.info("Using the packaged config %s.", file.stem)
     if isinstance(parent := overrides.get("init_from"), str) and parent:
         overrides = {**overrides, "init_from": hub.local_folder(parent)}
     with private_files(), contextlib.ExitStack() as stack:

@@ -72,7 +72,10 @@ def test_labels_alone_train_a_reader_and_a_plug_in_can_be_that_reader(labels, tm
     settings = small | {"data.path": labels[0], "reader.name": "white_bases", "eval.batch_size": 8}
     assert train(tmp_path, settings, "best", {}) == 0
     model = cmas_jax.load(tmp_path)
-    assert model.metrics["labels"]["model"]["auroc"] > model.metrics["labels"]["shuffled_images"]["auroc"]
+    scores = model.metrics["labels"]
+    assert all(scores["model"][key] > scores["shuffled_images"][key] for key in ("auroc", "tag_f1"))
+    (report,) = model.generate(labels[1][0][0])
+    assert report["findings"] and {sentence["writer"] for sentence in report["sentences"]} == {"rule"}
     images = [image for image, _ in labels[1][:16]]
     theirs = [example["white_bases"](ShownStudy("", (), [read_image(image, 64)]))["effusion"] for image in images]
     ours = effusion_chances(model, labels)
