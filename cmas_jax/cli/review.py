@@ -10,6 +10,7 @@ from pathlib import Path
 
 from cmas_jax.config.schema import RuntimeConfig
 from cmas_jax.errors import InputError
+from cmas_jax.io.files import is_remote
 
 _logger = logging.getLogger(__name__)
 
@@ -44,6 +45,8 @@ def _within(low: int, high: int) -> Callable[[str], int]:
 def run(args: argparse.Namespace) -> int:
     if not all(map(importlib.util.find_spec, ("flask", "waitress"))):
         raise InputError("The review app needs its extra. In your clone, run: pip install -e '.[review]'")
+    if is_remote(args.run_folder) and not args.ratings:
+        raise InputError("Ratings cannot be kept in a bucket. Name a local file for them with --ratings.")
     with _listening(args.port) as listener:
         # Imported late, so that a mistyped flag or a busy port is answered at once.
         from cmas_jax.inference.predictor import NOTICE

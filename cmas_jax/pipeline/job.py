@@ -62,6 +62,10 @@ def planned(given: Given, workdir: PathLike | None, overrides: Mapping[str, obje
             raise InputError(f"A run of {config.model.name} can predict, but cannot be trained. Train --config=best.")
         chosen = chosen_values(given, overrides, config)
         config = _pinned(config, stored, {*overrides, *chosen})
+        if stored:  # what the run began with stands, whether it has an effect or not
+            recorded = to_values(stored)
+            config = to_config(to_values(config) | without(under(recorded, *IMPLIED_FIELDS), *overrides, *chosen))
+            chosen = {name: value for name, value in chosen.items() if recorded.get(name) != value}
         # A flag may leave a value of the user's own config file idle, as `model.sections` does the Impression's.
         idle = unused_fields(without_flags(given, overrides, config))
         refuse_unused(config, under(chosen, *overrides, *idle))

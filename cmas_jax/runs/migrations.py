@@ -38,7 +38,7 @@ _REMOVED_FIELDS = {
 _CLEANING_FLAGS = ("ban_unknown", "ban_repeats", "drop_contradictions", "drop_faults")  # now `decode.clean`
 
 
-# A migration sets these, so they must not keep a stored run from being found by the command that began it.
+# A migration sets these, so the command that began a run does not name them, and must still find and resume it.
 IMPLIED_FIELDS = ("data.as_listed", "model.hedges")
 
 
@@ -55,6 +55,9 @@ def _run_format_2(stored: dict[str, Any]) -> dict[str, Any]:
     config, earlier = dict(stored["config"]), list(stored.get("earlier_settings", ()))
     config["data.as_listed"] = True  # so that its data keeps its fingerprint
     config["model.hedges"] = False  # so that best keeps its thresholds, its sentences and their arrays
+    if config["model.name"] == "cmas_grounded":  # best.py no longer reinforces, so its objective would not show it
+        presets = ["tags"] * (config["model.classifier_labels"] == "tags") + [config["data.download"]]
+        config["recipe"] = f"best:{','.join(filter(None, presets))}".rstrip(":")
     cleaning = {name: config.pop(f"decode.{name}", False) for name in _CLEANING_FLAGS}
     config["decode.clean"] = "all" if cleaning["drop_faults"] else "contradictions"  # which no report may hold
     removed = {name: config.pop(name) for name in _REMOVED_FIELDS if name in config}

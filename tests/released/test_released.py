@@ -116,3 +116,13 @@ def test_the_command_that_began_a_run_finds_its_default_folder(released, tmp_pat
     shutil.copytree(released / "ebb1b54/run_to_continue", "runs/il-phantoms")
     with planned("il", None, {"data.phantoms": 120, "tuning.epochs": 2, "train.epochs": 3}) as (config, folder):
         assert (folder, config.data.as_listed) == ("runs/il-phantoms", True)
+
+
+def test_a_stored_best_goes_on_as_it_was_trained_although_the_recipe_has_changed(released, tmp_path):
+    folder = shutil.copytree(released / "ebb1b54/export_best", tmp_path / "run")
+    description = json.loads((folder / "run.json").read_text())
+    description["config"]["train.objective"] = "reinforce"  # as in the run that it was exported from
+    (folder / "run.json").write_text(json.dumps(description))
+    for given in ("best", Run.open(folder).config):
+        with planned(given, folder, {}) as (config, _):
+            assert (config.train.objective, config.model.hedges, config.data.as_listed) == ("reinforce", False, True)
