@@ -9,6 +9,7 @@ import numpy as np
 from cmas_jax.data.study import SECTIONS, Study
 from cmas_jax.inference.reports import Report
 from cmas_jax.metrics.clinical import Sides, sides_conflict, sides_of
+from cmas_jax.metrics.tags import tag_name
 from cmas_jax.pages.pictures import Overlay, finding_overlay, overlay, picture
 from cmas_jax.text.faults import Contradictions
 from cmas_jax.text.labeller import Labeller
@@ -42,7 +43,7 @@ _RUNNERS_UP = 3
 
 
 class Support(NamedTuple):
-    """How surely a sentence speaks of its likeliest finding, and that finding's probability."""
+    """How surely a sentence speaks of its surest finding, and that finding's probability."""
 
     strength: str  # "plainly", "possibly" or "denied"
     term: str
@@ -75,7 +76,7 @@ class Section(NamedTuple):
 class Finding(NamedTuple):
     term: str
     probability: float
-    strength: str
+    hedged: bool
     side: str | None
     zone: str | None
     overlay: Overlay | None
@@ -108,7 +109,9 @@ def card(report: Report, pixels: Sequence[np.ndarray], labeller: Labeller, study
 def _evidence(report: Report, first_view: np.ndarray) -> Evidence:
     def finding(one: dict[str, Any]) -> Finding:
         layer = finding_overlay(one["term"], one.get("map"))
-        return Finding(one["term"], one["probability"], _strength(one), one["side"], one["zone"], layer)
+        return Finding(
+            one["term"], one["probability"], one.get("stated") == "possibly", one["side"], one["zone"], layer
+        )
 
     ranked = sorted(report["observations"], key=lambda one: -one["probability"])
     asserted = [finding(one) for one in ranked if one["asserted"]]
@@ -117,19 +120,16 @@ def _evidence(report: Report, first_view: np.ndarray) -> Evidence:
     return Evidence(asserted, others[:_RUNNERS_UP], thumbnail, report.get("abnormal_probability"))
 
 
-def _strength(observation: dict[str, Any]) -> str:
-    """Of a finding that is asserted."""
-    return "possibly" if observation.get("stated") == "possibly" else "plainly"
-
-
 def _support(sentence: str, section: str, observations: list[dict[str, Any]], labeller: Labeller) -> Support | None:
     """Of what the sentence asserts, or else of what it denies. None if the reader knows none of its findings."""
     claims = _claims_reader(labeller).claims(sentence, section)
-    spoken_of = (one for one in observations if one["term"] in (claims.asserted or claims.ruled_out))
-    if likeliest := max(spoken_of, key=lambda one: one["probability"], default=None):
-        strength = _strength(likeliest) if claims.asserted else "denied"
-        return Support(strength, likeliest["term"], likeliest["probability"])
-    return None
+    classes = set(map(tag_name, claims.asserted or claims.ruled_out))
+    spoken_of = [
+        Support(one["stated"] if claims.asserted else "denied", one["term"], one["probability"])
+        for one in observations
+        if tag_name(one["term"]) in classes and (one["asserted"] or not claims.asserted)
+    ]
+    return max(spoken_of, key=lambda one: (one.strength == "plainly", one.probability), default=None)
 
 
 @functools.lru_cache(8)

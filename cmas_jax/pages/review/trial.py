@@ -98,12 +98,13 @@ def trial_pages(collection: Collection) -> flask.Blueprint:
         if study:  # an archive's paths stay out of the page
             for number, path in enumerate(views, 1):
                 report["warnings"] = [warning.replace(path, f"View {number}") for warning in report["warnings"]]
-        pictures = (data_uri(lossless(read_for_viewing(uploads.get(name, name))), "png") for name in shown)
+        # Cropped as the model saw them, so that its maps lie in the right place.
+        pictures = (read_for_viewing(uploads.get(name, name), crop=run.config.data.crop) for name in shown)
         return page(
             "written",
             card=card(report, pixels, run.labeller, study),
             run=run,
-            pictures=[] if "keep_images" in sent else list(pictures),
+            pictures=[] if "keep_images" in sent else [data_uri(lossless(one), "png") for one in pictures],
             files={name: views.get(name, "unknown") for name in uploads},
             shown=shown,
             read=report["images"],

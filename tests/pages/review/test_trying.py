@@ -119,7 +119,10 @@ def test_a_refused_image_is_named_and_gets_a_report_only_on_request(browser, rev
 def test_twelve_findings_are_all_in_view(browser, review, phantom, monkeypatch):
     def card_with_twelve(report, *rest):
         one = {"term": "subcutaneous_emphysema", "probability": 0.5, "side": "bilateral", "zone": "middle"}
-        return card(report | {"observations": [one | {"asserted": True, "map": [[1, 0], [0, 0]]}] * 12}, *rest)
+        return card(
+            report | {"observations": [one | {"asserted": True, "stated": "possibly", "map": [[1, 0], [0, 0]]}] * 12},
+            *rest,
+        )
 
     card = trial.card
     monkeypatch.setattr(trial, "card", card_with_twelve)
