@@ -158,7 +158,13 @@ class _OpenSentences(Openings):
 
         reached = jnp.maximum(_most(wording.organs, written), _most(items.organs, is_said))
         of_item = -_most(-items.organs, room > 0)
-        following = jnp.minimum(of_item, -_most(-wording.organs, normal & (wording.organs > reached)))
+        # A stock was chosen to be said in full. From all the sentences, one on each organ is enough.
+        owed = (
+            wording.organs >= reached
+            if spec.config.normal_sentences and spec.config.hedges
+            else wording.organs > reached
+        )
+        following = jnp.minimum(of_item, -_most(-wording.organs, normal & owed))
         return normal & (reached <= wording.organs) & (wording.organs <= following), (of_item == following)[:, 0]
 
 

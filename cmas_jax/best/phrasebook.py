@@ -88,9 +88,9 @@ class Phrasebook:
         form = self._labeller.lexicon.form(self._text(words))
         return {entry.name for entry in self._labeller.lexicon.entries if entry.pattern.search(form)}
 
-    def subjects(self, words: Words) -> set[str]:
-        """A finding of each topic that a normal sentence speaks of."""
-        return {terms[0] for pattern, terms in self._topics if pattern.search(self._form(words))}
+    def subject(self, words: Words) -> str | None:
+        """A finding of the first topic that a normal sentence speaks of."""
+        return next((terms[0] for pattern, terms in self._topics if pattern.search(self._form(words))), None)
 
     def overlaps(self, sentences: Sequence[Words]) -> np.ndarray:
         """[sentences, sentences]: whether two normal sentences would say a thing twice."""

@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -37,7 +38,7 @@ _NEARLY_ALWAYS = 0.8  # the share of a finding's sentences from which a word bel
 # For choosing the stock of normal sentences.
 _STOCK_STUDIES = 2000
 _SCREENING_STUDIES, _FINALISTS = 400, 16  # every sentence is tried on a few studies, and the best on all
-_CIDER_WEIGHT = 0.3  # beside BLEU-4's 1
+_CIDER_WEIGHT = 0.4  # beside BLEU-4's 1
 _SWEEPS = 2
 
 _ONLY_WITH_HEDGES = ("says", "built_in", "names", "organs", "last_resort")
@@ -187,7 +188,7 @@ def _fit_normal(
         wording.denies[row] = np.isin(terms, list(denied))
         if not concludes:
             wording.names[row] = np.isin(terms, list(book.named(words)))
-            wording.organs[row] = min(map(built_in.organ, book.subjects(words) or denied))
+            wording.organs[row] = built_in.organ(book.subject(words) or min(denied, key=built_in.organ))
     if spec.config.hedges:
         _fill(wording.normal[-1:], [built_in.inconclusive], codec)
         wording.last_resort[-1] = True
@@ -279,13 +280,14 @@ def with_stock(wording: Wording, spec: ModelSpec, data: TrainingData) -> Wording
         return [token for row in rows for sentence in codec.decode(row) for token in tokenize(sentence, protocol)]
 
     normal = [tokens_of(row[None]) for row in wording.normal[~wording.last_resort] if row.any()]
-    wordings, barred = jax.jit(lambda own: (own.items(inputs, spec).wordings, own.barred(inputs, spec)))(wording)
-    wordings = np.asarray(wordings)
-    first = np.take_along_axis(wordings, (wordings[..., :1] != PAD).argmax(2, keepdims=True), 2)[:, :, 0]
-    findings = [tokens_of(rows[rows.any(-1)]) for rows in first]
+    items, barred = jax.device_get(jax.jit(lambda own: (own.items(inputs, spec), own.barred(inputs, spec)))(wording))
+    findings = [
+        [(organ, tokens_of(rows[rows.any(-1)][:1])) for organ, rows in zip(*own, strict=True) if rows.any()]
+        for own in zip(items.organs.tolist(), items.wordings, strict=True)
+    ]
     references = [tokenize(data.studies[index].findings, protocol) for index in studies]
     count = spec.config.normal_sentences
-    stock = choose_stock(count, normal, wording.overlaps, wording.organs, np.asarray(barred), findings, references)
+    stock = choose_stock(count, normal, wording.overlaps, wording.organs, barred, findings, references)
     kept = np.isin(np.arange(len(wording.normal)), stock) | wording.last_resort
     return wording._replace(normal=wording.normal * kept[:, None])
 
@@ -296,12 +298,12 @@ def choose_stock(
     overlaps: Bool[np.ndarray, "sentences sentences"],
     organs: Int[np.ndarray, " sentences"],
     barred: Bool[np.ndarray, "studies sentences"],
-    findings: Sequence[Tokens],
+    findings: Sequence[Sequence[tuple[int, Tokens]]],
     references: Sequence[Tokens],
 ) -> list[int]:
     """At most `count` of the `sentences`.
 
-    A study's report is each that is not `barred` for it and overlaps no earlier one, by organ, and then its `findings`.
+    A study's report is each that is not `barred` for it and overlaps no earlier one, with its `findings`, by organ.
     """
     kinds, kind_of = np.unique(barred, axis=0, return_inverse=True)
     scorers = {size: WordOverlap(references[:size]) for size in (_SCREENING_STUDIES, len(references))}
@@ -311,12 +313,15 @@ def choose_stock(
         for index in stock:
             if not (banned[index] or overlaps[index, kept].any()):
                 kept.append(index)
-        return sorted(kept, key=organs.__getitem__)
+        return kept
 
     def merit(stock: Sequence[int], size: int = len(references)) -> float:
         kind_of_each = kind_of.ravel()[:size].tolist()
-        openings = {kind: [w for n in said(stock, kinds[kind]) for w in sentences[n]] for kind in set(kind_of_each)}
-        reports = [[*openings[kind], *own] for kind, own in zip(kind_of_each, findings, strict=False)]
+        normal = {kind: [(organs[n], sentences[n]) for n in said(stock, kinds[kind])] for kind in set(kind_of_each)}
+        each = (
+            sorted([*normal[kind], *own], key=itemgetter(0)) for kind, own in zip(kind_of_each, findings, strict=False)
+        )
+        reports = [[word for _, words in own for word in words] for own in each]
         bleu4, cider = scorers[size].bleu4_and_cider(reports)
         return bleu4 + _CIDER_WEIGHT * cider
 

@@ -157,7 +157,7 @@ def test_the_stock_is_what_overlaps_most_with_a_second_wording_for_those_who_are
     overlaps[0, 3] = overlaps[3, 0] = True
     barred = np.array([[False] * 4] * 3 + [[True, False, False, False]])
     references = [sentences[0]] * 3 + [[*sentences[3], "z"]]
-    assert choose_stock(2, sentences, overlaps, np.zeros(4), barred, [[], [], [], ["z"]], references) == [0, 3]
+    assert choose_stock(2, sentences, overlaps, np.zeros(4), barred, [[], [], [], [(1, ["z"])]], references) == [0, 3]
 
 
 def test_with_a_stock_no_other_normal_sentence_is_left():
