@@ -34,7 +34,7 @@ class BuiltInSentences:
         self._language, self._terms, self._rules = lexicon.language, terms, content[lexicon.language]
         self._organs, self._gravest = content["organs"], content["gravest"]
         self._labellers = Labeller(lexicon), Labeller(lexicon, uncertain="absent")
-        self.inconclusive = self._words(self._rules["inconclusive"])
+        self.inconclusive, self.all_clear = (self._words(self._rules[key]) for key in ("inconclusive", "all_clear"))
         # Each term plainly, each as possible, and then each shadow with its causes.
         self.statements = [Statement(term, strength) for strength in (PLAINLY, POSSIBLY) for term in terms] + [
             Statement(terms[plainest], strength, own)
@@ -80,7 +80,9 @@ class BuiltInSentences:
     def words(self) -> list[str]:
         """All that a vocabulary needs."""
         each = (self.sentences(*own, "findings") for own in itertools.product(self.statements, PLACES))
-        return sorted({word for own in each for words in own for word in words}.union(self.inconclusive))
+        return sorted(
+            {word for own in each for words in own for word in words}.union(self.inconclusive, self.all_clear)
+        )
 
     def organ(self, term: str) -> int:
         return next((n for n, terms in enumerate(self._organs) if term in terms), len(self._organs))

@@ -180,6 +180,8 @@ def _fit_normal(
     # Any normal sentence of an Impression reads as an all-clear. In the Findings, one must deny what the reader knows.
     acute = set(terms).difference(read_rules("denials_terms")["chronic"]) if concludes else set()
     denials = {words: denied for words in normal if (denied := book.denied(words) | acute)}
+    if concludes and spec.config.hedges and not any(denied <= acute for denied in denials.values()):
+        denials = {built_in.all_clear: acute} | dict(list(denials.items())[: _NORMAL_SENTENCES - 2])
     if not denials:
         _logger.warning("No training report has a plain normal sentence, so the %s can deny nothing.", spec.section)
     _fill(wording.normal, list(denials), codec)

@@ -10,7 +10,7 @@ import pytest
 
 from cmas_jax.best.policy import DENIABLE, PLAINLY, POSSIBLY, UNKNOWN, UNSAID
 from cmas_jax.best.statements import BuiltInSentences
-from cmas_jax.best.wording import Wording, choose_stock, with_stock
+from cmas_jax.best.wording import Wording, choose_stock, fit_wording, with_stock
 from cmas_jax.config.schema import BackboneConfig, DecodeConfig, TextConfig
 from cmas_jax.data.study import Study
 from cmas_jax.errors import InputError
@@ -138,6 +138,13 @@ def test_the_impression_puts_the_gravest_first_and_clears_only_when_nothing_acut
     assert reports("impression", strengths) == {"Possible right pneumothorax. Cardiomegaly."}
     assert reports("impression", {"cardiomegaly": POSSIBLY}) == {"Possible cardiomegaly. No acute disease."}
     assert reports("impression", {}, likely=["atelectasis"]) == {"The examination is inconclusive."}
+
+
+def test_an_incidental_finding_gets_an_all_clear_where_the_archives_verdict_would_deny_it():
+    model, _, _ = subject("impression")
+    wording = fit_wording(model.spec, [Study(who, who, (), *REPORTS[1]) for who in "ab"], CODEC)
+    allowed = wording.normal[~wording.denies[:, LABELLER.lexicon.terms.index("granuloma")] & ~wording.last_resort]
+    assert [CODEC.decode(row) for row in allowed if row.any()] == [["No acute abnormality."]]
 
 
 def test_its_sentences_are_listed_for_the_model_card():
