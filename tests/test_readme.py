@@ -9,11 +9,13 @@ from pathlib import Path
 import cmas_jax
 from cmas_jax import cli, main
 from cmas_jax.config.presets import PRESETS
+from cmas_jax.config.values import under, without
 from cmas_jax.data.phantoms import write_phantoms
-from tests.jobs import TINY, flags
+from cmas_jax.pipeline import job
+from tests.jobs import TINY, TINY_BEST, flags
 
 ROOT = Path(__file__).parents[1]
-FIRST, TESTS, OWN_ARCHIVE = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.S)[:3]
+FIRST, TESTS, IU_XRAY, OWN_ARCHIVE = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)
 
 
 def run(line, settings):
@@ -21,7 +23,7 @@ def run(line, settings):
     if words[:3] == ["python", "-m", "cmas_jax.main"]:
         return main.main([*words[3:], *flags(settings)])
     assert words[0] == "cmas-jax"
-    return cli.main(words[1:])
+    return cli.main([*words[1:], *flags(settings if words[1] == "train" else {})])
 
 
 def test_ci_runs_the_install_and_test_commands():
@@ -35,19 +37,33 @@ def test_the_first_command_ends_with_a_table(trained_run, tmp_path, monkeypatch,
     assert run(FIRST.split(" && ")[-1], TINY) == 0
     assert "the model on shuffled images" in capsys.readouterr().out
     assert Path("runs/il-phantoms/report.html").exists()
+    scores = json.loads(Path("runs/il-phantoms/metrics.json").read_text())
+    assert all(scores[section]["model"]["bleu1"] > 0.1 for section in ("findings", "impression")), "no empty reports"
+
+
+def test_the_command_for_real_x_rays_trains_best_on_the_download(tmp_path, monkeypatch):
+    jobs = []
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(job, "run_job", lambda config, _: jobs.append(config))
+    assert run(IU_XRAY, {"backbone.weights": "random"}) == 0  # so that nothing is fetched
+    assert [(own.data.download, own.backbone.name, own.backbone.reader) for own in jobs] == [
+        ("iu_xray", "dinov2", True)
+    ]
 
 
 def test_the_commands_for_your_own_archive(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    shutil.copytree(ROOT / "configs", "configs")
     manifest = write_phantoms(tmp_path, TINY["data.phantoms"], 0, "en", 64)
     manifest.rename("studies.csv")
     shutil.copy(next(Path("images").iterdir()), "chest.png")
-    small = PRESETS["phantoms"] | TINY | {"train.epochs": 1, "reinforce.imitation_epochs": 4}
+    small = under(PRESETS["phantoms"], "backbone", "text", "data.stored_size") | without(TINY_BEST, "data.phantoms")
     for line in OWN_ARCHIVE.strip().splitlines():
         capsys.readouterr()
-        assert run(line, small | ({"model.sections": "findings"} if "rl.py" in line else {})) == 0, line
-    assert re.search("findings.*impression", capsys.readouterr().out, re.I | re.S)
+        assert run(line, small) == 0, line
+    (report,), printed = cmas_jax.load("runs/best").generate("chest.png"), " ".join(capsys.readouterr().out.split())
+    assert all(
+        len(report[section].split()) > 1 and report[section] in printed for section in ("findings", "impression")
+    )
     assert json.loads(Path("runs/best/run.json").read_text())["config"]["model.name"] == "cmas_grounded"
     check_the_evidence_of(Path("runs/best"))
 
@@ -62,10 +78,16 @@ def check_the_evidence_of(run):
         assert one["asserted"] <= scored[one["term"]]["detectable"] and 0 <= one["probability"] <= 1
         x, y = (int(share * len(one["map"])) for share in one["peak"])
         assert one["map"][y][x] == 1
-    assert cli.main(["predict", "runs/il", "chest.png", "--config.decode.precision=0.5"]) == 2
 
 
 def test_every_link_between_the_docs_leads_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+    for page in [ROOT / "README.md", ROOT / "CHANGELOG.md", *ROOT.glob("docs/*.md")]:
         for target in re.findall(r"\]\(([^):#]+)[)#]", page.read_text(encoding="utf-8")):
             assert (page.parent / target).exists(), f"{page.name}: {target}"
+
+
+def test_the_docs_name_only_source_files_that_exist():
+    files = [path.as_posix() for path in ROOT.glob("*/**/*.*") if path.parts[len(ROOT.parts)][0] != "."]
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for name in re.findall(r"`((?:\w+/)+\w+\.(?:py|toml))`", page.read_text(encoding="utf-8")):
+            assert any(file.endswith(f"/{name}") for file in files), f"{page.name}: {name}"

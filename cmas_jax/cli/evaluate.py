@@ -40,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--json", action="store_true", help="print metrics.json instead of the tables")
     add("--protocol", choices=PROTOCOLS, help="how text becomes tokens (default: the run's)")
     add("--meteor", metavar="stem|JAR|auto", help="ours, METEOR 1.5, or both if that is installed (default: the run's)")
-    add_section_flags(parser, "data", without=("stored_size",))
+    add_section_flags(parser, "data", without=("stored_size", "crop"))
     add_decoding_flags(parser)
     add_metric_flags(parser)
 

@@ -6,13 +6,15 @@ from lab import Lab
 from paper_tables import Table, beside_fixed, published, rows, their_protocol
 from questions import fault_table
 from redecoding import redecoded
+from scoreboard import written
 from scorebook import Scorebook, Scores, beside_shuffled
 
 from cmas_jax.evaluation.verdict import SYSTEM_NAMES
 from cmas_jax.io.files import read_json
+from cmas_jax.metrics.clinical import sides_of
 
-_KEYS = ("bleu4", "rouge_l", "cider", "f1", "micro_f1", "tag_f1", "shuffled", "distinct_reports")
-_CONTROLS = ("nearest_neighbour", "linear_probe", "shuffled_images")
+_KEYS = ("f1", "micro_f1", "tag_f1", "false_alarm_share", "denied_share", "bleu4", "cider", "distinct_reports")
+_CONTROLS = ("all_normal", "nearest_neighbour", "linear_probe", "shuffled_images")
 _PRECISIONS = (0.3, 0.4, 0.5, 0.6, 0.7)
 _COMMONEST = 12
 
@@ -57,11 +59,20 @@ def reader(book: Scorebook, study: str) -> Iterator[Table]:
         "The reader, on the commonest findings.",
         rows(book, "", ("positives", "auroc", "calibration_error"), book.entry(study, measure)),
     )
-    keys, own = (
-        ("tag_side_accuracy", "tag_side_coverage", "side_accuracy"),
-        book.mean("best", "findings", book.about["protocols"][0]),
+
+    def bilateral(lab: Lab) -> Scores:
+        board = book.board(run := lab.run("best"))
+        texts = zip(written([run])[0]["findings"], board.references, strict=True)
+        pairs = ([sides_of(board.labeller, text, "findings") for text in pair] for pair in texts)
+        named = [said[term] for said, true in pairs for term in said if true.get(term) == "bilateral"]
+        return {"bilateral_recall": named.count("bilateral") / max(len(named), 1), "findings": len(named)}
+
+    keys = ("side_coverage", "side_accuracy", "bilateral_recall")
+    own = book.mean("best", "findings", book.about["protocols"][0]) | book.entry("bilateral", bilateral)
+    yield (
+        "Sides, of the rightly asserted findings to which the reference gives one.",
+        rows(book, "", keys, {"best": own}),
     )
-    yield "Sides, of the findings that are rightly asserted.", rows(book, "", keys, {"best": own})
 
 
 def dial(book: Scorebook, study: str) -> Iterator[Table]:

@@ -41,9 +41,9 @@ class Part(NamedTuple):
 PARTS = {
     "full_size": Part("manifest.csv"),
     "grounded": Part("manifest.csv", seeds=3),
-    "narrow": Part("manifest.csv", "two_cores.toml", seeds=3),
-    "r2gen_split": Part("manifest_r2gen.csv", "two_cores.toml"),
-    "chinese": Part(_CHINESE, "two_cores.toml"),
+    "r2gen_split": Part("manifest_r2gen.csv"),
+    "metransformer": Part("manifest_r2gen.csv", "two_cores.toml"),
+    "chinese": Part(_CHINESE),
 }
 
 

@@ -23,9 +23,10 @@ COLUMNS = {f"bleu{n}": f"BLEU-{n}" for n in range(1, 5)} | {
     **{"shuffled": "F1, shuffled", "gain": "F1 gained from the image", "overall": "Overall"},
     **{"distinct_reports": "Distinct", "commonest_report_share": "Commonest"},
     **{"micro_f1": "Micro-F1", "positives": "Studies", "auroc": "AUROC", "calibration_error": "Calibration error"},
-    **{"tag_side_accuracy": "As the tags' one side", "tag_side_coverage": "Of those, placed"},
-    **{"side_accuracy": "As the reference's, bilateral included", "right": "Precision", "found": "Recall"},
+    **{"side_coverage": "Given a side", "bilateral_recall": "Bilateral ones called so"},
+    **{"side_accuracy": "Of those, the right one", "right": "Precision", "found": "Recall"},
     **{"right_whole": "Precision, either section", "found_whole": "Recall, either section"},
+    **{"false_alarm_share": "False alarms", "denied_share": "Denied"},
     **{"letters_bleu4": "BLEU-4, letters", "characters_bleu4": "BLEU-4, characters"},
 }
 _OVERLAP = ("bleu1", "bleu2", "bleu3", "bleu4", "rouge_l", "cider", "f1", "shuffled", "distinct_reports")

@@ -43,7 +43,7 @@ def measure(args: argparse.Namespace) -> int:
     ids = sorted({study for study, _ in boxes})
     if missing := [study for study in ids if study not in files]:
         raise InputError.listing(f"{args.images} has no image for these ids of {args.boxes}:", missing)
-    reports = cmas_jax.load(args.run).generate([files[study] for study in ids])
+    reports = cmas_jax.load(args.run).generate([files[study] for study in ids], any_image=True)
     if "observations" not in reports[0]:
         raise InputError(f"{args.run} has no reader. attention_boxes.py measures a writer's attention.")
     peaks = [{tag_name(one["term"]): one["peak"] for one in report["observations"]} for report in reports]

@@ -17,6 +17,9 @@ _FAULTS = {
     "contradiction": "Contradicts itself",
     "contradicts_findings": "Contradicts the Findings",
     "side_conflict": "Names two sides",
+    "clear_lungs_with_finding": "Clear lungs beside a finding",
+    "opposite_findings": "Opposite findings",
+    "shadow_named_twice": "A shadow named twice",
 }
 _CLAIMS = {  # a section, a system, and the one that it should beat
     "A second writer (CMAS-IL over CMAS_W)": ("findings", "il", "cmas_w"),

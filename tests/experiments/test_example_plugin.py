@@ -66,7 +66,7 @@ def test_it_trains_and_works_in_every_command(installed, phantom_manifest, tmp_p
     scores = json.loads(printed("evaluate", run, phantom_manifest, "--json"))["findings"]["model"]
     assert scores["right_length"] == 1 and "right_length-tolerance=9.0" in scores["signature"]
     rows = csv.DictReader(io.StringIO(printed("compare", run, run, "--format", "csv")))
-    own, same, fixed_report = (row["p"] for row in rows if row["score"] == "right_length")
+    own, same, fixed_report, _ = (row["p"] for row in rows if row["score"] == "right_length")
     assert (own, same) == ("", "1.0") and float(fixed_report) < 0.05
 
     printed("export", run, export, "--min-patients", 0)

@@ -218,7 +218,7 @@ def test_hrgr_retrieves_or_generates_and_scores_what_it_did(hrgr):
     policy = variables["params"]["sentences"]["policy"]
     policy["bias"][-1] = 50  # an empty row of the table, which must never be chosen
 
-    sample = jax.jit(partial(model.generate, options=DecodeConfig(method="sample", samples=32)))
+    sample = jax.jit(partial(model.generate, options=DecodeConfig(method="sample", samples=32, clean="off")))
     score = jax.jit(model.log_probs)
     written = jax.device_get(sample(variables, INPUTS, jax.random.split(jax.random.key(0), 2)))
     log_probs = score(variables, INPUTS, written.reports)
@@ -244,7 +244,8 @@ def test_beam_search_keeps_each_study_with_its_own_image(name):
 
     @jax.jit
     def run(variables):
-        written = model.generate(variables, INPUTS, jax.random.split(jax.random.key(0), 2), DecodeConfig("beam"))
+        options = DecodeConfig("beam", clean="off")
+        written = model.generate(variables, INPUTS, jax.random.split(jax.random.key(0), 2), options)
         return written, model.log_probs(variables, INPUTS, written.reports)
 
     written, log_probs = jax.device_get(run(variables))

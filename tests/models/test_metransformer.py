@@ -110,7 +110,7 @@ def test_the_chunked_loss_is_the_mean_of_the_experts_cross_entropies(variables):
 
 
 def test_cached_beam_search_equals_uncached_scoring(variables):
-    options = DecodeConfig("beam", beam_size=2, samples=2)
+    options = DecodeConfig("beam", beam_size=2, samples=2, clean="off")
     written = jax.jit(MODEL.generate, static_argnums=3)(variables, INPUTS, jax.random.split(KEY), options)
     tokens = np.asarray(written.reports.tokens).reshape(2, EXPERTS, 2, 40)
     assert (tokens != PAD).sum(-1).max() > 5

@@ -161,14 +161,14 @@ def test_a_model_that_needs_findings_refuses_data_without_them(phantom_manifest,
         {"data.path": "nowhere.csv"},
         {"train.epoch": 1},
         {"model.name": "gpt"},
-        {"decode.vote": "loud"},
+        {"decode.method": "sample", "decode.samples": 2, "decode.vote": "loud"},
         {"eval.meteor": "no.jar"},
-        {"reinforce.reward": "praise"},
+        {"train.objective": "reinforce", "reinforce.reward": "praise"},
     ],
 )
 def test_bad_settings_are_refused_before_training(tmp_path, capsys, settings):
     assert train(tmp_path / "run", settings) == 2
-    ((name, value),) = settings.items()
+    *_, (name, value) = settings.items()
     assert (value if isinstance(value, str) else name) in capsys.readouterr().err
     assert not (tmp_path / "run/run.json").exists()
 

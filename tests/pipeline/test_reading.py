@@ -41,7 +41,7 @@ def test_garbled_and_restated_sentences_go_but_never_the_last_one(sentences, kep
     own = codec()
     encoded = own.encode(" ".join(sentences), "findings")
     reports = jax.tree.map(lambda leaf: leaf[None, None], Reports(encoded.tokens, encoded.actions))
-    cleaned = Cleaner(DecodeConfig(), own, "findings")(Generation(reports, np.zeros((1, 1, 17))))
+    cleaned, _ = Cleaner(DecodeConfig(), own, "findings")(Generation(reports, np.zeros((1, 1, 17))))
     assert own.decode(cleaned.reports.tokens[0, 0]) == kept
 
 
