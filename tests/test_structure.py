@@ -65,6 +65,8 @@ def test_no_code_outside_a_models_folder_asks_which_model_it_is():
     homes = {name: folder for name, folder in homes.items() if folder.startswith(("cmas_jax.models.", "cmas_jax.best"))}
     assert {"cmas", "cmas_guided", "metransformer", "hrgr"} <= homes.keys()
     for module, tree in MODULES.items():
+        if module == "cmas_jax.runs.migrations":  # what a release stored is a closed list
+            continue
         others = {name: folder for name, folder in homes.items() if not module.startswith(f"{folder}.")}
         # One model may build on another, and a run of any model may have best's reader.
         folders = set(homes.values()) - {"cmas_jax.best"} if others == homes else ()
