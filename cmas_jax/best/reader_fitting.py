@@ -144,8 +144,11 @@ def adapted_decisions(decisions: Decisions, log_odds: LogOdds, views: np.ndarray
     thresholds, dial = _thresholds(by_mode, said, detectable)
     positives = int((said.present & detectable).sum())  # all findings share a threshold, so a few must not set it
     share = positives / (positives + _PARENTS_POSITIVES)
+    abnormal = decisions.abnormal
+    if said.known.all(1).any():  # a study that lacks a few labelled findings may well have others
+        abnormal = _abnormal(chances, said, abnormal, np.array([_SLOPE_SPREAD, _OFFSET_SPREAD]))
     return decisions._replace(
-        abnormal=_abnormal(chances, said, decisions.abnormal, np.array([_SLOPE_SPREAD, _OFFSET_SPREAD])),
+        abnormal=abnormal,
         thresholds=share * thresholds + (1 - share) * decisions.thresholds,
         dial=share * dial + (1 - share) * decisions.dial,
         detectable=detectable,

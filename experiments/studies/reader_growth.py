@@ -83,7 +83,10 @@ def _together(first: ReaderStudies, second: ReaderStudies) -> ReaderStudies:
 
     def read(rows: np.ndarray) -> Inputs:
         rows = np.where(rows >= 0, order[rows], -1)
-        (features, views), more = first.read(np.where(rows < count, rows, -1))[:2], second.read(rows - count)
+        (features, views), more = (
+            first.read(np.where(rows < count, rows, -1))[:2],
+            second.read(np.maximum(rows - count, -1)),
+        )
         features[:, : more.views.shape[1]] += more.features
         views[:, : more.views.shape[1]] |= more.views
         return Inputs(features, views)

@@ -177,6 +177,14 @@ def test_fifty_local_studies_recalibrate_what_they_label_and_leave_the_rest(pare
     assert auroc(after[:, 0], wanted.present[:, 0]) == pytest.approx(auroc(before[:, 0], wanted.present[:, 0]))
 
 
+def test_labels_for_a_few_findings_do_not_teach_it_that_the_other_studies_are_normal(parent, tmp_path):
+    read, said = planted(50, 50, 0.15, shift=0.4)
+    labelled = said._replace(known=said.known & [True, False, False], present=said.present & [True, False, False])
+    by_labels, by_reports = (adapt_reader(parent, studies_of(read, own), job_in(tmp_path)) for own in (labelled, said))
+    assert np.array_equal(by_labels.decisions.abnormal, parent.decisions.abnormal)
+    assert not np.allclose(by_reports.decisions.abnormal, parent.decisions.abnormal)
+
+
 def test_more_local_studies_also_teach_it_and_what_it_knew_stays(parent, tmp_path):
     (read, said), (others, wanted) = (planted(count, count, channel=5) for count in (400, 600))
     child = adapt_reader(parent, studies_of(read, said), job_in(tmp_path))
