@@ -21,7 +21,7 @@ def get_config(preset: str = "") -> ConfigDict:
         config.tuning.labels = config.model.classifier_labels
         config.train.update(learning_rate=4e-3, epochs=4)
         return config
-    config.backbone.update(name="dinov2", frozen_layers=8)
+    config.backbone.update(name="dinov2", frozen_layers=8, bfloat16=True)
     config.text.update(max_tokens=96, max_sentences=12)
     config.model.update(hidden_size=96, embedding_size=96, dropout=0.1, normal_sentences=7)
     config.train.update(learning_rate=5e-3, epochs=4, impression_epochs=1)

@@ -58,6 +58,7 @@ class BackboneConfig:
     frozen_layers: int = setting(
         0, "layers whose output is cached. METransformer trains vit_base's others; for dinov2, 0 is all", low=0, high=12
     )
+    bfloat16: bool = setting(False, "dinov2 and vit: round the factors of their products, whatever runtime.dtype is")
     head_components: int = setting(0, "if above 0, a fitted head keeps this many components of each region", low=0)
     head_classes: int = setting(0, "and adds a probe's scores for this many of the commonest findings", low=0)
     reader: bool = setting(False, "fit a reader of findings and their places, in place of a head")
@@ -111,7 +112,9 @@ class TuningConfig:
     stages: int = setting(2, "how many stages to tune, counted from the top; 5 includes the stem", low=1, high=5)
     epochs: int = setting(5, "passes over the tuning images", low=1)
     batch_size: int = setting(16, "studies in a step, over all devices", low=1)
-    learning_rate: float = setting(1e-4, "Adam's peak rate, which then falls along a cosine", low=0)
+    learning_rate: float = setting(
+        1e-4, "Adam's rate, which rises in the first fifth and falls in the last third", low=0
+    )
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,8 @@ LARGE_KERNEL = 2**17  # values, from which it no longer fits in a core's own cac
 Layer = dict[str, Array]  # a Dense layer's "kernel", or that "turned" for `narrow_product`, and any "bias"
 
 
-def _dot(left: Array, right: Array) -> Array:
-    return optimization_barrier(jnp.dot(left, right, preferred_element_type=jnp.float32))
+def dot(left: Array, right: Array) -> Array:
+    return optimization_barrier(jnp.matmul(left, right, preferred_element_type=jnp.float32))
 
 
 def transposed(matrix: Float[Array, "rows columns"]) -> Float[Array, "columns rows"]:
@@ -29,25 +29,25 @@ def narrow_product(
     x: Float[Array, "rows inputs"], turned: Float[Array, "outputs inputs"]
 ) -> Float[Array, "rows outputs"]:
     """`x @ turned.T`, for a few rows. A left operand is read in order, and a right one in strides: half as fast."""
-    return transposed(_dot(turned, transposed(x.astype(turned.dtype))))
+    return transposed(dot(turned, transposed(x.astype(turned.dtype))))
 
 
 def weight_gradient(x: Float[Array, "rows inputs"], dy: Float[Array, "rows outputs"]) -> Float[Array, "inputs outputs"]:
     """`x.T @ dy`, by whichever way transposes the fewer numbers."""
     (rows, inputs), outputs, dy = x.shape, dy.shape[1], dy.astype(x.dtype)
     if rows * inputs <= (rows + inputs) * outputs:
-        return _dot(transposed(x), dy)
-    return _dot(transposed(dy), x).T
+        return dot(transposed(x), dy)
+    return dot(transposed(dy), x).T
 
 
 @jax.custom_vjp
 def product(x: Float[Array, "rows inputs"], kernel: Float[Array, "inputs outputs"]) -> Float[Array, "rows outputs"]:
-    return _dot(x.astype(kernel.dtype), kernel)
+    return dot(x.astype(kernel.dtype), kernel)
 
 
 def _product_backward(saved: tuple[Array, Array], dy: Array) -> tuple[Array, Array]:
     x, kernel = saved
-    dx, d_kernel = _dot(dy.astype(kernel.dtype), kernel.T), weight_gradient(x.astype(kernel.dtype), dy)
+    dx, d_kernel = dot(dy.astype(kernel.dtype), kernel.T), weight_gradient(x.astype(kernel.dtype), dy)
     return dx.astype(x.dtype), d_kernel.astype(kernel.dtype)
 
 

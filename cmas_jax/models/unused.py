@@ -36,6 +36,7 @@ def _unused(config: Config) -> Iterator[tuple[list[str], str]]:
         (data.path, ["data.download"], "data.path names the archive"),
         (not data.path, ["data.images", "data.columns"], "data.path names no archive"),
         (backbone.name in ("resnet50", "tiny", "precomputed"), ["backbone.frozen_layers"], "the backbone is no ViT"),
+        (backbone.name not in ("dinov2", "vit"), ["backbone.bfloat16"], "the backbone is neither dinov2 nor vit"),
         (backbone.name == "precomputed", ["backbone.image_size"], "the features are precomputed"),
         (
             backbone.weights != "random" and backbone.name in ("dinov2", "vit", "precomputed") and not config.init_from,

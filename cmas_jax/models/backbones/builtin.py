@@ -5,6 +5,7 @@ import logging
 import math
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from cmas_jax.config.schema import BackboneConfig, HubOptions, TransformerOptions
@@ -131,4 +132,4 @@ def frozen_transformer(config: BackboneConfig, sizes: TransformerOptions, dtype:
 
     # The image is resized to whole patches, and not cut. A run records the default model by its name.
     resolved = dataclasses.replace(config, image_size=grid * sizes.patch, weights=weights_source(config))
-    return Backbone(resolved, Dinov2(used, dtype), read, pin)
+    return Backbone(resolved, Dinov2(used, jnp.dtype(jnp.bfloat16) if config.bfloat16 else dtype), read, pin)
