@@ -51,6 +51,10 @@ class DataMesh:
 
         return jax.tree.map(copy, tree)
 
+    def shapes(self, tree: Any, sharding: NamedSharding) -> Any:
+        """What JAX needs to compile for these arrays, without their taking room on a device."""
+        return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding), tree)
+
     def fetch_own(self, tree: T) -> T:
         """This host's rows, as NumPy arrays."""
 

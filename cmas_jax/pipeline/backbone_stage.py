@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-import optax
 from etils import epath
 
 from cmas_jax.data.batches import steps_per_epoch
@@ -26,12 +25,12 @@ from cmas_jax.parallel.mesh import DataMesh
 from cmas_jax.runs.run import Run
 from cmas_jax.runs.tensors import cached_tree, checksum, read_tree, sound_tree, write_tree
 from cmas_jax.training.loop import Stage, train
-from cmas_jax.training.trainer import Trainer, adam, validation_by_loss
-from cmas_jax.training.tuning import BackboneTuning
+from cmas_jax.training.trainer import Trainer, validation_by_loss
+from cmas_jax.training.tuning import BackboneTuning, tuning_optimiser
 
 _logger = logging.getLogger(__name__)
 
-_TUNING_VERSION = 2
+_TUNING_VERSION = 3
 _CHECKSUM = "model/backbone.json"
 _STORED_FEATURES = "model/features.json"
 _SEED = 0  # not the run's, so that runs with other seeds share the tuned backbone and its features
@@ -160,7 +159,7 @@ def _tune(
     validate = validation_by_loss(held_out if held.any() else objective, mesh, config.batch_size)
     _logger.info("Tuning the backbone on %d studies and %d labels.", objective.examples, len(names))
     steps = config.epochs * steps_per_epoch(objective.examples, config.batch_size)
-    rate = optax.warmup_cosine_decay_schedule(0, config.learning_rate, steps // 20, steps + 1)
-    trainer = Trainer(objective, adam(rate), mesh, config.batch_size, _SEED, ahead=data.shares.hosts == 1)
+    optimiser = tuning_optimiser(config.learning_rate, steps)
+    trainer = Trainer(objective, optimiser, mesh, config.batch_size, _SEED, ahead=data.shares.hosts == 1)
     stage = Stage("tuning", config.epochs, validate, checkpoint_seconds=run.config.train.checkpoint_seconds)
     return objective.tuned(train(trainer, stage, objective.variables(pretrained), run.folder)[0])

@@ -12,7 +12,7 @@ from clu import metrics
 from jaxtyping import Array
 
 from cmas_jax.config.schema import Config, TrainConfig
-from cmas_jax.data.batches import batch_rows
+from cmas_jax.data.batches import PADDING_ROW, batch_rows
 from cmas_jax.io.threads import prefetched
 from cmas_jax.models.interface import ReportModel, Term, Variables
 from cmas_jax.parallel.mesh import AXIS, WHOLE, DataMesh, as_keys, row_seeds
@@ -92,6 +92,14 @@ class Trainer:
         steps = range(start, stop)
         return prefetched(load, steps) if self._ahead else (load(step) for step in steps)
 
+    def traced(self, variables: Variables) -> jax.stages.Traced:
+        """The step for weights of these shapes, if the objective prepares nothing. Compiling it serves `step` too."""
+        mesh = self.mesh
+        rows = mesh.padded(np.full(self.batch_size, PADDING_ROW), self._accumulate)
+        state = TrainState(variables, jax.eval_shape(self._optimiser.init, variables["params"]))
+        given = StepRows(self.objective.load(rows), row_seeds(len(rows), 0), np.zeros((mesh.size, 2), np.int32))  # type: ignore[arg-type]
+        return self._step.trace(mesh.shapes(state, mesh.whole), mesh.shapes(given, mesh.by_row))
+
     def step(
         self, state: TrainState, batch: Any, seeds: jax.Array, requests: tuple[int, int] = (0, 0)
     ) -> tuple[TrainState, Outcome]:
@@ -104,7 +112,7 @@ class Trainer:
 
 def make_step(
     loss: Loss, optimiser: optax.GradientTransformation, mesh: DataMesh, accumulate: int = 1
-) -> Callable[[TrainState, StepRows], tuple[TrainState, Outcome]]:
+) -> jax.stages.Wrapped:
     def on_device(variables: Variables, rows: StepRows) -> tuple[Any, Outcome]:
         def terms_of(params: Any, part: tuple[Any, Array]) -> dict[str, Term]:
             return loss(variables | {"params": params}, part[0], as_keys(part[1]))
@@ -170,9 +178,11 @@ def validation_by_loss(objective: Objective, mesh: DataMesh, batch_size: int) ->
     return validate
 
 
-def adam(learning_rate: float | optax.Schedule, clip_norm: float = 0.0) -> optax.GradientTransformation:
+def adam(
+    learning_rate: float | optax.Schedule, clip_norm: float = 0.0, b2: float = 0.999
+) -> optax.GradientTransformation:
     return optax.chain(
-        optax.clip_by_global_norm(clip_norm) if clip_norm else optax.identity(), optax.adam(learning_rate)
+        optax.clip_by_global_norm(clip_norm) if clip_norm else optax.identity(), optax.adam(learning_rate, b2=b2)
     )
 
 

@@ -12,7 +12,7 @@ from cmas_jax.data.shares import Read
 from cmas_jax.inference.decoder import take_rows
 from cmas_jax.models.backbones.backbone import Backbone
 from cmas_jax.models.interface import Term, Variables
-from cmas_jax.training.trainer import Objective
+from cmas_jax.training.trainer import Objective, adam
 
 
 class LabelledViews(NamedTuple):
@@ -59,3 +59,12 @@ class BackboneTuning(Objective):
         head, present = variables["params"]["head"], batch.views.any(1)
         losses = optax.sigmoid_binary_cross_entropy(pooled @ head["kernel"] + head["bias"], batch.labels).sum(-1)
         return {"labels": Term(jnp.where(present, losses, 0).sum(), present.sum(dtype=jnp.float32))}
+
+
+def tuning_optimiser(peak: float, steps: int) -> optax.GradientTransformation:
+    """Adam, with a short memory of the gradients' size: with the usual one, a rare finding takes twice the steps."""
+
+    def rate(step: Array) -> Array:
+        return peak * jnp.minimum(1, jnp.minimum(5 * (step + 1) / steps, 3 * (1 - step / steps)))
+
+    return adam(rate, b2=0.9)

@@ -5,12 +5,13 @@ import huggingface_hub
 import jax
 import numpy as np
 import pytest
+import scipy.ndimage
 from safetensors.numpy import save_file
 
 from cmas_jax.config.schema import BackboneConfig
 from cmas_jax.errors import InputError
 from cmas_jax.models.backbones import weights
-from cmas_jax.models.backbones.backbone import Backbone, build_backbone, to_images
+from cmas_jax.models.backbones.backbone import Backbone, _interpolated, build_backbone, to_images
 from cmas_jax.models.backbones.convolution import convolve, max_pool
 from cmas_jax.models.backbones.vit import FrozenVit, VitSize
 
@@ -122,3 +123,24 @@ def test_bad_weights_are_explained(tmp_path, monkeypatch, capsys, source, messag
 def test_impossible_settings_are_refused(config):
     with pytest.raises(InputError, match=r"config\.backbone"):
         build_backbone(config)
+
+
+def test_a_transformer_in_bfloat16_gives_nearly_the_same_features_in_batches_of_any_size():
+    options = (("dinov2.heads", 2), ("dinov2.hidden", 64), ("dinov2.layers", 2), ("dinov2.width", 32))
+    exact, rounded = (
+        build_backbone(BackboneConfig("dinov2", "random", 56, bfloat16=own, options=options)) for own in (False, True)
+    )
+    variables, pixels = exact.initial_variables(), np.random.default_rng(0).integers(0, 256, (3, 56, 56), np.uint8)
+    wanted, found, alone = (
+        jax.jit(backbone.features)(variables, own)
+        for backbone, own in ((exact, pixels), (rounded, pixels), (rounded, pixels[:1]))
+    )
+    assert 0 < np.abs(found - wanted).max() < 0.02
+    np.testing.assert_allclose(alone, found[:1], atol=0.005)
+
+
+def test_augmenting_interpolates_as_scipy_does():
+    random = np.random.default_rng(0)
+    image, places = random.random((9, 9), np.float32), random.uniform(-2, 11, (2, 9, 9)).astype(np.float32)
+    wanted = scipy.ndimage.map_coordinates(image, places, order=1, mode="nearest")
+    np.testing.assert_allclose(_interpolated(jax.numpy.asarray(image), places), wanted, atol=1e-6)

@@ -9,7 +9,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.ndimage import map_coordinates
 from jaxtyping import Array, Float, Key, UInt8
 
 from cmas_jax.config.schema import BackboneConfig
@@ -166,5 +165,16 @@ def _augment(image: Float[Array, "size size"], key: Key[Array, ""]) -> Float[Arr
     cos, sin = jnp.cos(_MOST_ROTATION * turn), jnp.sin(_MOST_ROTATION * turn)
     rows = cos * offsets[:, None] - sin * offsets + middle * (1 + (1 - crop) * down)
     columns = sin * offsets[:, None] + cos * offsets + middle * (1 + (1 - crop) * across)
-    image = map_coordinates(image, [rows, columns], order=1, mode="nearest")
+    image = _interpolated(image, jnp.stack([rows, columns]))
     return jnp.clip((image - 0.5) * (1 + _MOST_CONTRAST * contrast) + 0.5 + _MOST_BRIGHTNESS * brightness, 0, 1)
+
+
+def _interpolated(image: Float[Array, "size size"], places: Float[Array, "2 size size"]) -> Float[Array, "size size"]:
+    """Bilinear, with one gather. `map_coordinates` makes four, which took two fifths of a small network's step."""
+    size, places = len(image), places.clip(0, len(image) - 1)
+    corner = jnp.minimum(places.astype(jnp.int32), size - 2)
+    down, across = places - corner
+    squares = jnp.stack([image[:-1, :-1], image[:-1, 1:], image[1:, :-1], image[1:, 1:]], -1).reshape(-1, 4)
+    near = squares.at[corner[0] * (size - 1) + corner[1]].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    top, bottom = (near[..., n] + across * (near[..., n + 1] - near[..., n]) for n in (0, 2))
+    return top + down * (bottom - top)

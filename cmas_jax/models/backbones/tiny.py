@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from cmas_jax.models.backbones.convolution import neighbourhoods, patches
+from cmas_jax.models.products import dense_product
 
 _WIDTH = 32
 
@@ -14,7 +15,7 @@ _WIDTH = 32
 class TinyNetwork(nn.Module):
     """Five layers, each a matrix product, since XLA's convolution gradients are slow on a CPU.
 
-    It learns all seven findings in about 1,400 steps of Adam at 3e-3, in augmented batches of 16.
+    It learns all seven findings in about 900 steps of Adam at 5e-3, in augmented batches of 16.
     """
 
     dtype: Any = jnp.float32
@@ -26,8 +27,7 @@ class TinyNetwork(nn.Module):
     @nn.compact
     def __call__(self, images: Float[Array, "n side side"]) -> Float[Array, "n positions channels"]:
         def layer(stage: int, x: Array, outputs: int) -> Array:
-            y = nn.Dense(outputs, dtype=self.dtype, name=f"stage{stage}")(x.reshape(-1, x.shape[-1]))
-            return y.reshape(*x.shape[:3], outputs).astype(jnp.float32)
+            return nn.Dense(outputs, dtype=self.dtype, dot_general=dense_product, name=f"stage{stage}")(x)
 
         x = images - images.mean((1, 2), keepdims=True)
         x = x / (x.std((1, 2), keepdims=True) + 1e-3)
