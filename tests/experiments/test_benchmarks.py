@@ -17,10 +17,10 @@ def test_the_gpus_table_keeps_what_was_measured_when_one_part_runs_out_of_time(m
         return subprocess.CompletedProcess(command, 0, "A card" if "-c" in command else json.dumps(result), "")
 
     monkeypatch.setattr(check_gpu.subprocess, "run", run)
-    assert check_gpu.main(["--reports=r.tgz", "--peer-python=python"]) == 1
+    assert check_gpu.main([]) == 1
     shown = capsys.readouterr().out
-    assert "Batch 256: stopped" in shown and "on one A card" in shown
-    assert "| Imitation, batch 32 | 900 | 200 | 4.5× |" in shown and "batch 256 |" not in shown
+    assert "batch 256, float32: stopped" in shown and "on one A card" in shown
+    assert "| Imitation, batch 32, float32 | 900 | 200 | 4.5× |" in shown and "| Imitation, batch 256" not in shown
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
