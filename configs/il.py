@@ -21,5 +21,5 @@ def get_config(preset: str = "") -> ConfigDict:
     config = default_config(f"reading,two_writers,{preset}", own=("paper",))
     if "phantoms" in presets:
         config.model.abnormal_weight = 4.0  # with the clipping, this is what teaches it the sides in so few steps
-        config.train.update(clip_norm=5.0, epochs=10, impression_epochs=6, validate_every=10)
+        config.train.update(clip_norm=5.0, epochs=10, impression_epochs=4, validate_every=10)
     return config

@@ -94,6 +94,9 @@ class Grounded(Cmas):
         """Without its attention: the reader's maps show where a finding was seen."""
         return super().generate(variables, inputs, keys, options)._replace(attention=None)
 
+    def skips_padding(self, options: DecodeConfig) -> bool:
+        return False
+
     def for_decoding(self, variables: Variables) -> Variables:
         """The loop with hooks reads the weights as they are."""
         return variables

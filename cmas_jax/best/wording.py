@@ -1,5 +1,6 @@
 """A section's phrasebook as arrays, whose shapes follow from the config alone, and how it is fitted to an archive."""
 
+import functools
 import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -307,27 +308,33 @@ def choose_stock(
 
     A study's report is each that is not `barred` for it and overlaps no earlier one, with its `findings`, by organ.
     """
-    kinds, kind_of = np.unique(barred, axis=0, return_inverse=True)
+    numbers: dict[tuple[bool, ...], int] = {}  # of each kind of study, in the order in which they first come
+    kind_of = [numbers.setdefault(tuple(row), len(numbers)) for row in barred.tolist()]
+    kinds, clashes = list(numbers), [set(np.flatnonzero(row).tolist()) for row in overlaps]
     scorers = {size: WordOverlap(references[:size]) for size in (_SCREENING_STUDIES, len(references))}
 
-    def said(stock: Sequence[int], banned: np.ndarray) -> list[int]:
+    def said(stock: Sequence[int], banned: Sequence[bool]) -> list[int]:
         kept: list[int] = []
         for index in stock:
-            if not (banned[index] or overlaps[index, kept].any()):
+            if not (banned[index] or clashes[index].intersection(kept)):
                 kept.append(index)
         return kept
 
     def merit(stock: Sequence[int], size: int = len(references)) -> float:
-        kind_of_each = kind_of.ravel()[:size].tolist()
-        normal = {kind: [(organs[n], sentences[n]) for n in said(stock, kinds[kind])] for kind in set(kind_of_each)}
+        return merit_of_reports(tuple(tuple(said(stock, kind)) for kind in kinds[: max(kind_of[:size]) + 1]), size)
+
+    @functools.cache  # many stocks write the same reports, as a sentence that overlaps an earlier one is never said
+    def merit_of_reports(by_kind: tuple[tuple[int, ...], ...], size: int) -> float:
+        normal = [[(organs[n], sentences[n]) for n in own] for own in by_kind]
         each = (
-            sorted([*normal[kind], *own], key=itemgetter(0)) for kind, own in zip(kind_of_each, findings, strict=False)
+            sorted([*normal[kind], *own], key=itemgetter(0))
+            for kind, own in zip(kind_of[:size], findings, strict=False)
         )
         reports = [[word for _, words in own for word in words] for own in each]
         bleu4, cider = scorers[size].bleu4_and_cider(reports)
         return bleu4 + _CIDER_WEIGHT * cider
 
-    stock = said(range(len(sentences)), np.zeros(len(sentences), bool))[:count]  # the commonest that go together
+    stock = said(range(len(sentences)), [False] * len(sentences))[:count]  # the commonest that go together
     for place in tracked("Choosing the normal sentences", list(range(count)) * _SWEEPS, "choices"):
         before, after = stock[:place], stock[place + 1 :]
         changed = [[*before, index, *after] for index in range(len(sentences)) if index not in stock]

@@ -141,7 +141,7 @@ def _keep_compiled_steps() -> None:
         folder = cache_root() / "compiled"
         make_folder(folder)
         if os.access(folder, os.W_OK):
-            runtime.start(RuntimeConfig())
+            runtime.start(RuntimeConfig(), large_steps=False)
 
 
 def _print_report(report: dict[str, Any], sections: Sequence[str]) -> None:

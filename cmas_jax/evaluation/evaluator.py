@@ -179,8 +179,7 @@ def _oracle(context: Context, studies: np.ndarray, section: str, written: Report
 
 def _uncleaned(context: Context, studies: np.ndarray) -> Reports | None:
     """Decoded afresh, as cleaning also changes the votes and what Impression reads. None if nothing is cleaned."""
-    plain = context.with_decoding(clean="off")
-    return None if plain.run.config == context.run.config else plain.write_reports(studies)
+    return None if context.run.config.decode.clean == "off" else context.without_cleaning().write_reports(studies)
 
 
 def _faults(context: Context, stages: dict[str, Reports], section: str) -> dict[str, dict[str, float]]:

@@ -72,8 +72,9 @@ class FrozenEncoder:
         def encoded(batch: np.ndarray) -> np.ndarray:
             return mesh.fetch_own(self._encode(variables, mesh.shard(pixels[batch])))
 
+        size = 1 if len(images) <= _BATCHES_AT_ONCE else self._batch_size  # one study's views need no padding
         with ThreadPoolExecutor(_BATCHES_AT_ONCE) as pool:
-            parts = list(pool.map(encoded, mesh.batches(np.arange(len(images)), self._batch_size)))
+            parts = list(pool.map(encoded, mesh.batches(np.arange(len(images)), size)))
         return np.concatenate(parts)[: len(images)]
 
 

@@ -19,7 +19,7 @@ from cmas_jax.data.views import FRONTAL, LATERAL, UNKNOWN, kind_of, parse_views
 from cmas_jax.features.familiarity import LEAST_IMAGES, Familiarity
 from cmas_jax.features.probe import fit_ridge
 from cmas_jax.io.files import fingerprint
-from cmas_jax.io.progress import tracked
+from cmas_jax.io.threads import in_threads
 from cmas_jax.runs.run import Run
 from cmas_jax.runs.tensors import cached_tree, checksum
 
@@ -31,6 +31,7 @@ _VIEWS = (FRONTAL, LATERAL, UNKNOWN)
 
 _VERSION = 2  # raise it when any image would be judged otherwise: a cache is keyed by it
 _SAMPLED_STUDIES = 400
+_THREADS = 2  # more would wait for Python's lock
 _SIDE, _CELLS, _DIRECTIONS, _THUMBNAIL_SIDE = 64, 8, 8, 16
 _MARGIN, _THUMBNAIL_MARGIN = 1.25, 1.3  # past the training images' distances, for other hospitals' chests
 _ODD = 0.6  # of the limit: an image that lies nearer is upright, and is not tried the other ways
@@ -196,14 +197,15 @@ def frontal_first(run: Run, data: PreparedData, config: DataConfig, cache: Path)
         return data
     finder, own, most = ViewFinder.of(run), data.kept.tolist(), config.max_views
 
+    def judged(index: int) -> list[Verdict]:
+        names = _names(data, index)
+        if len(names) == 1 and (kind := kind_of(names[0])) != UNKNOWN:  # there is nothing to choose
+            return [Verdict(0, kind)]
+        return list(map(finder.judge, data.kept_pixels(index), names))
+
     def choose() -> dict[str, Any]:
         places, views = np.full((2, len(own), most), -1, np.int32)
-        for row, index in enumerate(tracked("Telling the views", own, "studies")):
-            names = _names(data, index)
-            if len(names) == 1 and (kind := kind_of(names[0])) != UNKNOWN:  # there is nothing to choose
-                verdicts = [Verdict(0, kind)]
-            else:
-                verdicts = list(map(finder.judge, data.kept_pixels(index), names))
+        for row, verdicts in enumerate(in_threads(judged, own, _THREADS, "Telling the views", "studies")):
             for column, place in enumerate(in_order(verdicts)[:most]):
                 places[row, column], views[row, column] = place, _VIEWS.index(verdicts[place].view)
         return {"places": places, "views": views}

@@ -37,6 +37,11 @@ class Context:
         other.decoder = functools.cache(lambda section: SectionDecoder.of(other.run, section, self.mesh))
         return other
 
+    def without_cleaning(self) -> "Context":
+        other = copy.copy(self)
+        other.decoder = functools.cache(lambda section: self.decoder(section).without_cleaning())
+        return other
+
     @property
     def protocol(self) -> str:
         named = self.run.config.eval.protocol

@@ -1,5 +1,7 @@
 """Writes one section for many studies: batches over the devices, then cleaning and voting on the host."""
 
+import copy
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -8,8 +10,10 @@ import numpy as np
 
 from cmas_jax.best.policy import DENIABLE, PLAINLY, POSSIBLY
 from cmas_jax.config.schema import DecodeConfig
+from cmas_jax.data.batches import PADDING_ROW
 from cmas_jax.inference.cleaning import Added, Cleaner
 from cmas_jax.metrics.voting import Voter
+from cmas_jax.models.backend import quick_compiling
 from cmas_jax.models.interface import Generation, Inputs, ReportModel, Reports, Variables
 from cmas_jax.models.registry import model_of
 from cmas_jax.parallel.mesh import DataMesh, as_keys, in_true_float32, row_seeds
@@ -19,6 +23,8 @@ from cmas_jax.text.labeller import Labeller
 from cmas_jax.text.places import joint_places
 from cmas_jax.text.tokens import join_sentences
 from cmas_jax.text.vocabulary import EOS, PAD
+
+_NARROW = 256  # a model of this width writes one study in a moment, however plainly it is compiled
 
 LoadInputs = Callable[[np.ndarray], Inputs]  # of these rows; a negative one is padding
 
@@ -83,8 +89,15 @@ class SectionDecoder:
         clean: Cleaner | None = None,
     ) -> None:
         self._voter, self._mesh, self._batch_size, self._seed, self._clean = voter, mesh, batch_size, seed, clean
-        self._for_decoding = jax.jit(in_true_float32(lambda v: _additions(v, model.for_decoding(v))))
-        self._generate = jax.jit(mesh.per_device(lambda v, rows: model.generate(v, rows[0], as_keys(rows[1]), options)))
+        is_brief = batch_size == 1 and model.spec.config.hidden_size <= _NARROW
+        jit = functools.partial(jax.jit, compiler_options=quick_compiling() if is_brief else None)
+
+        def prepared(variables: Variables) -> Variables:
+            """What the model adds. Returning the weights themselves from jit would copy them."""
+            return {name: value for name, value in model.for_decoding(variables).items() if name not in variables}
+
+        self._for_decoding = jit(in_true_float32(prepared))
+        self._generate = jit(mesh.per_device(lambda v, rows: model.generate(v, rows[0], as_keys(rows[1]), options)))
 
     @classmethod
     def of(cls, run: Run, section: str, mesh: DataMesh, batch_size: int | None = None) -> "SectionDecoder":
@@ -96,6 +109,19 @@ class SectionDecoder:
         return cls(
             model_of(run, section), config.decode.of_section(section), voter, mesh, batch_size, config.seed, cleaner
         )
+
+    def without_cleaning(self) -> "SectionDecoder":
+        """It keeps every sentence, and needs nothing compiled again."""
+        other = copy.copy(self)
+        other._clean = None
+        return other
+
+    def traced(self, variables: Variables, load: LoadInputs) -> jax.stages.Traced:
+        """Decoding with weights of these shapes. Compiling it serves `candidates` too."""
+        mesh, rows = self._mesh, self._mesh.padded(np.full(self._batch_size, PADDING_ROW))
+        variables = variables | self._for_decoding.eval_shape(variables)
+        given = load(rows), row_seeds(len(rows), 0)
+        return self._generate.trace(mesh.shapes(variables, mesh.whole), mesh.shapes(given, mesh.by_row))
 
     def candidates(
         self,
@@ -137,11 +163,6 @@ class SectionDecoder:
         """The model's own words, by which its weights are chosen: no Impression is held to its Findings."""
         parts = [candidates.reports for candidates in self.candidates(variables, load, rows)]
         return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
-
-
-def _additions(variables: Variables, extended: Variables) -> Variables:
-    """Returning the weights themselves from jit would copy them."""
-    return {name: value for name, value in extended.items() if name not in variables}
 
 
 def texts_of(reports: Reports, codec: SectionCodec) -> list[str]:

@@ -36,12 +36,14 @@ NOTICE = "For research only. Not a medical device, and not for patient care."
 _BATCH_SIZE, _MOST_PADDED_ROWS = 8, 32
 
 
-def _decoded_rows(run: Run) -> int:
+def _decoded_rows(run: Run, studies: int) -> int:
     """As many as the run decoded at once, if its model skips padding: that decoder is compiled already."""
     config = run.config
     skips_padding = model_of(run, "findings").skips_padding(config.decode.of_section("findings"))
     fits = _BATCH_SIZE <= config.eval.batch_size <= _MOST_PADDED_ROWS
-    return config.eval.batch_size if skips_padding and fits else _BATCH_SIZE
+    if skips_padding and fits:
+        return config.eval.batch_size
+    return 1 if studies == 1 else _BATCH_SIZE
 
 
 def _with_decoding(run: Run, decode: Mapping[str, object]) -> Run:
@@ -60,7 +62,7 @@ class Predictor:
         self._gate = Gate(run, FrozenEncoder(backbone_of(run), run.read("backbone"), self._mesh))
         self._seeing = Seeing(run)
         self._weights = {section: self._mesh.replicate(run.read(section)) for section in run.sections}
-        self._decoders = self._new_decoders()
+        self._decoders = dict[tuple[str, int], SectionDecoder]()  # by section and rows
         self._metrics = stored_scores(run.folder)  # now, as the run may be trained further
         if run.synthetic:
             _logger.warning("This model was trained on synthetic phantoms. It cannot read real X-rays.")
@@ -77,12 +79,13 @@ class Predictor:
         other._seeing = Seeing(other.run)
         # The precision only chooses what the writers are given, so it needs nothing compiled again.
         if replace(other.run.config.decode, precision=0) != replace(self.run.config.decode, precision=0):
-            other._decoders = other._new_decoders()
+            other._decoders = {}
         return other
 
-    def _new_decoders(self) -> dict[str, SectionDecoder]:
-        rows = _decoded_rows(self.run)
-        return {section: SectionDecoder.of(self.run, section, self._mesh, rows) for section in self.run.sections}
+    def _decoder(self, section: str, studies: int) -> SectionDecoder:
+        if (key := (section, rows := _decoded_rows(self.run, studies))) not in self._decoders:
+            self._decoders[key] = SectionDecoder.of(self.run, section, self._mesh, rows)
+        return self._decoders[key]
 
     def generate(
         self,
@@ -220,7 +223,7 @@ class Predictor:
             return jax.tree.map(lambda leaf: take_rows(leaf, rows), inputs)
 
         rows = np.arange(len(salts))
-        (written,) = self._decoders[section].candidates(self._weights[section], load, rows, salts, given)
+        (written,) = self._decoder(section, len(rows)).candidates(self._weights[section], load, rows, salts, given)
         return written
 
 

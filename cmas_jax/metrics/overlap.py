@@ -159,6 +159,7 @@ class WordOverlap:
         self._numbers: dict[str, int] = {}
         self._starts = range(0, len(references), _REPORTS_AT_ONCE)
         self._part = functools.lru_cache(1)(self._read_part)
+        self._norms = functools.lru_cache(1)(self._norms_of_part)
         self._frequencies = DocumentFrequencies.of_parts(self._part(start)[1] for start in self._starts)
 
     def measures(self, reports: Sequence[Sequence[str]]) -> list[Measure]:
@@ -170,6 +171,10 @@ class WordOverlap:
         parts = (self._of_ngrams(rows, at) for rows, at in self._numbered(reports))
         counts, consensus = map(np.concatenate, zip(*parts, strict=True))
         return float(_corpus_bleu(counts.sum(0))["bleu4"]), float(consensus.mean())
+
+    def _norms_of_part(self, start: int) -> np.ndarray:
+        wanted = self._part(start)[1]
+        return wanted.sum_by_row(norm_parts(wanted, self._frequencies.squared_weights(wanted)))
 
     def _numbered(self, reports: Sequence[Sequence[str]]) -> Iterator[tuple[list[list[int]], int]]:
         numbers = dict(self._numbers)
@@ -193,10 +198,9 @@ class WordOverlap:
         weights = self._frequencies.squared_weights(grams)
         products = grams.sum_by_row(product_parts(grams.repeats, reference_counts, weights))
         norms = grams.sum_by_row(norm_parts(grams, weights))
-        reference_norms = wanted.sum_by_row(norm_parts(wanted, self._frequencies.squared_weights(wanted)))
         return (
             np.column_stack([matches, guess_counts(grams.lengths), wanted.lengths]),
-            cider(products, norms, reference_norms, grams.lengths, wanted.lengths),
+            cider(products, norms, self._norms(start), grams.lengths, wanted.lengths),
         )
 
 

@@ -30,9 +30,9 @@ _SUDDEN_GROWTH_BYTES = 2**27
 _STEPS_TO_SETTLE = 2
 
 
-def start(config: RuntimeConfig) -> None:
+def start(config: RuntimeConfig, large_steps: bool = True) -> None:
     """Compiled steps are kept in our cache, unless the user gave JAX a folder for them."""
-    reuse_freed_memory()
+    reuse_freed_memory(large_steps)
     if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(cache_root(config.cache) / "compiled"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
@@ -97,16 +97,18 @@ def _glibc() -> ctypes.CDLL | None:
     return ctypes.CDLL(None) if on_cpu and platform.libc_ver()[0] == "glibc" else None
 
 
-def reuse_freed_memory() -> None:
+def reuse_freed_memory(large_steps: bool = True) -> None:
     """Keeps a CPU step's scratch memory in the process.
 
     XLA allocates it anew for each step, and glibc would fetch it from the kernel page by page, which can take a third
     of the step. Call this before JAX starts its threads: one with an arena of its own maps large blocks regardless.
+    Sharing one arena makes compiling a third slower, so only `large_steps` do.
     """
     if glibc := _glibc():
         glibc.mallopt(_M_MMAP_THRESHOLD, _LARGEST_KEPT_BYTES)
         glibc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
-        glibc.mallopt(_M_ARENA_MAX, 1)
+        if large_steps:
+            glibc.mallopt(_M_ARENA_MAX, 1)
 
 
 class HeapWatch:

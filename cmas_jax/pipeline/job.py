@@ -38,6 +38,7 @@ if TYPE_CHECKING:
 _logger = logging.getLogger(__name__)
 
 _KEY_LENGTH = 8
+_SMALL_SIZE = 128  # of a hidden state and of an image's side, up to which a step needs little scratch memory
 
 
 @contextlib.contextmanager
@@ -84,7 +85,7 @@ def run_job(config: Config, workdir: str) -> "Evaluation | None":
     from cmas_jax.parallel import hosts, peers, runtime
     from cmas_jax.pipeline.stages import train_and_evaluate
 
-    runtime.start(config.runtime)
+    runtime.start(config.runtime, max(config.model.hidden_size, config.backbone.image_size) > _SMALL_SIZE)
     if config.data.pseudonymise:
         move_pseudonym_key(cache_root(config.runtime.cache))
     with peers.joined(config.runtime), runtime.compile_clock() as compiling:

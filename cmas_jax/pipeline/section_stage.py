@@ -1,7 +1,9 @@
-"""Trains the model of one section, and selects its weights on the validation split."""
+"""Trains the model of each section, and selects its weights on the validation split."""
 
 import dataclasses
+import functools
 import logging
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
@@ -9,10 +11,12 @@ from flax import traverse_util
 
 from cmas_jax.config.schema import TrainConfig
 from cmas_jax.data.batches import steps_per_epoch
+from cmas_jax.data.study import SECTIONS
 from cmas_jax.inference.context import Context
 from cmas_jax.inference.decoder import GivenFindings, texts_of
 from cmas_jax.metrics.overlap import DocumentFrequencies
-from cmas_jax.models.interface import Corpus, Reports, TrainingData, Variables
+from cmas_jax.models.backend import quick_compiling
+from cmas_jax.models.interface import Corpus, Inputs, Reports, TrainingData, Variables
 from cmas_jax.models.registry import model_of
 from cmas_jax.parallel import hosts
 from cmas_jax.pipeline.resuming import has_finished, record_finish
@@ -28,48 +32,103 @@ _logger = logging.getLogger(__name__)
 _LOGGED_SCORES = ("bleu4", "cider", "f1", "distinct_reports", "commonest_report_share")
 
 
-def train_section(context: Context, section: str, parent: Run | None) -> None:
-    run, mesh, config = context.run, context.mesh, context.run.config
-    if parent and not any(context.references(context.split("train"), section)):  # labels teach the reader alone
-        hosts.on_lead(lambda: _copy_section(parent, run, section))
-        return
-    if hosts.on_lead(lambda: has_finished(run, section)):
-        return
-    training, held_out = (_examples(context, section, split) for split in ("train", "validation"))
-    _describe(training.text, section)
-    frequencies = DocumentFrequencies.build(training.text.tokens)
-    hosts.on_lead(lambda: run.write(f"{section}-ngrams", frequencies.to_arrays()))
-    reward, model = Reward(config.reinforce, frequencies, run.codec, section), model_of(run, section)
-    validation = _validation(context, section, held_out, reward)
-    inherits = parent is not None and section in parent.sections
-    variables = _initial_variables(run, section, training, parent if inherits else None)
-    splits = {name: context.split(name) for name in ("train", "validation")}
-    data = TrainingData(context.data.studies, splits, context.inputs, run.labeller, run.sections, run.codec)
-    variables = model.prepare(variables, data)
-    for index, settings in enumerate(_objectives(run, section, inherits)):
-        if section == "impression" and 0 < settings.impression_epochs < settings.epochs:
-            settings = dataclasses.replace(settings, epochs=settings.impression_epochs)
+def train_sections(context: Context, parent: Run | None) -> None:
+    """Threads compile every stage at once. A stage that needs its program sooner waits for that thread."""
+    run, due = context.run, []
+    for section in run.sections:
+        if parent and not any(context.references(context.split("train"), section)):  # labels teach the reader alone
+            hosts.on_lead(functools.partial(_copy_section, parent, run, section))
+        elif not hosts.on_lead(functools.partial(has_finished, run, section)):
+            due.append(SectionStages(context, section, parent))
+    compiler = ThreadPoolExecutor(len(SECTIONS))
+    try:
+        if jax.process_count() == 1:  # several hosts must compile in one order
+            for stages in due:
+                compiler.submit(stages.compile)  # a failure is dropped here, as the stage itself will meet it
+        for stages in due:
+            stages.train()
+    finally:
+        compiler.shutdown(cancel_futures=True)
+
+
+class SectionStages:
+    """Making one needs no other section's weights, so it can be compiled while that section trains."""
+
+    def __init__(self, context: Context, section: str, parent: Run | None) -> None:
+        run = context.run
+        self._context, self.section, self._model = context, section, model_of(run, section)
+        self._parent = parent if parent and section in parent.sections else None
+        unwritten = GivenFindings.of([""], run.codec) if section == "impression" else None
+        self._training, self._held_out = (
+            Examples(SectionText.encode(context.data.studies, split, section, run.codec), context.inputs, unwritten)
+            for split in ("train", "validation")
+        )
+        text = self._training.text
+        _describe(text, section)
+        frequencies = DocumentFrequencies.build(text.tokens)
+        hosts.on_lead(lambda: run.write(f"{section}-ngrams", frequencies.to_arrays()))
+        self._reward = Reward(run.config.reinforce, frequencies, run.codec, section)
+        self._decoder = context.decoder(section)
+        self._trainers = [(own, self._trainer(own)) for own in _objectives(run, section, bool(self._parent))]
+
+        def init(seed: int, inputs: Inputs, backbone: object) -> Variables:
+            return self._model.init(jax.random.key(seed), inputs, Corpus(text.tokens, text.actions, backbone))
+
+        self._init = jax.jit(init, compiler_options=quick_compiling())
+        backbone = run.read("backbone") if self._model.starts_from_backbone else None
+        self._init_arguments = run.config.seed, self._training.inputs(np.zeros(1, int)), backbone
+
+    def compile(self) -> None:
+        shapes = self._init.eval_shape(*self._init_arguments)
+        for settings, trainer in self._trainers:
+            if settings.objective == "imitation":  # REINFORCE has no batch until it has sampled one
+                trainer.traced(shapes).lower().compile()
+        if not self._parent:
+            self._init.lower(*self._init_arguments).compile()
+        self._decoder.traced(shapes, self._held_out.inputs).lower().compile()
+
+    def train(self) -> None:
+        context, run, section = self._context, self._context.run, self.section
+        if section == "impression":
+            for examples, split in ((self._training, "train"), (self._held_out, "validation")):
+                examples.findings = _findings_to_read(context, examples.text.studies, split)
+        validation = _validation(context, section, self._held_out, self._reward)
+        splits = {name: context.split(name) for name in ("train", "validation")}
+        data = TrainingData(context.data.studies, splits, context.inputs, run.labeller, run.sections, run.codec)
+        variables = self._model.prepare(self._initial_variables(), data)
+        for index, (settings, trainer) in enumerate(self._trainers):
+            stage = Stage(
+                f"{section}-{settings.objective}",
+                settings.epochs,
+                validation,
+                settings.validate_every,
+                settings.patience,
+                validate_first=bool(self._parent) or index > 0,
+                keep_last=settings.select == "last",
+                checkpoint_seconds=settings.checkpoint_seconds,
+            )
+            variables, progress = train(trainer, stage, variables, run.folder)
+            _describe_change(stage.name, progress)
+        hosts.on_lead(lambda: run.write(section, variables))
+        before, selected = progress.validation_at(0), progress.validation_at(progress.best_step)
+        hosts.on_lead(lambda: record_finish(run, section, {"before": before, "selected": selected}))
+
+    def _trainer(self, settings: TrainConfig) -> Trainer:
+        config, mesh, model, training = self._context.run.config, self._context.mesh, self._model, self._training
         reinforces = settings.objective == "reinforce"
-        objective = Reinforce(model, training, reward, mesh) if reinforces else Imitation(model, training)
+        objective = Reinforce(model, training, self._reward, mesh) if reinforces else Imitation(model, training)
         steps = settings.epochs * steps_per_epoch(len(training), settings.batch_size)
         optimiser = optimiser_of(dataclasses.replace(config, train=settings), steps, model)
-        stage = Stage(
-            f"{section}-{settings.objective}",
-            settings.epochs,
-            validation,
-            settings.validate_every,
-            settings.patience,
-            validate_first=inherits or index > 0,
-            keep_last=settings.select == "last",
-            checkpoint_seconds=settings.checkpoint_seconds,
-        )
-        ahead = not context.archive.asks_other_hosts
-        trainer = Trainer(objective, optimiser, mesh, settings.batch_size, config.seed, settings.accumulate, ahead)
-        variables, progress = train(trainer, stage, variables, run.folder)
-        _describe_change(stage.name, progress)
-    hosts.on_lead(lambda: run.write(section, variables))
-    before, selected = progress.validation_at(0), progress.validation_at(progress.best_step)
-    hosts.on_lead(lambda: record_finish(run, section, {"before": before, "selected": selected}))
+        ahead = not self._context.archive.asks_other_hosts
+        return Trainer(objective, optimiser, mesh, settings.batch_size, config.seed, settings.accumulate, ahead)
+
+    def _initial_variables(self) -> Variables:
+        if not self._parent:
+            return jax.device_get(self._init(*self._init_arguments))
+        inherited = self._parent.read(self.section)
+        if jax.tree.map(np.shape, inherited) == jax.tree.map(np.shape, self._init.eval_shape(*self._init_arguments)):
+            return inherited
+        return grown(inherited, jax.device_get(self._init(*self._init_arguments)))
 
 
 def _validation(context: Context, section: str, examples: Examples, reward: Reward) -> Validate:
@@ -99,39 +158,24 @@ def _objectives(run: Run, section: str, inherits: bool) -> list[TrainConfig]:
     own = {"epochs": reinforce.imitation_epochs, "learning_rate": reinforce.imitation_learning_rate, "decay": False}
     first = dataclasses.replace(settings, objective="imitation", **own)  # type: ignore[arg-type]
     if settings.objective == "imitation":
-        return [settings]
-    if reinforce.sections not in (section, "both"):
-        return [first]
-    return [settings] if inherits else [first, settings]
+        stages = [settings]
+    elif reinforce.sections not in (section, "both"):
+        stages = [first]
+    else:
+        stages = [settings] if inherits else [first, settings]
+    most = settings.impression_epochs if section == "impression" else 0
+    return [dataclasses.replace(stage, epochs=min(stage.epochs, most or stage.epochs)) for stage in stages]
 
 
-def _examples(context: Context, section: str, split: str) -> Examples:
+def _findings_to_read(context: Context, studies: np.ndarray, split: str) -> GivenFindings:
     run = context.run
-    text = SectionText.encode(context.data.studies, split, section, run.codec)
-    if section == "findings":
-        return Examples(text, context.inputs)
     uses_references = split == "train" and run.config.train.findings == "reference"
-    findings = context.references(text.studies, "findings") if uses_references else [""] * len(text.studies)
-    if model_of(run, section).spec.sees_findings:
+    findings = context.references(studies, "findings") if uses_references else [""] * len(studies)
+    if model_of(run, "impression").spec.sees_findings:
         lacking = np.flatnonzero([not own for own in findings])
-        for row, generated in zip(lacking, context.write(text.studies[lacking], "findings"), strict=True):
+        for row, generated in zip(lacking, context.write(studies[lacking], "findings"), strict=True):
             findings[row] = generated
-    return Examples(text, context.inputs, GivenFindings.of(findings, run.codec))
-
-
-def _initial_variables(run: Run, section: str, training: Examples, parent: Run | None) -> Variables:
-    model, inputs = model_of(run, section), training.inputs(np.zeros(1, int))
-    backbone = run.read("backbone") if model.starts_from_backbone else None
-
-    def init(seed: int, inputs: object, backbone: object) -> Variables:
-        return model.init(jax.random.key(seed), inputs, Corpus(training.text.tokens, training.text.actions, backbone))  # type: ignore[arg-type]
-
-    if parent is None:
-        return jax.device_get(jax.jit(init)(run.config.seed, inputs, backbone))
-    inherited = parent.read(section)
-    if jax.tree.map(np.shape, inherited) == jax.tree.map(np.shape, jax.eval_shape(init, 0, inputs, backbone)):
-        return inherited
-    return grown(inherited, jax.device_get(jax.jit(init)(run.config.seed, inputs, backbone)))
+    return GivenFindings.of(findings, run.codec)
 
 
 def grown(old: Variables, fresh: Variables) -> Variables:

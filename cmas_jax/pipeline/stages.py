@@ -35,7 +35,7 @@ from cmas_jax.parallel.mesh import DataMesh
 from cmas_jax.pipeline import resuming, workdir
 from cmas_jax.pipeline.backbone_stage import confirm_stored_features, freeze_backbone
 from cmas_jax.pipeline.reader_stage import give_reader
-from cmas_jax.pipeline.section_stage import train_section
+from cmas_jax.pipeline.section_stage import train_sections
 from cmas_jax.rewards.registry import weighted_rewards
 from cmas_jax.runs.claim import claimed
 from cmas_jax.runs.run import Run
@@ -70,8 +70,7 @@ def train_and_evaluate(config: Config, path: PathLike) -> Evaluation:
         hosts.on_lead(lambda: fit_head(run, data, frozen, parent, cache))
         give_reader(run, data, frozen, parent, mesh, cache)
         context = Context(run, data, frozen, mesh)
-        for section in run.sections:
-            train_section(context, section, parent)
+        train_sections(context, parent)
         before = None
         if parent:
             parent = dataclasses.replace(parent, config=dataclasses.replace(parent.config, eval=config.eval))

@@ -1,11 +1,9 @@
 """Tokens for scoring, and the words that a model reads and writes."""
 
-import functools
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from cmas_jax.errors import InputError
 from cmas_jax.io.files import fingerprint
@@ -50,7 +48,7 @@ def tokenize(text: str, protocol: str) -> list[str]:
         raise InputError(f"{protocol!r} is not a scoring protocol. Choose one of: {', '.join(_PLAIN_PROTOCOLS)}.")
     if protocol == "none":
         return text.split()
-    tokens = _scoring_tokenizer(protocol).tokenize(_folded(text))
+    tokens = re.findall(_SCORED[protocol], _folded(text))
     return _segmented(tokens) if protocol == "jieba" else tokens
 
 
@@ -133,10 +131,3 @@ def _unsegmented_words(sentence: str, language: str) -> list[str]:
 
 def _segmented(tokens: Iterable[str]) -> list[str]:
     return [word for token in tokens for word in (segment(token) if HAN_RUN.match(token) else [token])]
-
-
-@functools.cache
-def _scoring_tokenizer(protocol: str) -> Any:
-    from nltk.tokenize import RegexpTokenizer  # takes seconds, and only scoring needs it
-
-    return RegexpTokenizer(_SCORED[protocol])

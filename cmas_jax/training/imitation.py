@@ -54,11 +54,11 @@ class SectionText:
         return cls(chosen, tokens, actions, terms, sentence_terms, split_sentences, cut_studies)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Examples:
     text: SectionText
     read_features: Callable[[np.ndarray], Inputs]
-    findings: GivenFindings | None = None  # for each example
+    findings: GivenFindings | None = None  # for each example, once the Findings can be written
 
     def __len__(self) -> int:
         return len(self.text.studies)

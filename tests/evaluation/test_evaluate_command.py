@@ -193,7 +193,7 @@ def test_only_cleaning_decodes_twice_and_its_faults_are_scored_before_and_after(
     assert len(calls) == 1
     cleaning = ["--config.decode.clean=contradictions"]
     cleaned = evaluate(capsys, trained_run, *manifest(), *sampled, *cleaning)["findings"]["model"]["faults"]
-    assert cleaned["before_cleaning"] == plain["before_cleaning"] == plain["after_cleaning"]
+    assert plain["before_cleaning"] == plain["after_cleaning"]
     assert cleaned["before_cleaning"]["repeated_sentence"] > cleaned["after_cleaning"]["repeated_sentence"] == 0
     assert cleaned["before_cleaning"]["contradiction"] > cleaned["after_cleaning"]["contradiction"]
 

@@ -17,8 +17,8 @@ import pytest
 from cmas_jax.inference.predictor import Predictor
 from cmas_jax.main import main
 from cmas_jax.models import registry
-from cmas_jax.pipeline import stages
 from cmas_jax.pipeline.job import planned
+from cmas_jax.pipeline.section_stage import SectionStages
 from cmas_jax.runs.run import Run
 from cmas_jax.text.conclusion import ImpressionCheck
 from cmas_jax.text.faults import Contradictions
@@ -72,12 +72,12 @@ def test_a_stored_run_writes_the_reports_that_it_wrote_then_and_is_not_rewritten
 def test_a_stored_checkpoint_goes_on_with_its_own_settings(released, tmp_path, monkeypatch, capsys, release, loss):
     """`loss` is what the release itself gets in its third epoch, if its batches came in today's order."""
 
-    def findings_only(context, section, parent):
-        train_section(context, section, parent)
+    def findings_only(stages):
+        train(stages)
         raise KeyboardInterrupt
 
-    train_section = stages.train_section
-    monkeypatch.setattr(stages, "train_section", findings_only)
+    train = SectionStages.train
+    monkeypatch.setattr(SectionStages, "train", findings_only)
     folder = shutil.copytree(released / release / "run_to_continue", tmp_path / "run")
     before = Run.open(folder).config
     assert main(["--config=il", "--config.train.epochs=3", f"--workdir={folder}"]) == 130
