@@ -23,11 +23,9 @@ def test_the_gpus_table_keeps_what_was_measured_when_one_part_runs_out_of_time(m
     assert "| Imitation, batch 32, float32 | 900 | 200 | 4.5× |" in shown and "| Imitation, batch 256" not in shown
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
-def test_a_command_that_is_stopped_is_told_from_one_that_fails(tmp_path):
-    assert not benchmark_commands.cost_of([sys.executable, "-c", "while True: pass"], tmp_path, 0.1).finished
+def test_a_command_that_fails_is_not_timed(tmp_path):
     with pytest.raises(SystemExit, match="no such data"):
-        benchmark_commands.cost_of([sys.executable, "-c", "raise SystemExit('no such data')"], tmp_path, 600)
+        benchmark_commands.cost_of([sys.executable, "-c", "raise SystemExit('no such data')"], tmp_path)
 
 
 def test_two_processes_fit_the_reader_that_one_does():
