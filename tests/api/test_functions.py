@@ -99,7 +99,7 @@ def test_every_way_to_name_a_config_starts_the_same_job(jobs):
     config = default_config("reading,phantoms")
     config.tuning.labels = "none"  # the default, which the preset must not replace again
     config.model.abnormal_weight = 4.0
-    config.train.update(clip_norm=5.0, epochs=10, impression_epochs=6, validate_every=10)
+    config.train.update(clip_norm=5.0, epochs=10, impression_epochs=4, validate_every=10)
     assert main(["train", "--config=il", "--config.tuning.labels", "none", "--workdir=run"]) == 0
     cmas_jax.train("il", "run", {"tuning.labels": "none", "seed": np.int64(0)})
     cmas_jax.train(config, epath.Path("run"))

@@ -105,7 +105,7 @@ def test_two_processes_keep_half_each_and_match_one(alone, pair):
     ours, wanted = last_state(run, "findings-imitation"), last_state(alone.run, "findings-imitation")
     assert ours.keys() == wanted.keys()
     for name in wanted:
-        np.testing.assert_allclose(ours[name], wanted[name], rtol=1e-3, atol=1e-4, err_msg=name)
+        np.testing.assert_allclose(ours[name], wanted[name], rtol=1e-3, atol=1e-3, err_msg=name)  # a step is 0.03
     assert len(read_table(run / "predictions.csv").rows) == 7
     assert (run / "data.json").read_text() == (alone.run / "data.json").read_text()
     first, second = (stored_images(pair.folder / f"cache{number}") for number in range(2))

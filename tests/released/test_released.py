@@ -114,7 +114,9 @@ def test_a_guided_run_is_not_trained_further(released, tmp_path, capsys):
 def test_the_command_that_began_a_run_finds_its_default_folder(released, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(released / "ebb1b54/run_to_continue", "runs/il-phantoms")
-    with planned("il", None, {"data.phantoms": 120, "tuning.epochs": 2, "train.epochs": 3}) as (config, folder):
+    command = {"data.phantoms": 120, "tuning.epochs": 2, "train.epochs": 3}
+    recipe_then = {"tuning.learning_rate": 3e-3, "train.impression_epochs": 6}
+    with planned("il", None, command | recipe_then) as (config, folder):
         assert (folder, config.data.as_listed) == ("runs/il-phantoms", True)
 
 
