@@ -17,7 +17,7 @@ from cmas_jax.best.policy import DENIABLE, PLAINLY, POSSIBLY, UNSAID
 from cmas_jax.best.statements import BuiltInSentences, Statement, Words
 from cmas_jax.data.study import SECTIONS, Study
 from cmas_jax.io.progress import tracked
-from cmas_jax.metrics.overlap import WordOverlap
+from cmas_jax.metrics.overlap import WordOverlap, bleu4_and_cider
 from cmas_jax.models.interface import Inputs, ModelSpec, TrainingData
 from cmas_jax.text.encoding import SectionCodec
 from cmas_jax.text.faults import read_rules
@@ -308,36 +308,40 @@ def choose_stock(
 
     A study's report is each that is not `barred` for it and overlaps no earlier one, with its `findings`, by organ.
     """
-    numbers: dict[tuple[bool, ...], int] = {}  # of each kind of study, in the order in which they first come
-    kind_of = [numbers.setdefault(tuple(row), len(numbers)) for row in barred.tolist()]
-    kinds, clashes = list(numbers), [set(np.flatnonzero(row).tolist()) for row in overlaps]
+    banned, clashes = barred.tolist(), [set(np.flatnonzero(row).tolist()) for row in overlaps]
     scorers = {size: WordOverlap(references[:size]) for size in (_SCREENING_STUDIES, len(references))}
 
-    def said(stock: Sequence[int], banned: Sequence[bool]) -> list[int]:
+    def said(stock: Sequence[int], is_banned: Sequence[bool]) -> list[int]:
         kept: list[int] = []
         for index in stock:
-            if not (banned[index] or clashes[index].intersection(kept)):
+            if not (is_banned[index] or clashes[index].intersection(kept)):
                 kept.append(index)
         return kept
 
-    def merit(stock: Sequence[int], size: int = len(references)) -> float:
-        return merit_of_reports(tuple(tuple(said(stock, kind)) for kind in kinds[: max(kind_of[:size]) + 1]), size)
+    def report(kept: Sequence[int], study: int) -> Tokens:
+        parts = sorted([*((organs[n], sentences[n]) for n in kept), *findings[study]], key=itemgetter(0))
+        return [word for _, words in parts for word in words]
 
-    @functools.cache  # many stocks write the same reports, as a sentence that overlaps an earlier one is never said
-    def merit_of_reports(by_kind: tuple[tuple[int, ...], ...], size: int) -> float:
-        normal = [[(organs[n], sentences[n]) for n in own] for own in by_kind]
-        each = (
-            sorted([*normal[kind], *own], key=itemgetter(0))
-            for kind, own in zip(kind_of[:size], findings, strict=False)
-        )
-        reports = [[word for _, words in own for word in words] for own in each]
-        bleu4, cider = scorers[size].bleu4_and_cider(reports)
+    @functools.lru_cache(len(scorers))
+    def scores_of(stock: tuple[int, ...], size: int) -> np.ndarray:
+        return scorers[size].by_report([report(said(stock, own), n) for n, own in enumerate(banned[:size])])
+
+    @functools.cache
+    def merit(before: tuple[int, ...], after: tuple[int, ...], size: int, index: int) -> float:
+        """Of the stock with this sentence between the others. Only the reports that say it are scored again."""
+        each = [[] if own[index] else said((*before, index, *after), own) for own in banned[:size]]
+        says, scores = np.array([index in kept for kept in each]), scores_of(before + after, size)
+        if says.any():
+            changed = scorers[size].by_report([report(kept, n) if says[n] else () for n, kept in enumerate(each)])
+            scores = np.where(says[:, None], changed, scores)
+        bleu4, cider = bleu4_and_cider(scores)
         return bleu4 + _CIDER_WEIGHT * cider
 
     stock = said(range(len(sentences)), [False] * len(sentences))[:count]  # the commonest that go together
     for place in tracked("Choosing the normal sentences", list(range(count)) * _SWEEPS, "choices"):
-        before, after = stock[:place], stock[place + 1 :]
-        changed = [[*before, index, *after] for index in range(len(sentences)) if index not in stock]
-        changed.sort(key=lambda own: -merit(own, _SCREENING_STUDIES))
-        stock = max([stock, *changed[:_FINALISTS]], key=merit)
+        in_place = functools.partial(merit, tuple(stock[:place]), tuple(stock[place + 1 :]))
+        others = [index for index in range(len(sentences)) if index not in stock]
+        others.sort(key=functools.partial(in_place, _SCREENING_STUDIES), reverse=True)
+        if finalists := stock[place : place + 1] + others[:_FINALISTS]:
+            stock[place : place + 1] = [max(finalists, key=functools.partial(in_place, len(references)))]
     return stock

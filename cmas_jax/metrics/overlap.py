@@ -167,10 +167,9 @@ class WordOverlap:
         counts, consensus, rouge = map(np.concatenate, zip(*parts, strict=True))
         return [Measure(counts, _corpus_bleu), Measure.mean("rouge_l", rouge), Measure.mean("cider", consensus)]
 
-    def bleu4_and_cider(self, reports: Sequence[Sequence[str]]) -> tuple[float, float]:
-        parts = (self._of_ngrams(rows, at) for rows, at in self._numbered(reports))
-        counts, consensus = map(np.concatenate, zip(*parts, strict=True))
-        return float(_corpus_bleu(counts.sum(0))["bleu4"]), float(consensus.mean())
+    def by_report(self, reports: Sequence[Sequence[str]]) -> np.ndarray:
+        """A row for each report, which depends on no other. `bleu4_and_cider` sums them up."""
+        return np.concatenate([np.column_stack(self._of_ngrams(rows, at)) for rows, at in self._numbered(reports)])
 
     def _norms_of_part(self, start: int) -> np.ndarray:
         wanted = self._part(start)[1]
@@ -202,6 +201,10 @@ class WordOverlap:
             np.column_stack([matches, guess_counts(grams.lengths), wanted.lengths]),
             cider(products, norms, self._norms(start), grams.lengths, wanted.lengths),
         )
+
+
+def bleu4_and_cider(by_report: np.ndarray) -> tuple[float, float]:
+    return float(_corpus_bleu(by_report[:, :-1].sum(0))["bleu4"]), float(by_report[:, -1].mean())
 
 
 def _corpus_bleu(totals: np.ndarray) -> dict[str, np.ndarray]:
