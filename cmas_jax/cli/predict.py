@@ -1,7 +1,9 @@
 """`cmas-jax predict`."""
 
 import argparse
+import atexit
 import contextlib
+import gc
 import json
 import logging
 import os
@@ -23,6 +25,7 @@ from cmas_jax.sharing.tables import write_reports_csv
 
 _logger = logging.getLogger(__name__)
 
+_OBJECTS_BETWEEN_COLLECTIONS = 10_000
 _REFUSAL_ADVICE = "Pass --skip-bad to leave these out, or --any-image to report on them all the same."
 _SHADES = " .:-=+*#%@"
 
@@ -48,6 +51,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     _check_target("--html", args.html, (".html", ".htm"))
     _check_target("--output", args.output, (".csv", ".json"))
+    # Importing and tracing make many lasting objects, and walking them would take a quarter of one study's time.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     # Imported late, so that a mistyped flag is answered at once.
     from cmas_jax.inference.predictor import NOTICE
     from cmas_jax.inference.studies import RefusedError, Studies
