@@ -1,8 +1,9 @@
-"""Packs `check_gpu.py` for an x86 Linux machine with no network, whose Python 3.12 has JAX, Flax, PyTorch and pytest.
+"""Packs `check_gpu.py` for an x86 Linux machine with no network, whose Python 3.12 has the libraries named below.
 
 python experiments/benchmarks/pack_gpu_check.py FOLDER --reports NLMCXR_reports.tgz
 
-Copy FOLDER to that machine, and run `python FOLDER/check_gpu.py` there. Packing downloads wheels from pip's index.
+The machine needs JAX, Flax, PyTorch, SciPy and pytest.
+Copy FOLDER to it, and run `python FOLDER/check_gpu.py` there. Packing downloads wheels from pip's index.
 """
 
 import argparse
@@ -13,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-# What English PNG work imports, beyond what those four libraries bring. Their versions are those of requirements.txt.
+# What English PNG work imports, beyond what those libraries bring. Their versions are those of requirements.txt.
 WHEELS = """
     array-record clu defusedxml dm-tree docstring-parser einops execnet immutabledict importlib-resources jaxtyping
     ml-collections opencc pillow pytest-xdist safetensors simple-parsing six striprtf tensorboardx tensorflow-datasets
