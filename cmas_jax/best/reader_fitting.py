@@ -27,7 +27,10 @@ _OURS, _OUTSIDE = np.array([0.5, 0.5, 0]), np.array([0, 0, 1])
 _USUALLY = 0.4  # the share of a finding's reports that must give a side, or a zone, for the reader to give one
 _SIDE_ACCURACY = np.array([0.8])  # how often a named side must be right, for a finding that has but one
 _LOOSE = 3.0  # the spread of a weight about a prior that should only settle what the studies leave open
-_SLOPE_SPREAD, _OFFSET_SPREAD = 0.3, 1.5  # how far another hospital's calibration is expected to lie from ours
+# How far another hospital's calibration is expected to lie from ours. With more room, a finding's few local cases would
+# move it past the threshold in most studies, or in none.
+_SLOPE_SPREAD, _OFFSET_SPREAD = 0.3, 0.3
+_ABNORMAL_SPREAD = 1.5  # hospitals differ far more in their share of normal studies
 _PARENTS_POSITIVES = 200  # a parent's thresholds count as much as those from so many local findings
 
 LogOdds = Float[np.ndarray, "studies modes classes"]
@@ -146,7 +149,7 @@ def adapted_decisions(decisions: Decisions, log_odds: LogOdds, views: np.ndarray
     share = positives / (positives + _PARENTS_POSITIVES)
     abnormal = decisions.abnormal
     if said.known.all(1).any():  # a study that lacks a few labelled findings may well have others
-        abnormal = _abnormal(chances, said, abnormal, np.array([_SLOPE_SPREAD, _OFFSET_SPREAD]))
+        abnormal = _abnormal(chances, said, abnormal, np.array([_SLOPE_SPREAD, _ABNORMAL_SPREAD]))
     return decisions._replace(
         abnormal=abnormal,
         thresholds=share * thresholds + (1 - share) * decisions.thresholds,

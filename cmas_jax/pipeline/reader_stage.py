@@ -27,7 +27,7 @@ from cmas_jax.training.reader import FOLDS, STAGE, ReaderJob, ReaderStudies, ada
 
 _logger = logging.getLogger(__name__)
 
-_CACHE_VERSION = 4
+_CACHE_VERSION = 5
 
 
 def give_reader(
