@@ -26,12 +26,11 @@ from cmas_jax.sharing.words import blanked
 CARD = "README.md"
 REXRANK_SCRIPT = "inference.py"
 
-# What is not named here is not exported, so a field that is added later cannot leak a path.
+# What is not named here is not exported, so a field that is added later to the data's cannot leak a path.
 _KEPT = (
-    *("seed", "model", "reader", "decode", "runtime.dtype", "eval.protocol", "eval.batch_size"),
-    *("backbone.name", "backbone.image_size", "backbone.frozen_layers", "data.crop", "data.as_listed"),
-    *("backbone.head_components", "backbone.head_classes", "backbone.reader"),
-    *("data.stored_size", "data.views", "data.max_views", "data.any_dicom", "data.pseudonymise"),
+    *("seed", "backbone", "model", "reader", "decode", "runtime.dtype", "eval.protocol", "eval.batch_size"),
+    *("data.stored_size", "data.crop", "data.as_listed"),
+    *("data.views", "data.max_views", "data.any_dicom", "data.pseudonymise"),
     *("text.uncertain", "text.min_count", "text.max_words", "text.max_sentences", "text.max_tokens"),
 )
 
@@ -87,10 +86,7 @@ def export_run(run: Run, out: Path, min_patients: int, named: Sequence[str], dat
 def _shared_config(config: Config) -> Config:
     named = config.backbone.weights
     weights = named if named in ("random", encoder_id(config.backbone)) else "imagenet"  # or it may be a path
-    return to_config(
-        under(to_values(config), *_KEPT, f"backbone.{config.backbone.name}")
-        | {"backbone.weights": weights, "decode.probabilities": ""}
-    )
+    return to_config(under(to_values(config), *_KEPT) | {"backbone.weights": weights, "decode.probabilities": ""})
 
 
 def _candidates(run: Run, section: str, variables: Variables) -> int:

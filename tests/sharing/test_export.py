@@ -107,6 +107,12 @@ def test_an_export_alone_predicts_as_its_run_does(run, model, images, tmp_path, 
     assert json.loads(capsys.readouterr().out) == wanted
 
 
+def test_an_export_encodes_images_as_its_run_does():
+    settings = {"name": "dinov2", "weights": "random", "image_size": 56, "frozen_layers": 2, "bfloat16": True}
+    config = to_config({f"backbone.{name}": value for name, value in (settings | {"dinov2.grid": 2}).items()})
+    assert export._shared_config(config).backbone == config.backbone
+
+
 def test_the_card_lists_templates_and_the_ngrams_that_a_vote_needs(run, tmp_path, monkeypatch):
     def stored(self, variables):  # as HRGR-Agent does, in a run that is quicker to come by
         return list(variables.get("constants", {}).get("templates", ()))
