@@ -30,7 +30,8 @@ _LOOSE = 3.0  # the spread of a weight about a prior that should only settle wha
 # How far another hospital's calibration is expected to lie from ours. With more room, a finding's few local cases would
 # move it past the threshold in most studies, or in none.
 _SLOPE_SPREAD, _OFFSET_SPREAD = 0.3, 0.3
-_ABNORMAL_SPREAD = 1.5  # hospitals differ far more in their share of normal studies
+_WIDE_SPREAD = 1.5  # for the share of normal studies, and for a finding on which the parent is plainly off
+_MOST_LUCK = 3.0  # standard errors
 _PARENTS_POSITIVES = 200  # a parent's thresholds count as much as those from so many local findings
 
 LogOdds = Float[np.ndarray, "studies modes classes"]
@@ -130,13 +131,19 @@ def recalibrated(parent: Reader, log_odds: LogOdds, said: Mentioned) -> tuple[Re
         if (known := said.known[:, term]).any():
             own = log_odds[known, mode, term]
             values, prior = np.stack([own - own.mean(), np.ones_like(own)], 1), np.array([1, own.mean()])
-            spread = np.array([_SLOPE_SPREAD, _OFFSET_SPREAD])
+            spread = np.array([_SLOPE_SPREAD, _offset_spread(own, said.present[known, term])])
             scale, level = calibration.logistic_regression(values, said.present[known, term], prior, spread)
             slope[mode, term] = max(scale, 0)
             offset[mode, term] = level - slope[mode, term] * own.mean()
     mix = parent.decisions.mix * slope[:, None]
     mix[:, 3] += offset
     return parent._replace(decisions=parent.decisions._replace(mix=mix)), slope * log_odds + offset
+
+
+def _offset_spread(log_odds: np.ndarray, present: np.ndarray) -> float:
+    """Wide only where the parent's number of cases is further from the labels' than luck would put it."""
+    expected, found = expit(log_odds).sum(), present.sum()
+    return _WIDE_SPREAD if abs(found - expected) > _MOST_LUCK * np.sqrt(max(expected, found) + 1) else _OFFSET_SPREAD
 
 
 def adapted_decisions(decisions: Decisions, log_odds: LogOdds, views: np.ndarray, said: Mentioned) -> Decisions:
@@ -149,7 +156,7 @@ def adapted_decisions(decisions: Decisions, log_odds: LogOdds, views: np.ndarray
     share = positives / (positives + _PARENTS_POSITIVES)
     abnormal = decisions.abnormal
     if said.known.all(1).any():  # a study that lacks a few labelled findings may well have others
-        abnormal = _abnormal(chances, said, abnormal, np.array([_SLOPE_SPREAD, _ABNORMAL_SPREAD]))
+        abnormal = _abnormal(chances, said, abnormal, np.array([_SLOPE_SPREAD, _WIDE_SPREAD]))
     return decisions._replace(
         abnormal=abnormal,
         thresholds=share * thresholds + (1 - share) * decisions.thresholds,
