@@ -3,11 +3,13 @@
 python experiments/benchmarks/benchmark_reader.py [--studies 10000 100000]
 
 Each finding is a faint direction in a few regions, planted in noise. The features are read from a cache on disk, as in
-a run. Each size is fitted in a process of its own, and the first also by two processes on loopback.
+a run. Each size is fitted in a process of its own, and the first also by two processes on loopback. They are compared
+with one process that has two devices, which adds in their order, and with one that has one, which rounds otherwise.
 """
 
 import argparse
 import json
+import os
 import resource
 import socket
 import subprocess
@@ -67,13 +69,14 @@ def measure(count: int, folder: Path) -> dict[str, object]:
     }
 
 
-def in_processes(count: int, processes: int) -> dict[str, object]:
+def in_processes(count: int, processes: int, devices: int = 1) -> dict[str, object]:
     with socket.socket() as probe, tempfile.TemporaryDirectory() as folder:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
         probe.close()
         command = [sys.executable, __file__, f"--studies={count}", "--worker", folder, str(port), str(processes)]
-        workers = [subprocess.Popen([*command, str(number)]) for number in range(processes)]
+        environment = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)}
+        workers = [subprocess.Popen([*command, str(number)], env=environment) for number in range(processes)]
         if any([worker.wait() for worker in workers]):  # noqa: C419 (every worker is waited for)
             raise SystemExit("A worker failed.")
         return json.loads(Path(folder, "result.json").read_text())
@@ -98,8 +101,11 @@ def main(argv: list[str] | None = None) -> dict[str, object]:
         return {}
     sizes = {count: in_processes(count, 1) for count in args.studies}
     alone, *_ = [own.pop("chances") for own in sizes.values()]
-    gap = np.abs(np.subtract(alone, in_processes(args.studies[0], 2)["chances"])).max()
-    print(json.dumps(results := {"synthetic": True, "studies": sizes, "largest_gap_of_two_processes": gap}))
+    pair, two_devices = in_processes(args.studies[0], 2), in_processes(args.studies[0], 1, 2)["chances"]
+    gaps = {"one_device": alone, "two_devices": two_devices}
+    gaps = {name: np.abs(np.subtract(own, pair["chances"])) for name, own in gaps.items()}
+    two = {"auroc": pair["auroc"]} | {name: {"largest": own.max(), "mean": own.mean()} for name, own in gaps.items()}
+    print(json.dumps(results := {"synthetic": True, "studies": sizes, "two_processes": two}))
     return results
 
 

@@ -16,8 +16,8 @@ from pathlib import Path
 _PHASES = ("il", "rl", "generate")
 
 
-def rates(checkout: Path, flags: list[str]) -> dict[str, float]:
-    command = [sys.executable, str(checkout / "experiments/benchmarks/benchmark.py"), *flags]
+def rates(checkout: Path, python: str, flags: list[str]) -> dict[str, float]:
+    command = [python, str(checkout / "experiments/benchmarks/benchmark.py"), *flags]
     done = subprocess.run(command, env=os.environ | {"PYTHONPATH": str(checkout)}, stdout=subprocess.PIPE, check=True)
     return json.loads(done.stdout.splitlines()[-1])
 
@@ -25,12 +25,16 @@ def rates(checkout: Path, flags: list[str]) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("other", type=Path)
+    parser.add_argument("--other-python", default=sys.executable, help="if that checkout needs other packages")
     parser.add_argument("--rounds", type=int, default=2)
     args, flags = parser.parse_known_args()
-    checkouts, rounds = [Path(__file__).resolve().parents[2], args.other.resolve()], []
+    sides, rounds = (
+        [(Path(__file__).resolve().parents[2], sys.executable), (args.other.resolve(), args.other_python)],
+        [],
+    )
     for number in range(args.rounds):
-        results = {checkout: rates(checkout, flags) for checkout in checkouts[:: -1 if number % 2 else 1]}
-        rounds.append([results[checkout] for checkout in checkouts])
+        results = {side: rates(*side, flags) for side in sides[:: -1 if number % 2 else 1]}
+        rounds.append([results[side] for side in sides])
     for key in (*_PHASES, "rl_words_per_report", "generate_words_per_report", "compile_seconds"):
         each = ", ".join(f"{ours[key]:.1f} against {theirs[key]:.1f}" for ours, theirs in rounds)
         print(f"{key}: {statistics.median(ours[key] / theirs[key] for ours, theirs in rounds):.3f} ({each})")

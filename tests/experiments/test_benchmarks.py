@@ -30,4 +30,4 @@ def test_a_command_that_fails_is_not_timed(tmp_path):
 
 def test_two_processes_fit_the_reader_that_one_does():
     results = benchmark_reader.main(["--studies=600"])
-    assert results["largest_gap_of_two_processes"] < 0.01 and results["studies"][600]["auroc"] > 0.55
+    assert results["two_processes"]["one_device"]["largest"] < 0.01 and results["studies"][600]["auroc"] > 0.55
