@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 from unittest import mock
 
@@ -100,7 +101,7 @@ def pair(alone, tmp_path_factory):
 @pytest.mark.xdist_group("pair")
 def test_two_processes_keep_half_each_and_match_one(alone, pair):
     run = pair.run
-    for stage in ("tuning", "findings-imitation", "findings-reinforce"):
+    for stage in ("tuning", "findings-imitation"):
         assert_close(history(run, stage), history(alone.run, stage), 1e-3)
     ours, wanted = last_state(run, "findings-imitation"), last_state(alone.run, "findings-imitation")
     assert ours.keys() == wanted.keys()
@@ -110,8 +111,19 @@ def test_two_processes_keep_half_each_and_match_one(alone, pair):
     assert (run / "data.json").read_text() == (alone.run / "data.json").read_text()
     first, second = (stored_images(pair.folder / f"cache{number}") for number in range(2))
     assert len(first | second) == 31 and not first & second and min(len(first), len(second)) >= 12
-    for name in ("predictions.csv", "metrics.json"):
-        assert (run / name).read_text() == (alone.run / name).read_text()
+
+
+@pytest.mark.xdist_group("pair")
+def test_two_processes_reinforce_and_write_as_one_does_from_the_same_weights(pair, tmp_path):
+    """Imitation leaves the weights apart by its rounding, which can be enough to change a sampled word."""
+    one, results = Job(tmp_path, pair.arguments), ("predictions.csv", "metrics.json")
+    later = shutil.ignore_patterns("findings-reinforce*", "findings.safetensors", "findings-training.json", *results)
+    shutil.copytree(pair.run, one.run, ignore=later)
+    one.finish()
+    assert history(one.run, "findings-imitation") == history(pair.run, "findings-imitation")
+    assert_close(history(pair.run, "findings-reinforce"), history(one.run, "findings-reinforce"))
+    for name in results:
+        assert (pair.run / name).read_text() == (one.run / name).read_text()
 
 
 @pytest.mark.xdist_group("pair")
