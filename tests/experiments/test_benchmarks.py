@@ -30,4 +30,5 @@ def test_a_command_that_fails_is_not_timed(tmp_path):
 
 def test_two_processes_fit_the_reader_that_one_does():
     results = benchmark_reader.main(["--studies=600"])
+    assert results["two_processes"]["two_devices"]["largest"] < 1e-6
     assert results["two_processes"]["one_device"]["largest"] < 0.01 and results["studies"][600]["auroc"] > 0.55
