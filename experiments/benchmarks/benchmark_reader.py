@@ -102,8 +102,8 @@ def main(argv: list[str] | None = None) -> dict[str, object]:
     sizes = {count: in_processes(count, 1) for count in args.studies}
     alone, *_ = [own.pop("chances") for own in sizes.values()]
     pair, two_devices = in_processes(args.studies[0], 2), in_processes(args.studies[0], 1, 2)["chances"]
-    gaps = {"one_device": alone, "two_devices": two_devices}
-    gaps = {name: np.abs(np.subtract(own, pair["chances"])) for name, own in gaps.items()}
+    one_process = {"one_device": alone, "two_devices": two_devices}
+    gaps = {name: np.abs(np.subtract(own, pair["chances"])) for name, own in one_process.items()}
     two = {"auroc": pair["auroc"]} | {name: {"largest": own.max(), "mean": own.mean()} for name, own in gaps.items()}
     print(json.dumps(results := {"synthetic": True, "studies": sizes, "two_processes": two}))
     return results

@@ -28,10 +28,8 @@ def main() -> None:
     parser.add_argument("--other-python", default=sys.executable, help="if that checkout needs other packages")
     parser.add_argument("--rounds", type=int, default=2)
     args, flags = parser.parse_known_args()
-    sides, rounds = (
-        [(Path(__file__).resolve().parents[2], sys.executable), (args.other.resolve(), args.other_python)],
-        [],
-    )
+    sides = [(Path(__file__).resolve().parents[2], sys.executable), (args.other.resolve(), args.other_python)]
+    rounds = []
     for number in range(args.rounds):
         results = {side: rates(*side, flags) for side in sides[:: -1 if number % 2 else 1]}
         rounds.append([results[side] for side in sides])
