@@ -11,17 +11,15 @@ from cmas_jax.config import default_config
 
 def get_config(preset: str = "") -> ConfigDict:
     config = default_config(f"reading,two_writers,{preset}", own=("paper",))
-    config.train.update(objective="reinforce", epochs=2, impression_epochs=1, warmup_steps=0)
-    config.train.update(validate_every=1, select="last")
-    if "paper" in preset.split(","):
-        config.train.update(learning_rate=1e-6, decay=False, select="reward")
+    config.train.update(objective="reinforce", impression_epochs=1, warmup_steps=0, validate_every=1)
+    presets = preset.split(",")
+    if "paper" in presets:
+        config.train.update(epochs=2, learning_rate=1e-6, decay=False, select="reward")
         config.reinforce.update(baseline="none", rollouts=1, smooth=False)
         return config
-    config.train.learning_rate = 8e-4
-    config.reinforce.trains = "normal_writer"  # the others would learn to assert the commonest finding of everyone
-    config.reinforce.fault_penalty = 0.03  # or it learns "no pneumothorax or pleural effusion or pneumothorax"
-    config.decode.report_end_penalty = 0.0  # the reward teaches the length
-    # After the stock normal text that it learns, the planner calls the abnormality writer less often.
-    is_real_cmas = config.model.name == "cmas" and "phantoms" not in preset.split(",")
-    config.decode.findings_bias = 1.0 if is_real_cmas else 0.0
+    config.train.update(epochs=1, learning_rate=5e-4, select="last")
+    # The paper's reward alone favours short reports, and with no imitation the words drift out of grammar.
+    config.reinforce.update(reward="bleu4=1,corpus_bleu4=2,clinical_f1=1", imitation_weight=0.02)
+    if "phantoms" not in presets:
+        config.decode.update(temperature=0.7, samples=16)  # its samples agree more than imitation's do
     return config

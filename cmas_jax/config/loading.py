@@ -197,9 +197,6 @@ def consistent(config: Config) -> Config:
         "reinforce.baseline 'leave_one_out' needs reinforce.rollouts of at least 2": (
             config.train.objective == "reinforce" and reinforce.baseline == "leave_one_out" and reinforce.rollouts < 2
         ),
-        "decode.samples above 1 needs decode.method 'sample', or all would be the same": (
-            config.decode.samples > 1 and config.decode.method != "sample"
-        ),
         "tuning.labels 'chestxray14' and tuning.table need each other": (
             bool(config.tuning.table) != (config.tuning.labels == "chestxray14")
         ),

@@ -60,7 +60,7 @@ class BackboneConfig:
     )
     bfloat16: bool = setting(False, "dinov2 and vit: round the factors of their products, whatever runtime.dtype is")
     head_components: int = setting(0, "if above 0, a fitted head keeps this many components of each region", low=0)
-    head_classes: int = setting(0, "and adds a probe's scores for this many of the commonest findings", low=0)
+    head_classes: int = setting(0, "and adds a probe's verdicts on this many of the commonest findings", low=0)
     reader: bool = setting(False, "fit a reader of findings and their places, in place of a head")
     options: Options = field(default=(), repr=False)
 
@@ -165,6 +165,9 @@ class ModelConfig:
     abnormal_weight: float = setting(
         1.0, "lambda_AW of CMAS eq. 20; in METransformer, of abnormal words", low=0, may_change=True
     )
+    foresight_weight: float = setting(
+        0.0, "CMAS: of a loss that has the global state name the findings that are still to be written", low=0
+    )
     fast: bool = setting(
         True, "use the fast path; False runs the plain modules, to the same result", may_change=True, role=INCIDENTAL
     )
@@ -180,7 +183,7 @@ class DecodeConfig:
     temperature: float = setting(1.0, "of sampling", low=0.01, role=EXTENT)
     samples: int = setting(1, "reports sampled for each study, to vote among", low=1, role=EXTENT)
     vote: str = setting(
-        "cider", "cider, bleu4, rouge_l, meteor, a mix such as 'cider=1,bleu4=0.5', or off", role=EXTENT
+        "cider", "cider, bleu4, rouge_l, meteor, clinical_f1, a mix such as 'cider=1,bleu4=0.5', or off", role=EXTENT
     )
     clean: str = setting(
         "all",
@@ -220,8 +223,13 @@ class DecodeConfig:
         1, "if above 1, the Findings use a beam of this size in place of greedy words", low=1, role=EXTENT
     )
 
+    @property
+    def drawn(self) -> int:
+        """How many reports a model, or each of its experts, writes for a study."""
+        return self.samples if self.method == "sample" else 1
+
     def of_section(self, section: str) -> "DecodeConfig":
-        shared = replace(self, findings_bias=0.0, findings_beam=1)
+        shared = replace(self, findings_bias=0.0, findings_beam=1, samples=self.drawn)
         if section != "findings":
             return replace(shared, report_end_penalty=0.0, sentence_end_penalty=0.0)
         if self.method == "greedy" and self.findings_beam > 1:
@@ -269,6 +277,7 @@ class ReinforceConfig:
         "all", "which weights learn; a model without a normality writer trains all", choices=("all", "normal_writer")
     )
     sections: str = setting("both", "which are reinforced; the other only imitates", choices=("both", "findings"))
+    imitation_weight: float = setting(0.0, "of the imitation loss, which holds the model near the references", low=0)
     rollouts: int = setting(4, "reports sampled for each study in a step", low=1)
     imitation_epochs: int = setting(30, "with no init_from, imitation comes first, for this long", low=1)
     imitation_learning_rate: float = setting(5e-4, "and at this rate", low=0)

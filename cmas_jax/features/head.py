@@ -1,7 +1,10 @@
 """The backbone's head: a last layer that is solved exactly on the training split, and then frozen.
 
 Raw features are mostly what all images have in common, and say nothing of where a region is. The head gives each
-region its standardised principal components, its place and its view, and the whole study's score for each finding.
+region its standardised principal components, its place and its view, and the whole study's verdict on each finding.
+
+A writer that learns from the probe's verdicts, most of which are wrong, learns to ignore them. So it is taught with
+the reference's findings in their place, and meets the probe's only when it writes.
 """
 
 import logging
@@ -14,7 +17,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, UInt8
 
 from cmas_jax.data.prepared import PreparedData
 from cmas_jax.data.study import SECTIONS, Study
@@ -22,16 +25,19 @@ from cmas_jax.features.cache import FeatureCache
 from cmas_jax.features.probe import Moments, Probe, label_table, standard_scale
 from cmas_jax.io.files import fingerprint, key_of
 from cmas_jax.models.interface import Inputs
+from cmas_jax.runs import migrations
 from cmas_jax.runs.run import Run
 from cmas_jax.runs.tensors import cached_tree
 from cmas_jax.text.labeller import Labeller
 
 _logger = logging.getLogger(__name__)
 
-_CACHE_VERSION = 2
+_CACHE_VERSION = 3
 _STUDIES_IN_A_PART = 8_000  # so many summaries are held at once, and so many validation studies are used
 _STUDIES_FOR_COMPONENTS = 256
-_COMPONENT_SPREAD = 0.5  # beside the scores' 1, or their many values would drown the few scores
+_COMPONENT_SPREAD = 0.5
+_PRESENT = 6.0  # the verdict on a finding that is there. Few are, so it must stand out among the components
+_DOUBT = 0.25  # a verdict turns from absent to present over about this much of its score's spread
 PLACE_CHANNELS = 3  # down, across, and whether the view is the study's first
 _STUDIES_AT_ONCE = 32
 
@@ -57,9 +63,26 @@ class Head(NamedTuple):
     components: Float[np.ndarray, "channels components"]
     weights: Float[np.ndarray, "5*channels classes"]
     offsets: Float[np.ndarray, " classes"]
+    names: UInt8[np.ndarray, " bytes"]  # of the classes, one on each line. A class without one keeps its plain score
+
+    @classmethod
+    def of(cls, run: Run) -> "Head":
+        return cls(**migrations.head_arrays(run.read("head")))
+
+    @property
+    def classes(self) -> list[str]:
+        return self.names.tobytes().decode().splitlines()
 
     def __call__(self, inputs: Inputs) -> Inputs:
-        return inputs._replace(features=np.asarray(_features(self, inputs)))  # type: ignore[arg-type]
+        named = np.arange(len(self.offsets)) < len(self.classes)
+        return inputs._replace(features=np.asarray(_features(self, named, inputs)))  # type: ignore[arg-type]
+
+    def taught(self, inputs: Inputs, studies: Sequence[Study], labeller: Labeller) -> Inputs:
+        """The head's own output for these studies, with what their reports assert in place of its verdicts."""
+        features, first = np.array(inputs.features), self.components.shape[1]
+        truth = _PRESENT * label_table((_labels(study, labeller) for study in studies), self.classes)
+        features[..., first : first + truth.shape[1]] = (inputs.views[..., None] * truth[:, None])[:, :, None]
+        return inputs._replace(features=features)  # type: ignore[arg-type]
 
     def cached(self, frozen: FeatureCache) -> FeatureCache:
         """A view's features depend on all of its study's views, so its key does too."""
@@ -98,11 +121,12 @@ def principal_components(
 
 
 @jax.jit
-def _features(head: Head, inputs: Inputs) -> Array:
+def _features(head: Head, named: Array, inputs: Inputs) -> Array:
     batch, views, positions, _ = inputs.features.shape
+    scores = jnp.dot(summary(inputs), head.weights, precision="highest") + head.offsets
     parts = (
         jnp.dot(inputs.features - head.mean, head.components, precision="highest"),
-        (jnp.dot(summary(inputs), head.weights, precision="highest") + head.offsets)[:, None, None],
+        jnp.where(named, _PRESENT * jax.nn.sigmoid(scores), scores)[:, None, None],
         _places(positions).T,
         np.where(np.arange(views) == 0, 1, -1)[:, None, None],
     )
@@ -149,23 +173,34 @@ def _components(frozen: FeatureCache, studies: np.ndarray, count: int) -> tuple[
 
 def _scores(
     frozen: FeatureCache, splits: Sequence[np.ndarray], labels: Sequence[list[list[str]]], count: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """The weights and offsets of a ridge regression to the commonest labels, scaled so that each has a spread of 1."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The weights and offsets of a ridge regression to the commonest labels, and their names."""
     counts = Counter(label for own in labels[0] for label in own)
     classes = sorted(counts, key=lambda label: (-counts[label], label))[:count]
+    names = np.frombuffer("\n".join(classes).encode(), np.uint8)
     if not classes:
-        return np.zeros((5 * frozen.shape[1], count), np.float32), np.zeros(count, np.float32)
+        return np.zeros((5 * frozen.shape[1], count), np.float32), np.zeros(count, np.float32), names
     (training, validation), (targets, wanted) = splits, (label_table(split, classes) for split in labels)
 
     def summaries(studies: np.ndarray) -> np.ndarray:
         return np.concatenate([summary(frozen.read(chunk)) for chunk in in_chunks(studies)])[: len(studies)]
 
     parts = [slice(start, start + _STUDIES_IN_A_PART) for start in range(0, len(training), _STUDIES_IN_A_PART)]
-    first = summaries(training[parts[0]])
+    first, held_out = summaries(training[parts[0]]), summaries(validation)
     rest = ((summaries(training[part]), targets[part]) for part in parts[1:]) if parts[1:] else None
-    weights = Probe.fit(first, targets[parts[0]], summaries(validation), wanted, rest).weights
-    weights = weights / ((first @ weights).std(0) + 1e-6)
-    return _widened(weights, count), _widened(-first.mean(0) @ weights, count)
+    probe = Probe.fit(first, targets[parts[0]], held_out, wanted, rest)
+    scale = 1 / (_DOUBT * ((first @ probe.weights).std(0) + 1e-6))
+    weights = probe.weights * scale
+    # A finding is asserted only where that is worth the risk, and no more often than the references assert it.
+    cuts = np.maximum((probe.cut - probe.offsets) * scale, _cuts(held_out @ weights, wanted.sum(0)))
+    return _widened(weights, count), _widened(-cuts, count), names
+
+
+def _cuts(scores: Float[np.ndarray, "studies classes"], counts: np.ndarray) -> Float[np.ndarray, " classes"]:
+    """For each class, the score that so many of the studies pass."""
+    margin = 1 / _DOUBT  # where all of them pass, or none
+    ranked = -np.sort(-np.vstack([scores, scores.max(0) + margin, scores.min(0) - margin]), 0)
+    return np.take_along_axis(ranked, np.stack([counts, counts + 1]), 0).mean(0)
 
 
 def _widened(array: np.ndarray, count: int) -> np.ndarray:

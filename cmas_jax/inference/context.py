@@ -2,13 +2,13 @@
 
 import copy
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from cmas_jax.data.prepared import PreparedData
 from cmas_jax.features.cache import FeatureCache
-from cmas_jax.inference.decoder import GivenFindings, SectionDecoder, with_indications
+from cmas_jax.inference.decoder import Candidates, GivenFindings, SectionDecoder, salt_of, with_indications
 from cmas_jax.inference.seeing import Seeing, SeenArchive, Sight
 from cmas_jax.io.progress import progress
 from cmas_jax.metrics.registry import Metric
@@ -54,6 +54,11 @@ class Context:
         """A negative study is padding. `images` names other studies, whose images take the place of their own."""
         return self.archive.look(studies, studies if images is None else images, self.run.config.decode).inputs
 
+    def taught_inputs(self, studies: np.ndarray) -> Inputs:
+        """For training alone, as a head's verdicts are then the references' own."""
+        inputs, head = self.inputs(studies), self.seeing.head
+        return head.taught(inputs, [self.data.studies[n] for n in studies], self.run.labeller) if head else inputs
+
     def sight(self, studies: np.ndarray) -> Sight:
         """These studies seen anew, as the archive keeps no maps."""
         own = [self.data.studies[index] for index in studies]
@@ -79,6 +84,19 @@ class Context:
             metrics=metrics,
         )
 
+    def candidates(
+        self, studies: np.ndarray, section: str, findings: Sequence[str] | None = None, images: np.ndarray | None = None
+    ) -> Iterator[Candidates]:
+        """All that the run's weights write for these studies, batch by batch. Impression reads `findings`."""
+        seen = studies if images is None else images
+        given = GivenFindings.of(findings, self.run.codec) if findings else None
+
+        def load(rows: np.ndarray) -> Inputs:
+            return self.inputs(*(np.where(rows >= 0, own[rows], rows) for own in (studies, seen)))
+
+        weights, salts = self.mesh.replicate(self.run.read(section)), [salt_of(self.data.keys[n][0]) for n in seen]
+        return self.decoder(section).candidates(weights, load, np.arange(len(studies)), salts, given)
+
     def write(
         self, studies: np.ndarray, section: str, findings: Sequence[str] | None = None, images: np.ndarray | None = None
     ) -> list[str]:
@@ -87,15 +105,9 @@ class Context:
             return self.seeing.listed_findings(self.inputs(studies, images))
         if section not in self.run.sections or not len(studies):
             return [""] * len(studies)
-        given = None if findings is None else GivenFindings.of(findings, self.run.codec)
-
-        def load(rows: np.ndarray) -> Inputs:
-            return self.inputs(*(np.where(rows >= 0, own[rows], rows) for own in (studies, images) if own is not None))
-
-        weights = self.mesh.replicate(self.run.read(section))
         texts = list[str]()
         with progress(f"Writing the {section.capitalize()}", len(studies), "reports") as report:
-            for batch in self.decoder(section).candidates(weights, load, np.arange(len(studies)), findings=given):
+            for batch in self.candidates(studies, section, findings, images):
                 texts += batch.texts(self.run.codec)
                 report(len(texts))
         return texts

@@ -103,7 +103,7 @@ class SectionDecoder:
     def of(cls, run: Run, section: str, mesh: DataMesh, batch_size: int | None = None) -> "SectionDecoder":
         config = run.config
         frequencies = run.frequencies(section) if run.has(f"{section}-ngrams") else None  # an export may lack them
-        voter = Voter(config.decode.vote, frequencies, run.vocabulary.words)
+        voter = Voter(config.decode.vote, frequencies, run.codec, section)
         cleaner = Cleaner(config.decode.clean, run.codec, section)
         batch_size = batch_size or config.eval.batch_size
         return cls(
@@ -163,6 +163,11 @@ class SectionDecoder:
         """The model's own words, by which its weights are chosen: no Impression is held to its Findings."""
         parts = [candidates.reports for candidates in self.candidates(variables, load, rows)]
         return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
+
+
+def salt_of(image_key: bytes) -> int:
+    """Sampling is seeded by a study's first image, so it gets one report in any company and from any command."""
+    return int.from_bytes(image_key[:4])
 
 
 def texts_of(reports: Reports, codec: SectionCodec) -> list[str]:

@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import logging
-import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from typing import Any
@@ -14,11 +13,12 @@ import numpy as np
 from cmas_jax.data.study import Study
 from cmas_jax.errors import InputError
 from cmas_jax.features.encoder import FrozenEncoder
-from cmas_jax.inference.decoder import Candidates, GivenFindings, SectionDecoder, take_rows, with_indications
+from cmas_jax.inference.decoder import Candidates, GivenFindings, SectionDecoder, salt_of, take_rows, with_indications
 from cmas_jax.inference.gate import Admitted, Gate
 from cmas_jax.inference.reports import Report, add_findings, add_section, blank_report
 from cmas_jax.inference.seeing import Seeing
 from cmas_jax.inference.studies import GivenStudy, Images, Studies
+from cmas_jax.io.files import key_of
 from cmas_jax.io.limits import MAX_REPORT_CHARACTERS
 from cmas_jax.io.progress import progress
 from cmas_jax.models.backbones.backbone import backbone_of
@@ -198,8 +198,7 @@ class Predictor:
         frozen = with_indications(_frozen_inputs(studies), indications, self.run)
         named = [Study(report["id"], "", tuple(report["images"])) for report in reports]
         sight = self._seeing.look(frozen, named, lambda row: studies[row].pixels)
-        # Sampling is seeded by the image, so that a study's report does not depend on what else is asked for.
-        salts = [zlib.crc32(study.pixels[0].tobytes()) for study in studies]
+        salts = [salt_of(key_of(study.pixels[0].tobytes())) for study in studies]
         if typed is not None:
             add_findings(reports[0], typed, self.run.language, "user")
         elif not self.run.sections:

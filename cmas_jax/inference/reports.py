@@ -66,7 +66,7 @@ def _candidate(run: Run, section: str, written: Candidates, row: int, index: int
     ]
     candidate = {
         "section": section,
-        "name": _name(index, written.votes.shape[1], run.config.decode.samples),
+        "name": _name(index, written.votes.shape[1], run.config.decode.drawn),
         "text": join_sentences([str(sentence["text"]) for sentence in sentences], run.language),
         "vote": float(written.votes[row, index]),
         "chosen": bool(index == written.winners[row]),

@@ -50,7 +50,7 @@ class Seeing:
 
     def __init__(self, run: Run) -> None:
         self.run = run
-        self.head = Head(**run.read("head")) if run.config.backbone.head_components else None
+        self.head = Head.of(run) if run.config.backbone.head_components else None
         self.reader = reader_of(run)
         self._outside = self.reader and OutsideReader(run.config, [run.lexicon.terms[n] for n in self.reader.terms])
 

@@ -63,6 +63,11 @@ def f1(found: np.ndarray, invented: np.ndarray, missed: np.ndarray) -> np.ndarra
     return ratio(2 * found, 2 * found + invented + missed)
 
 
+def report_f1(said: Set[str], true: Set[str]) -> float:
+    """Of one report's terms. Saying nothing of a normal study scores 1."""
+    return 2 * len(said & true) / (len(said) + len(true)) if said or true else 1.0
+
+
 def term_scores(found: np.ndarray, invented: np.ndarray, missed: np.ndarray, left: np.ndarray) -> dict[str, np.ndarray]:
     return {
         "precision": ratio(found, found + invented),

@@ -1,11 +1,11 @@
 """Expert voting (METransformer's supplement, section 1): the report most like the others wins."""
 
 import itertools
-from collections.abc import Sequence
 
 import numpy as np
 
 from cmas_jax.errors import InputError
+from cmas_jax.metrics.clinical import report_f1
 from cmas_jax.metrics.meteor import StemmedReport, meteor_exact_stem, stemmer
 from cmas_jax.metrics.ngrams import ORDERS, NGrams, run_starts
 from cmas_jax.metrics.overlap import (
@@ -20,9 +20,10 @@ from cmas_jax.metrics.overlap import (
     rouge_l,
 )
 from cmas_jax.metrics.registry import mix_weights
+from cmas_jax.text.encoding import SectionCodec
 from cmas_jax.text.vocabulary import EOS
 
-VOTING_METRICS = ("cider", "bleu4", "rouge_l", "meteor")
+VOTING_METRICS = ("cider", "bleu4", "rouge_l", "meteor", "clinical_f1")
 
 
 def voting_weights(metric: str) -> dict[str, float]:
@@ -33,16 +34,18 @@ def voting_weights(metric: str) -> dict[str, float]:
 
 
 class Voter:
-    """`frequencies` are the training set's, for CIDEr. `words` is the vocabulary, for METEOR's stems."""
+    """`frequencies` are the training set's, for CIDEr."""
 
-    def __init__(self, metric: str, frequencies: DocumentFrequencies | None, words: Sequence[str]) -> None:
+    def __init__(
+        self, metric: str, frequencies: DocumentFrequencies | None, codec: SectionCodec, section: str = "findings"
+    ) -> None:
         self._weights = voting_weights(metric)
         if "cider" in self._weights and frequencies is None:
             raise InputError("Voting by CIDEr needs the training set's n-gram frequencies. Vote by bleu4 or rouge_l.")
         if "meteor" in self._weights:
             stemmer()
-        self._frequencies = frequencies
-        self._words = ["." if index == EOS else word for index, word in enumerate(words)]
+        self._frequencies, self._codec, self._section = frequencies, codec, section
+        self._words = ["." if index == EOS else word for index, word in enumerate(codec.vocabulary.words)]
 
     def votes(self, tokens: np.ndarray) -> np.ndarray:
         """Each report's mean score against each other report of its study: [studies, reports, length] to
@@ -56,6 +59,8 @@ class Voter:
             scores["rouge_l"] = np.array([_rouge_table(study) for study in tokens])
         if "meteor" in self._weights:
             scores["meteor"] = np.array([self._meteor_table(study) for study in tokens])
+        if "clinical_f1" in self._weights:
+            scores["clinical_f1"] = np.array([self._f1_table(study) for study in tokens])
         mixed = sum(weight * scores[name] for name, weight in self._weights.items())
         # Sorted, so that equal reports add the same numbers in the same order, and tie exactly.
         return np.sort(mixed * (1 - np.eye(reports)), axis=2).sum(axis=2) / (reports - 1)
@@ -90,6 +95,11 @@ class Voter:
     def _meteor_table(self, study: np.ndarray) -> list[list[float]]:
         reports = [StemmedReport([self._words[word] for word in row]) for row in _unpadded(study)]
         return [[0.0 if one is other else meteor_exact_stem(one, other) for other in reports] for one in reports]
+
+    def _f1_table(self, study: np.ndarray) -> list[list[float]]:
+        label, reports = self._codec.labeller.label, map(self._codec.decode, study)
+        terms = [{term for text in report for term in label(text, self._section).terms} for report in reports]
+        return [[report_f1(one, other) for other in terms] for one in terms]
 
 
 def _unpadded(study: np.ndarray) -> list[list[int]]:

@@ -34,6 +34,7 @@ OPTIONAL_SETTINGS = (
     "model.normal_sentences",
     "model.hedges",
     "model.abnormal_weight",
+    "model.foresight_weight",
     "model.metransformer",
     "model.baselines.top_tags",
     "model.baselines.templates",

@@ -71,11 +71,11 @@ def _unused(config: Config) -> Iterator[tuple[list[str], str]]:
             f"{config.model.name} ignores it",
         ),
         (
-            decode.samples == 1 and "model.metransformer" in model.ignored_settings(),
+            decode.drawn == 1 and "model.metransformer" in model.ignored_settings(),
             ["decode.vote"],
             "there is one report to vote on. See decode.samples",
         ),
-        (decode.method != "sample", ["decode.temperature"], "decode.method is not 'sample'"),
+        (decode.method != "sample", ["decode.temperature", "decode.samples"], "decode.method is not 'sample'"),
         (decode.method != "beam", ["decode.beam_size"], "decode.method is not 'beam'"),
         (decode.method != "greedy", ["decode.findings_beam"], "decode.method is not 'greedy'"),
         (

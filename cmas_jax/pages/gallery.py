@@ -6,9 +6,7 @@ import numpy as np
 
 from cmas_jax.evaluation.evaluator import Evaluation
 from cmas_jax.inference.context import Context
-from cmas_jax.inference.decoder import GivenFindings
 from cmas_jax.inference.reports import Report, add_section, blank_report
-from cmas_jax.models.interface import Inputs
 from cmas_jax.text.labeller import Labeller
 
 _PER_GROUP = 6
@@ -35,19 +33,13 @@ def choose(evaluation: Evaluation, labeller: Labeller) -> dict[str, list[int]]:
 def rewrite(context: Context, indices: np.ndarray, rows: list[int]) -> dict[int, Report]:
     """The detailed reports of these rows of a split. Every host must call it.
 
-    The decoders are compiled already, and a row keeps its seed, so a sampled report is the one that was scored.
+    The decoders are compiled already, and a study keeps its seed, so a sampled report is the one that was scored.
     """
     run, studies = context.run, [context.data.studies[index] for index in indices[rows]]
     reports = [blank_report(study.id, details=True) for study in studies]
-
-    def load(places: np.ndarray) -> Inputs:
-        return context.inputs(np.where(places >= 0, indices[rows][places], places))
-
     for section in run.sections:
-        texts = [report["findings"] for report in reports]
-        findings = GivenFindings.of(texts, run.codec) if section == "impression" else None
-        weights = context.mesh.replicate(run.read(section))
-        batches = context.decoder(section).candidates(weights, load, np.arange(len(rows)), rows, findings)
+        findings = [report["findings"] for report in reports] if section == "impression" else None
+        batches = context.candidates(indices[rows], section, findings)
         written = [(batch, row) for batch in batches for row in range(len(batch.votes))]
         for report, study, (batch, row) in zip(reports, studies, written, strict=True):
             add_section(report, run, section, batch, row, len(study.images))

@@ -60,8 +60,8 @@ class SectionStages:
         self._parent = parent if parent and section in parent.sections else None
         unwritten = GivenFindings.of([""], run.codec) if section == "impression" else None
         self._training, self._held_out = (
-            Examples(SectionText.encode(context.data.studies, split, section, run.codec), context.inputs, unwritten)
-            for split in ("train", "validation")
+            Examples(SectionText.encode(context.data.studies, split, section, run.codec), read, unwritten)
+            for split, read in (("train", context.taught_inputs), ("validation", context.inputs))
         )
         text = self._training.text
         _describe(text, section)
@@ -173,6 +173,8 @@ def _findings_to_read(context: Context, studies: np.ndarray, split: str) -> Give
     findings = context.references(studies, "findings") if uses_references else [""] * len(studies)
     if model_of(run, "impression").spec.sees_findings:
         lacking = np.flatnonzero([not own for own in findings])
+        if split == "train" and run.config.decode.drawn > 1:  # a vote on every training study would outlast training
+            context = context.with_decoding(samples=1)
         for row, generated in zip(lacking, context.write(studies[lacking], "findings"), strict=True):
             findings[row] = generated
     return GivenFindings.of(findings, run.codec)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from cmas_jax.metrics.clinical import report_f1
 from cmas_jax.metrics.ngrams import ORDERS, NGrams
 from cmas_jax.metrics.overlap import (
     DocumentFrequencies,
@@ -78,7 +79,7 @@ def _clinical_f1(episodes: Episodes) -> Earned:
         for n, terms in enumerate(sentences[: episodes.actions.shape[-1]]):
             if terms:
                 said |= terms
-                gains[row, n] = 2 * len(said & true[row]) / (len(said) + len(true[row])) - scores[row]
+                gains[row, n] = report_f1(said, true[row]) - scores[row]
                 scores[row] += gains[row, n]
     return Earned(gains, scores)
 

@@ -86,6 +86,11 @@ def reader_arrays(stored: dict[str, Any]) -> dict[str, Any]:
     return arrays | {"version": 2, "linear": linear, "words": linear[:, :0], "decisions": decisions | added}
 
 
+def head_arrays(stored: dict[str, Any]) -> dict[str, Any]:
+    """In run format 1, a head did not name its classes, and its writers read their plain scores."""
+    return {"names": np.zeros(0, np.uint8)} | stored
+
+
 def earlier_checkpoints(stage: epath.Path) -> dict[epath.Path, epath.Path]:
     """The folder of each whole checkpoint that 19d434a saved, and the file of its progress, which it wrote last."""
     return {path.parent: path for path in stage.glob("*/progress.json")}

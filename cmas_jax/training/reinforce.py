@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from cmas_jax.config.schema import DecodeConfig
 from cmas_jax.models.interface import Batch, Inputs, ReportModel, Reports, Term, Variables
@@ -17,11 +17,10 @@ from cmas_jax.training.trainer import Objective
 
 
 class Rollouts(NamedTuple):
-    inputs: Inputs
+    given: Batch
     reports: Reports  # [batch, rollouts, ...]
     advantages: Float[Array, "batch rollouts sentences+1"]
     rewards: Float[Array, "batch rollouts"]
-    present: Bool[Array, " batch"]
 
 
 def discounted_returns(gains: np.ndarray, gamma: float) -> np.ndarray:
@@ -76,14 +75,16 @@ class Reinforce(Objective):
     def prepare(self, variables: Variables, batch: Batch, seeds: Array) -> Rollouts:
         sampled, rewarded = self.roll_out(variables, (batch.inputs, seeds))
         weights, rewards = self._mesh.shard(self.reward(*self._mesh.fetch_own((rewarded, batch.targets))))
-        return Rollouts(batch.inputs, sampled, weights, rewards, batch.present)
+        return Rollouts(batch, sampled, weights, rewards)
 
     def loss(self, variables: Variables, batch: Rollouts, keys: Array) -> dict[str, Term]:
-        """Eq. 19, with no dropout, as the sampler had none."""
-        weighted = (batch.advantages * self._model.log_probs(variables, batch.inputs, batch.reports)).sum(-1)
-        present = jnp.broadcast_to(batch.present[:, None], weighted.shape)
+        """Eq. 19, with no dropout, as the sampler had none. Some of the imitation loss may be added."""
+        given, share = batch.given, self._reward.config.imitation_weight
+        weighted = (batch.advantages * self._model.log_probs(variables, given.inputs, batch.reports)).sum(-1)
+        present = jnp.broadcast_to(given.present[:, None], weighted.shape)
         count = present.sum(dtype=jnp.float32)
-        return {
+        imitated = self._model.loss(variables, given, keys) if share else {}
+        return {name: term._replace(weight=share * term.weight) for name, term in imitated.items()} | {
             "policy": Term(-jnp.where(present, weighted, 0).sum(), count),
             "reward": Term(jnp.where(present, batch.rewards, 0).sum(), count, weight=0.0),
         }

@@ -86,7 +86,7 @@ def time_batches(findings: Sequence[str]) -> dict[str, float]:
         "cider_gains": lambda: cider_gains(tokens[first], tokens[second], frequencies, config.max_sentences),
     }
     for metric in VOTING_METRICS:
-        jobs[f"vote_{metric}"] = partial(Voter(metric, frequencies, vocabulary.words).votes, candidates)
+        jobs[f"vote_{metric}"] = partial(Voter(metric, frequencies, codec).votes, candidates)
     return {f"{name}_ms": 1000 * median_seconds(job, 21) for name, job in jobs.items()}
 
 

@@ -87,7 +87,7 @@ def lowered(name: str, config: Config, spec: ModelSpec, mesh: DataMesh) -> jax.s
         sampled = rollout.out_info[0]
         written = sampled.tokens.shape[:2]
         advantages, rewards = Shape((*written, spec.max_sentences + 1), np.float32), Shape(written, np.float32)
-        loss, given = objective.loss, Rollouts(batch.inputs, sampled, advantages, rewards, batch.present)
+        loss, given = objective.loss, Rollouts(batch, sampled, advantages, rewards)
     optimiser = adam(settings.learning_rate, settings.clip_norm)
     state = TrainState(variables, jax.eval_shape(optimiser.init, variables["params"]))
     step_rows = StepRows(given, seeds, Shape((mesh.size, 2), np.int32))

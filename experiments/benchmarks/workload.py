@@ -86,7 +86,7 @@ class Workload:
         return self._watched(self._train(objective, 1e-6, steps), watch)
 
     def generate(self, steps: int, options: DecodeConfig) -> Timing:
-        voter = Voter(options.vote, self.frequencies, self.vocabulary.words)
+        voter = Voter(options.vote, self.frequencies, self.codec)
         voter.votes = watch = _Stopwatch(voter.votes)  # type: ignore[method-assign]
         decoder = SectionDecoder(self.model, options, voter, self.mesh, self.batch_size, 0)
         variables = self.mesh.replicate(self.variables)

@@ -52,7 +52,7 @@ SYSTEMS = {
     "rl_paper": System("CMAS-RL, the paper's settings", "rl:paper", parent="il"),
     "rl": System("CMAS-RL", "rl", parent="il", repeated=True),
     "best": System("best", "best", repeated=True),
-    "metransformer": System("METransformer", "metransformer", _FINDINGS),
+    "metransformer": System("METransformer", "metransformer", _FINDINGS, repeated=True),
 } | {
     f"metransformer_{weight}": System(
         f"λ = {weight}", "metransformer", _FINDINGS | {"model.metransformer.orthogonal_weight": weight}
@@ -84,8 +84,6 @@ class Lab:
         if system.parent:
             settings = {name: value for name, value in settings.items() if not name.startswith(_FROM_PARENT)}
             settings["init_from"] = self.run(system.parent, seed)
-        if seed and key != "best":  # the papers' comparisons that need several seeds are all of the Findings
-            settings |= _FINDINGS
         config = ":".join(filter(None, (system.config, str(settings.pop("preset", "")))))
         flags = [f"--config={config}", *(f"--config.{name}={value}" for name, value in sorted(settings.items()))]
         with locked(path):

@@ -1,7 +1,7 @@
 """A finished run's Findings, decoded again with other settings. Each result is kept in the run's folder."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -29,16 +29,6 @@ def evaluator(path: Path, **decode: object) -> Context:
     return _opened(path).with_decoding(**decode)
 
 
-def candidates(evaluator: Context) -> Iterator[Candidates]:
-    """Of the run's scored studies, batch by batch."""
-    studies, weights = evaluator.split(evaluator.run.config.eval.split), evaluator.run.read("findings")
-    return evaluator.decoder("findings").candidates(
-        evaluator.mesh.replicate(weights),
-        lambda rows: evaluator.inputs(np.where(rows >= 0, studies[rows], rows)),
-        np.arange(len(studies)),
-    )
-
-
 def _kept(path: Path, key: object, compute: Callable[[], Any]) -> Any:
     file = path / "redecoded" / f"{fingerprint(key, read_json(path / 'finished.json'))}.json"
     if not file.exists():
@@ -62,9 +52,10 @@ def voted(path: Path, votes: Sequence[str], **decode: object) -> dict[str, Any]:
 
     def compute() -> dict[str, Any]:
         own = evaluator(path, **decode, vote="off")
-        run, batches, results = own.run, [batch.generation for batch in candidates(own)], {}
+        run, results = own.run, {}
+        batches = [batch.generation for batch in own.candidates(own.split(run.config.eval.split), "findings")]
         for vote in votes:
-            voter = Voter(vote, run.frequencies("findings"), run.vocabulary.words)
+            voter = Voter(vote, run.frequencies("findings"), run.codec)
             winners = (Candidates(one, voter.votes(np.asarray(one.reports.tokens))).reports for one in batches)
             results[vote] = {"findings": [text for reports in winners for text in texts_of(reports, run.codec)]}
         distinct = [len(np.unique(study, axis=0)) for one in batches for study in one.reports.tokens]

@@ -77,7 +77,7 @@ def test_a_training_step_never_waits_for_the_host(config, spec):
         written = (ROWS, config.reinforce.rollouts)
         reports = Reports(*(Shape((*written, part.shape[1]), np.int32) for part in batch.targets))
         weights = Shape((*written, spec.max_sentences + 1), np.float32)
-        batch = Rollouts(batch.inputs, reports, weights, Shape(written, np.float32), batch.present)
+        batch = Rollouts(batch, reports, weights, Shape(written, np.float32))
         loss = Reinforce(model, mock.MagicMock(), None, DataMesh()).loss
     state = TrainState(variables, jax.eval_shape(optimiser.init, variables["params"]))
     rows = StepRows(batch, Shape((ROWS, 2), np.uint32), Shape((jax.device_count(), 2), np.int32))

@@ -56,7 +56,7 @@ def test_the_gradient_matches_exact_enumeration(toy):
 
     @jax.jit
     def estimated(weights):
-        rollouts = Rollouts(batch.inputs, every, weights, rewards, batch.present)
+        rollouts = Rollouts(batch, every, weights, rewards)
         return jax.grad(lambda v: total(plain.loss(v, rollouts, None)))(variables)
 
     chance, exact = jax.device_get(measured(variables))

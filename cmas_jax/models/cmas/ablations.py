@@ -81,8 +81,12 @@ class SeparateWriters(ReportModel):
         terms: dict[str, Term] = {}
         for name, system in self._systems().items():
             own = batch._replace(targets=self._share(batch.targets, system))
+            if batch.sentence_terms is not None:
+                written = batch.targets.actions == system.actions[0]
+                own = own._replace(sentence_terms=layout.keep(batch.sentence_terms, written, self.spec.max_sentences))
             loss = system.loss({"params": variables["params"][name]}, own, keys)
-            terms |= {f"{name}_planner": loss["planner"], name: loss[name]}
+            terms |= {f"{name}_{part}": loss[part] for part in ("planner", "foresight") if part in loss}
+            terms[name] = loss[name]
         return terms
 
     def log_probs(self, variables: Variables, inputs: Inputs, reports: Reports) -> Array:

@@ -5,6 +5,7 @@ from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
+import optax
 from jaxtyping import Array, Float, Key
 
 from cmas_jax.config.schema import DecodeConfig
@@ -22,7 +23,7 @@ from cmas_jax.models.search import draw_uniforms
 from cmas_jax.text.encoding import ABNORMAL, NORMAL, STOP
 from cmas_jax.text.vocabulary import PAD
 
-CMAS_SETTINGS = ("model.region_size", "model.abnormal_weight")
+CMAS_SETTINGS = ("model.region_size", "model.abnormal_weight", "model.foresight_weight")
 BIAS_SETTINGS = ("decode.abnormal_bias", "decode.findings_bias")
 
 
@@ -56,24 +57,31 @@ class Cmas(ReportModel):
         targets = Reports(*(jnp.where(batch.present[:, None], part, 0) for part in batch.targets))
         agents = self.agents_for_imitating(variables, batch._replace(targets=targets))
         dropout = dropout_mask(keys, config.dropout, (config.hidden_size,))
-        planned, words = self._score(agents, inputs, targets, dropout)
+        planned, words, states = self._score(agents, inputs, targets, dropout)
         studies = batch.present.sum(dtype=jnp.float32)
-        return {
+        terms = {
             "planner": Term(-jnp.where(batch.present[:, None], planned, 0).sum(), studies),
             "normal": Term(-jnp.where(targets.actions == NORMAL, words, 0).sum(), studies),
             "abnormal": Term(-jnp.where(targets.actions == ABNORMAL, words, 0).sum(), studies, config.abnormal_weight),
         }
+        if config.foresight_weight:  # not in the paper: a finding is a word or two, too few to shape the state alone
+            assert batch.sentence_terms is not None
+            to_come = jax.lax.cummax(batch.sentence_terms.astype(jnp.float32), 1, reverse=True)
+            errors = optax.sigmoid_binary_cross_entropy(agents.network.foresee(states), to_come).sum(-1)
+            total = jnp.where(targets.actions != STOP, errors, 0).sum()
+            terms["foresight"] = Term(total, studies, config.foresight_weight)
+        return terms
 
     def log_probs(self, variables: Variables, inputs: Inputs, reports: Reports) -> Array:
         """Eq. 18."""
         agents = self.agents_for_writing(variables, inputs)
-        planned, words = self._score(agents, inputs, layout.merge_candidates(reports))
+        planned, words, _ = self._score(agents, inputs, layout.merge_candidates(reports))
         return layout.split_candidates(jnp.pad(planned + words, ((0, 0), (0, 1))), reports.tokens.shape[1])
 
     def _score(
         self, agents: Agents, inputs: Inputs, reports: Reports, dropout: Array | None = None
-    ) -> tuple[Float[Array, "rows sentences"], Float[Array, "rows sentences"]]:
-        """Log-probabilities of the planner's choices, STOP included, and of each sentence's words."""
+    ) -> tuple[Float[Array, "rows sentences"], Float[Array, "rows sentences"], Float[Array, "rows sentences hidden"]]:
+        """Log-probabilities of the planner's choices, STOP included, and of each sentence's words; and its state."""
         spec, choices = self.spec, jnp.minimum(reports.actions, len(self.actions))
         abnormal = jnp.cumsum(choices == ABNORMAL, -1) - (choices == ABNORMAL)  # sentences before each
         cues = agents.cue(abnormal)
@@ -83,7 +91,7 @@ class Cmas(ReportModel):
         planned = jnp.take_along_axis(jax.nn.log_softmax(logits), choices[..., None], -1)[..., 0]
         written, slot = (choices != STOP).sum(-1, keepdims=True), jnp.arange(spec.max_sentences)
         forced = layout.must_stop(written, (reports.tokens != PAD).sum(-1, keepdims=True), spec)
-        return jnp.where((slot < written) | ((slot == written) & ~forced), planned, 0), words
+        return jnp.where((slot < written) | ((slot == written) & ~forced), planned, 0), words, global_states
 
     def generate(
         self, variables: Variables, inputs: Inputs, keys: Key[Array, " batch"], options: DecodeConfig

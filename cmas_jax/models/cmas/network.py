@@ -19,6 +19,8 @@ from cmas_jax.models.search import choose
 from cmas_jax.models.steps import Params, Part
 from cmas_jax.text.encoding import ABNORMAL, STOP
 
+_RARE = -4.0  # the log-odds of a term, before anything is learned
+
 
 class Scene(NamedTuple):
     """What a study gives the agents, before the first sentence."""
@@ -55,6 +57,11 @@ class Network(nn.Module):
         self.findings_encoder = FindingsEncoder(*sizes, spec.max_sentences, dtype, config.fast)
         self.region_norm = nn.LayerNorm(use_bias=False, use_scale=False)
         self.region = nn.Dense(config.region_size, dtype=dtype, dot_general=dense_product)
+        self.foresight = nn.Dense(spec.terms, bias_init=nn.initializers.constant(_RARE))
+
+    def foresee(self, global_state: Float[Array, "*rows hidden"]) -> Float[Array, "*rows terms"]:
+        """The log-odds that this sentence or a later one asserts each term. Only training reads them."""
+        return self.foresight(global_state)
 
     def begin(self, inputs: Inputs) -> Scene:
         sources = {}
@@ -76,6 +83,8 @@ class Network(nn.Module):
         memories, state = self.begin(inputs)
         hidden = self.gse(memories, state, state.hidden)[0].hidden
         self.planner(hidden)
+        if self.spec.config.foresight_weight:
+            self.foresee(hidden)
         for writer in self.writers:
             writer.logits(writer(writer.prime(hidden), jnp.zeros(len(hidden), jnp.int32)), hidden)
 
