@@ -39,10 +39,12 @@ class Part(NamedTuple):
 
 
 PARTS = {
-    "full_size": Part("manifest.csv"),
+    "full_size": Part("manifest.csv", seeds=3),
+    "narrow": Part("manifest.csv", "two_cores.toml", 3),
+    "tuned": Part("manifest.csv", "tuned.toml"),
     "grounded": Part("manifest.csv", seeds=3),
     "r2gen_split": Part("manifest_r2gen.csv"),
-    "metransformer": Part("manifest_r2gen.csv", "two_cores.toml"),
+    "metransformer": Part("manifest_r2gen.csv", "two_cores.toml", 3),
     "chinese": Part(_CHINESE),
 }
 
@@ -69,9 +71,13 @@ def lab_of(name: str, data: Path, out: Path, trains: bool = True) -> Lab:
     return Lab(out / name, part.seeds, flags, settings, "" if chinese else "iu_xray", trains)
 
 
-def with_tables(page: str, labs: dict[str, Lab]) -> str:
-    """A part without a lab keeps its stored scores."""
-    books = {name: Scorebook(HERE / "scores" / name, labs.get(name)) for name in PARTS}
+def book_of(name: str, lab: Lab | None) -> Scorebook:
+    return Scorebook(HERE / "scores" / name, lab)
+
+
+def with_tables(page: str, measuring: dict[str, Scorebook]) -> str:
+    """Any other part keeps its stored scores."""
+    books = {name: book_of(name, None) for name in PARTS} | measuring
 
     def tables(match: re.Match[str]) -> str:
         return match[1] + "".join(f"\n{tables_of(books[match[2]], study, 'markdown')}" for study in match[3].split())
@@ -82,14 +88,15 @@ def with_tables(page: str, labs: dict[str, Lab]) -> str:
 def update(args: argparse.Namespace) -> int:
     if bool(args.data) != bool(args.out) or (args.rescore and not args.out):
         raise InputError("--data and --out need each other, and --rescore needs both.")
-    labs = {}
+    books = {}
     if args.out:
-        labs = {name: lab_of(name, args.data.absolute(), args.out.absolute(), not args.rescore) for name in args.parts}
+        for name in args.parts:
+            books[name] = book_of(name, lab_of(name, args.data.absolute(), args.out.absolute(), not args.rescore))
         for _, part, studies in _TABLES.findall(PAGE.read_text(encoding="utf-8")):
-            if part in labs and not args.rescore:
-                train_for(labs[part], studies.split())
+            if part in books:
+                train_for(books[part], studies.split())
         runtime.start(RuntimeConfig())
-    write_text(PAGE, with_tables(PAGE.read_text(encoding="utf-8"), labs))
+    write_text(PAGE, with_tables(PAGE.read_text(encoding="utf-8"), books))
     return 0
 
 

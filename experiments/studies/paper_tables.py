@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from lab import LAMBDAS, SYSTEMS, Lab
-from redecoding import redecoded, voted
+from redecoding import voted
 from scoreboard import Reports, written
 from scorebook import Scorebook, Scores, beside_shuffled, difference
 
@@ -20,6 +20,7 @@ Table = tuple[str, list[list[str]]]  # a caption, then the header and the rows
 COLUMNS = {f"bleu{n}": f"BLEU-{n}" for n in range(1, 5)} | {
     **{"rouge_l": "ROUGE-L", "cider": "CIDEr", "meteor": "METEOR", "meteor_exact_stem": "METEOR (exact, stem)"},
     **{"precision": "Precision", "recall": "Recall", "f1": "F1", "fpr": "FPR", "tag_f1": "Tag F1"},
+    **{"clinical_f1": "Clinical F1"},
     **{"shuffled": "F1, shuffled", "gain": "F1 gained from the image", "overall": "Overall"},
     **{"distinct_reports": "Distinct", "commonest_report_share": "Commonest"},
     **{"micro_f1": "Micro-F1", "positives": "Studies", "auroc": "AUROC", "calibration_error": "Calibration error"},
@@ -28,9 +29,16 @@ COLUMNS = {f"bleu{n}": f"BLEU-{n}" for n in range(1, 5)} | {
     **{"right_whole": "Precision, either section", "found_whole": "Recall, either section"},
     **{"false_alarm_share": "False alarms", "denied_share": "Denied"},
     **{"letters_bleu4": "BLEU-4, letters", "characters_bleu4": "BLEU-4, characters"},
+    **{"reads": "Reads the image", "most_overstated": "Most overstated"},
 }
-_OVERLAP = ("bleu1", "bleu2", "bleu3", "bleu4", "rouge_l", "cider", "f1", "shuffled", "distinct_reports")
-_DETECTION = ("precision", "fpr", "recall", "f1", "shuffled")
+_OVERLAP = ("bleu1", "bleu2", "bleu3", "bleu4", "rouge_l", "cider", "f1", "shuffled", "reads")
+_DETECTION = ("precision", "fpr", "recall", "f1", "shuffled", "reads")
+HEADLINE = (
+    *("bleu4", "rouge_l", "cider", "f1", "shuffled", "reads"),
+    *("false_alarm_share", "denied_share", "most_overstated", "commonest_report_share"),
+)
+_WITH_SPREAD = ("bleu4", "cider", "f1")
+_FORMATS = {"distinct_reports": ".0f", "positives": ".0f", "commonest_report_share": ".0%", "most_overstated": ".1f"}
 _CMAS = ("il", "rl")
 _TABLES = {
     "table1": (
@@ -49,11 +57,23 @@ _PUBLISHED = tomllib.loads(Path(__file__).with_name("published.toml").read_text(
 def cell(scores: Mapping[str, Any], key: str) -> str:
     if scores.get(key) is None:
         return ""
+    if key == "reads":
+        return "yes" if scores[key] else "not shown"
     if isinstance(scores[key], dict):
-        return "{:+.3f} [{:+.3f}, {:+.3f}]".format(scores[key]["difference"], *scores[key]["ci95"])
-    return format(
-        scores[key], {"distinct_reports": ".0f", "positives": ".0f", "commonest_report_share": ".0%"}.get(key, ".3f")
-    )
+        change = "{:+.3f} [{:+.3f}, {:+.3f}]".format(scores[key]["difference"], *scores[key]["ci95"])
+        return change + ", not shown" * (not scores[key].get("shown", True))
+    spread = f" ({scores['spread'][key]:.3f})" if "spread" in scores and key in _WITH_SPREAD else ""
+    return format(scores[key], _FORMATS.get(key, ".3f")) + spread
+
+
+def judged(changes: Scores, *systems: Scores) -> Scores:
+    """A change is `shown` if its interval leaves out 0, and it is more than these systems' own seeds differ by."""
+
+    def is_shown(key: str, change: Scores) -> bool:
+        spread = max(own.get("spread", {}).get(key, 0) for own in systems)
+        return change["ci95"][0] * change["ci95"][1] > 0 and abs(change["difference"]) > spread
+
+    return {key: change | {"shown": is_shown(key, change)} for key, change in changes.items()}
 
 
 def published(book: Scorebook, study: str) -> dict[str, Scores]:
@@ -113,25 +133,8 @@ def their_protocol(book: Scorebook) -> str:
 
 def metransformer_row(book: Scorebook, study: str) -> Iterator[Table]:
     protocol = their_protocol(book)
-    keys = (
-        "bleu1",
-        "bleu4",
-        "rouge_l",
-        "cider",
-        "f1",
-        "shuffled",
-        "gain",
-        "distinct_reports",
-        "commonest_report_share",
-    )
-
-    def sampled(lab: Lab) -> Scores:
-        board = book.board(run := lab.run("metransformer"), "findings", protocol)
-        return beside_shuffled(board, [redecoded(run, method="sample", temperature=0.5, samples=8, vote="bleu4")])
-
-    *own, fixed = beside_fixed(book, ["metransformer"], "findings", protocol).items()
-    scores = dict([*own, ("With 8 samples from each expert", book.entry("sampled", sampled)), fixed])
-    yield f"METransformer, Findings. Protocol {protocol}.", rows(book, study, keys, scores)
+    scores = beside_fixed(book, ["metransformer"], "findings", protocol)
+    yield f"METransformer, Findings. Protocol {protocol}.", rows(book, study, ("bleu1", *HEADLINE), scores)
 
 
 def _supplement(
@@ -152,10 +155,11 @@ def _supplement(
     meteor = scores.pop("--meteor")
     # The published METEOR is the official program's, so it never shares a column with ours.
     meteors = dict.fromkeys([meteor_key(meteor), *["meteor"] * (book.about["corpus"] == "mimic")])
-    keys = ("bleu4", "rouge_l", *meteors, "cider", "overall", "f1", "shuffled", "distinct_reports")
+    keys = ("bleu4", "rouge_l", *meteors, "cider", "overall", "f1", "shuffled")
     fixed = {"One fixed report": book.fixed(run, "findings", protocol, meteor)}
     yield f"{caption}, Findings. Protocol {protocol}.", rows(book, study, keys, scores | fixed)
-    changes = {name: own["against"] for name, own in scores.items() if name != base}
+    seeds = book.mean("metransformer", "findings", protocol)
+    changes = {name: judged(own["against"], seeds) for name, own in scores.items() if name != base}
     name = SYSTEMS[base].name if base in SYSTEMS else base
     yield f"The change from {name}, with 95% intervals.", rows(book, "", ("bleu4", "cider", "f1"), changes)
 
@@ -169,11 +173,12 @@ def lambda_study(book: Scorebook, study: str) -> Iterator[Table]:
 
 def voting_study(book: Scorebook, study: str) -> Iterator[Table]:
     def votes(lab: Lab) -> dict[str, Any]:
-        return voted(lab.run("metransformer"), (*VOTING_METRICS, "off"))
+        return voted(lab.run("metransformer"), (*VOTING_METRICS, "off"), method="greedy")
 
     def systems(lab: Lab) -> dict[str, list[Reports]]:
-        return {"the first expert" if vote == "off" else vote: [own] for vote, own in votes(lab)["winners"].items()}
+        winners = {"the first expert" if vote == "off" else vote: [own] for vote, own in votes(lab)["winners"].items()}
+        return winners | {"the run's own decoding": written([lab.run("metransformer")])}
 
     distinct = book.entry("experts", lambda lab: {"distinct": votes(lab)["distinct"]})["distinct"]
-    caption = f"The experts write {distinct:.1f} different reports for a study, on average. By voting metric"
+    caption = f"Greedy experts write {distinct:.1f} different reports for a study, on average. By voting metric"
     return _supplement(book, study, caption, systems, "the first expert")

@@ -3,14 +3,13 @@
 from collections.abc import Iterator, Sequence
 
 from lab import SYSTEMS, Lab
-from paper_tables import Table, beside_fixed, rows
+from paper_tables import HEADLINE, Table, beside_fixed, judged, rows
 from redecoding import redecoded
 from scoreboard import written
 from scorebook import Scorebook, Scores, beside_shuffled, difference
 
 from cmas_jax.data.study import SECTIONS
 
-_HEADLINE = ("bleu4", "rouge_l", "cider", "f1", "shuffled", "gain", "distinct_reports", "commonest_report_share")
 _FAULTS = {
     "restated_sentence": "Says a thing twice",
     "garbled_text": "Garbled",
@@ -30,7 +29,7 @@ _CLAIMS = {  # a section, a system, and the one that it should beat
 }
 HEADLINE_SYSTEMS = ("il", "rl")
 COMPARED_SYSTEMS = tuple(key for _, *pair in _CLAIMS.values() for key in pair)
-_BIASES = (-3.5, -2.0, -0.5, 1.0)
+_BIASES = (-2.0, -1.0, 0.0, 1.0)
 
 
 def headline(book: Scorebook, study: str) -> Iterator[Table]:
@@ -39,7 +38,7 @@ def headline(book: Scorebook, study: str) -> Iterator[Table]:
     sections = {"findings": "table1", "impression": "table2"}
     for section in filter(book.seeds(systems[0])[0].__contains__, sections):
         scores = beside_fixed(book, systems, section, protocol)
-        yield f"{section.capitalize()}. Protocol {protocol}.", rows(book, sections[section], _HEADLINE, scores)
+        yield f"{section.capitalize()}. Protocol {protocol}.", rows(book, sections[section], HEADLINE, scores)
     yield fault_table(book, systems)
 
 
@@ -62,22 +61,19 @@ def what_helps(book: Scorebook, study: str) -> Iterator[Table]:
             tests[claim] = difference(book.board(lab.run("il"), section), first, second)
         return tests
 
+    protocol, tests = book.about["protocols"][0], book.entry(study, measure)
+    gains = {
+        claim: judged(tests[claim], *(book.mean(key, section, protocol) for key in pair))
+        for claim, (section, *pair) in _CLAIMS.items()
+    }
     caption = "The gain from each part, over the seeds that both systems have, with 95% intervals."
-    yield caption, rows(book, "", ("bleu4", "rouge_l", "cider", "f1"), book.entry(study, measure))
-    if book.about["seeds"] > 1:
-        protocol = book.about["protocols"][0]
-        each = {
-            f"{SYSTEMS[key].name}, seed {seed}": own["findings"][protocol]
-            for key in ("cmas_w", "il", "rl")
-            for seed, own in enumerate(book.seeds(key))
-        }
-        yield "Each seed's Findings.", rows(book, "", ("bleu4", "rouge_l", "cider", "f1", "shuffled"), each)
+    yield caption, rows(book, "", ("bleu4", "cider", "f1"), gains)
 
 
 def trade_off(book: Scorebook, study: str) -> Iterator[Table]:
     def measure(lab: Lab) -> Scores:
         board = book.board(run := lab.run("il"))
-        return {f"{bias:+.1f}": beside_shuffled(board, [redecoded(run, findings_bias=bias)]) for bias in _BIASES}
+        return {f"{bias:+.1f}": beside_shuffled(board, [redecoded(run, abnormal_bias=bias)]) for bias in _BIASES}
 
     keys = ("bleu4", "cider", "precision", "recall", "f1", "shuffled", "commonest_report_share")
-    yield "CMAS-IL's Findings by decode.findings_bias, for one seed.", rows(book, "", keys, book.entry(study, measure))
+    yield "CMAS-IL's Findings by decode.abnormal_bias, for one seed.", rows(book, "", keys, book.entry(study, measure))

@@ -45,7 +45,7 @@ _OTHER_SYSTEMS = {
     "table6": ("rl",),
     "metransformer": ("metransformer",),
     "voting": ("metransformer",),
-    "lambda": tuple(f"metransformer_{weight}" for weight in LAMBDAS),
+    "lambda": ("metransformer", *(f"metransformer_{weight}" for weight in LAMBDAS)),
     "headline": questions.HEADLINE_SYSTEMS,
     "helps": questions.COMPARED_SYSTEMS,
     **dict.fromkeys(("il", "tradeoff"), ("il",)),
@@ -54,10 +54,10 @@ _OTHER_SYSTEMS = {
 SYSTEMS_OF = paper_tables.SYSTEMS_OF | _OTHER_SYSTEMS
 
 
-def train_for(lab: Lab, studies: Iterable[str]) -> None:
-    """This comes before any scoring, as that may decode, and this process then holds the accelerator for good."""
+def train_for(book: Scorebook, studies: Iterable[str]) -> None:
+    """Stores each run's scores as it ends. Tables come later: they may decode, which holds the accelerator for good."""
     for key in dict.fromkeys(key for study in studies for key in SYSTEMS_OF[study]):
-        lab.runs(key)
+        book.seeds(key)
 
 
 def read_settings(path: Path | None) -> dict[str, dict[str, object]]:
@@ -82,9 +82,9 @@ def reproduce(args: argparse.Namespace, flags: list[str]) -> int:
     if args.seeds < 1:
         raise InputError("--seeds must be at least 1.")
     lab = Lab(args.out.absolute(), args.seeds, parse_overrides(flags), read_settings(args.settings), args.corpus)
-    train_for(lab, args.studies)
-    runtime.start(RuntimeConfig(cache=lab.flags.get("runtime.cache", "")))
     book = Scorebook(lab.folder / "scores", lab)
+    train_for(book, args.studies)
+    runtime.start(RuntimeConfig(cache=lab.flags.get("runtime.cache", "")))
     for study in args.studies:
         print(tables_of(book, study, args.format), flush=True)
     return 0
@@ -97,7 +97,7 @@ def main(argv: list[str] | None = None) -> int:
     add = parser.add_argument
     add("studies", nargs="+", choices=STUDIES)
     add("--out", type=Path, required=True, help="the folder of runs")
-    add("--seeds", type=int, default=1, help="for CMAS-IL, CMAS-RL, CMAS_W and best, whose rows are then means")
+    add("--seeds", type=int, default=1, help="for CMAS-IL, CMAS-RL, CMAS_W, METransformer and best")
     add("--settings", type=Path, help="a TOML file of config fields for some systems, as two_cores.toml is")
     add("--corpus", choices=("iu_xray", "mimic"), default="", help="whose published rows to show, if not detected")
     add("--format", choices=("text", "markdown", "latex"), default="text")

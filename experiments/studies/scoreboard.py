@@ -71,8 +71,14 @@ class Scoreboard:
         return scores_of(measures) | {
             "distinct_reports": np.mean(list(map(len, uses))),
             "commonest_report_share": np.mean([max(own.values()) / own.total() for own in uses]),
+            "most_overstated": np.mean([self._most_overstated(seed[self.section]) for seed in system]),
             "ci95": intervals_of(measures, self._patients),
         }
+
+    def _most_overstated(self, texts: Sequence[str]) -> float:
+        """The most that any scored term is asserted, as a multiple of how often the references assert it."""
+        counts = self.scorer.by_term(texts).values()
+        return max((own["predictions"] / max(own["references"], 1) for own in counts), default=0.0)
 
     def asserted_rightly(self, reports: Reports) -> dict[str, float]:
         """Precision and recall over every term, against the reference's same section and against all of it."""

@@ -65,10 +65,13 @@ class Scorebook:
         return [self.entry(f"{key}-seed{n}", functools.partial(self._of_run, key, n)) for n in seeds]
 
     def mean(self, key: str, section: str, protocol: str) -> Scores:
-        """Over the seeds that wrote the section. Intervals cannot be averaged, so only a lone run keeps its own."""
-        first, *others = each = [seed[section][protocol] for seed in self.seeds(key) if section in seed]
-        numbers = [name for name, value in first.items() if not isinstance(value, dict | str)]
-        return {name: np.mean([own[name] for own in each]) for name in numbers} if others else first
+        """Over the seeds, with each score's `spread`: its highest seed less its lowest."""
+        each = [seed[section][protocol] for seed in self.seeds(key)]
+        numbers = {name: [own[name] for own in each] for name in each[0] if not isinstance(each[0][name], dict | str)}
+        means = {name: np.mean(values) for name, values in numbers.items()}
+        spread = {name: np.ptp(values) for name, values in numbers.items()}
+        reads = {"reads": all(own["gain"]["ci95"][0] > 0 for own in each)} if "gain" in each[0] else {}
+        return (means | {"spread": spread} if each[1:] else each[0]) | reads
 
     def fixed(self, key: str, section: str, protocol: str, meteor: str = "") -> Scores:
         """The fixed report, on the studies that the system `key` was scored on."""
