@@ -238,6 +238,17 @@ def test_a_terms_name_asserts_it(labellers):
     assert not [term for term in labeller.lexicon.terms if term not in labeller.label(term.replace("_", " ")).terms]
 
 
+@pytest.mark.parametrize("frame", ["No {}.", "There is no {}.", "Chest: no {}.", "Negative {}.", "{} is not seen."])
+def test_a_terms_name_can_be_denied_in_the_fewest_words(labellers, frame):
+    labeller = labellers["en"]
+    assert not [term for term in labeller.lexicon.terms if labeller.label(frame.format(term.replace("_", " "))).terms]
+
+
+@pytest.mark.parametrize("noun", ["cardiomegaly", "hepatomegaly", "anomaly"])
+def test_a_noun_that_ends_like_an_adverb_makes_no_denial_of_what_precedes_it(labellers, noun):
+    assert labellers["en"].label(f"Small effusion, no {noun}.").terms == {"effusion"}
+
+
 def test_a_negation_ends_with_its_sentence(labellers):
     report = labellers["en"].label("1. No mass.Left effusion. 2. Cardiomegaly")
     assert report.terms == {"effusion", "cardiomegaly"}
