@@ -20,6 +20,6 @@ def get_config(preset: str = "") -> ConfigDict:
     config.train.update(epochs=1, learning_rate=5e-4, select="last")
     # The paper's reward alone favours short reports, and with no imitation the words drift out of grammar.
     config.reinforce.update(reward="bleu4=1,corpus_bleu4=2,clinical_f1=1", imitation_weight=0.02)
-    if "phantoms" not in presets:
+    if config.model.name == "cmas" and "phantoms" not in presets:
         config.decode.update(temperature=0.7, samples=16)  # its samples agree more than imitation's do
     return config

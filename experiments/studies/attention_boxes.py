@@ -16,7 +16,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from redecoding import candidates, evaluator
+from redecoding import evaluator
 
 from cmas_jax.cli.console import run_command
 from cmas_jax.cli.table_formats import format_table
@@ -72,10 +72,11 @@ def hits(attention: np.ndarray, boxes: list[np.ndarray]) -> tuple[float, ...]:
 def stated_findings(path: Path, boxes: Boxes) -> Iterator[tuple[str, str, tuple[float, ...]]]:
     """The patient, the tag and the hits, for the first sentence that states each boxed finding."""
     own = evaluator(path)
-    run, studies = own.run, iter(own.split(own.run.config.eval.split))
+    run, scored = own.run, own.split(own.run.config.eval.split)
+    studies = iter(scored)
     if unknown := sorted({tag for _, tag in boxes} - set(map(tag_name, run.lexicon.terms))):
         _logger.warning("The lexicon of %s has no term for these labels: %s.", path, ", ".join(unknown))
-    for batch in candidates(own):
+    for batch in own.candidates(scored, "findings"):
         if batch.generation.attention is None:
             raise InputError(f"{path}: this model has no attention maps.")
         for row, winner in enumerate(batch.winners):

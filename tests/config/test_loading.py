@@ -55,7 +55,6 @@ def test_init_from_takes_the_model_and_the_data_but_does_not_tune_again():
         ({"train__learning_rate": "nan"}, "must be a finite number"),
         ({"data__skip_bad": "maybe"}, "must be True or False"),
         ({"decode__method": "best"}, "must be one of 'greedy', 'sample', 'beam'"),
-        ({"decode__samples": "5"}, "needs decode.method 'sample'"),
         ({"named": "il:tiny"}, "no preset 'tiny'"),
         ({"named": "mine.py"}, "mine.py: no such config file"),
     ],

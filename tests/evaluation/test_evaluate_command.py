@@ -212,7 +212,7 @@ def test_a_runs_own_table_of_probabilities_is_not_applied_to_other_studies(train
         (["--output", "{run}"], "is a run folder"),
         (["--output", "{run}/run.json/out"], "not a folder that can be written"),
         (["--config.decode.abnormal_bias=much"], "must be a finite number"),
-        (["--config.decode.samples=3"], "needs decode.method 'sample'"),
+        (["--config.decode.samples=3"], "decode.method is not 'sample'"),
         (["--config.decode.vote=loudest"], "cannot use 'loudest'"),
         (["--config.decode.temperature=0.5"], "config.decode.temperature would do nothing"),
         (["--max-views=0"], "--max-views must be at least 1"),

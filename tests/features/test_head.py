@@ -11,6 +11,7 @@ from cmas_jax.features.head import Head, fit_head
 from cmas_jax.inference.seeing import model_feature_shape
 from cmas_jax.io.files import key_of
 from cmas_jax.runs.run import Run
+from cmas_jax.text.labeller import Labeller
 from cmas_jax.text.lexicon import Lexicon
 from cmas_jax.text.vocabulary import Vocabulary
 
@@ -19,7 +20,7 @@ SIDES = np.array(["", "left", "right"] * 30)
 CONFIG = to_config({"backbone.head_components": 8, "backbone.head_classes": 4})
 
 
-def fitted(folder, hidden_text=""):
+def fitted(folder, hidden_text="", unlike_validation=""):
     """An effusion brightens one channel of one column, in features that are mostly common to all images."""
     random = np.random.default_rng(0)
     features = 20 + random.normal(0, 0.1, (COUNT, 2, *SHAPE))
@@ -30,10 +31,11 @@ def fitted(folder, hidden_text=""):
     frozen.filled(lambda images: np.array([features[image] for image in images]))
     splits = ["train"] * 60 + ["validation"] * 15 + ["test"] * 15
     texts = [f"There is a {side} effusion." if side else "Normal." for side in SIDES[:75]] + [hidden_text] * 15
+    texts[:60] = [f"{text} {unlike_validation * bool(side)}" for text, side in zip(texts[:60], SIDES, strict=False)]
     studies = [Study(str(n), str(n), (), texts[n], split=splits[n]) for n in range(COUNT)]
     run = Run(folder / "run", CONFIG, Vocabulary(), Lexicon.load("", "en"), {}, "", True)
     fit_head(run, SimpleNamespace(studies=studies), frozen, None, folder)
-    return Head(**run.read("head")), frozen
+    return Head.of(run), frozen
 
 
 @pytest.fixture(scope="module")
@@ -41,13 +43,13 @@ def head_and_features(tmp_path_factory):
     return fitted(tmp_path_factory.mktemp("head"))
 
 
-def test_the_scores_tell_the_finding_and_its_side_in_unseen_studies(head_and_features):
+def test_the_verdicts_tell_the_finding_and_its_side_in_unseen_studies(head_and_features):
     head, frozen = head_and_features
     features = head(frozen.read(np.arange(75, COUNT))).features
     assert features.shape[2:] == model_feature_shape(CONFIG.backbone, SHAPE)
     effusion, left, right, unused = features[:, 0, 0, 8:12].T
-    assert ((effusion > 0) == (SIDES[75:] != "")).all()
-    assert ((left > 0) == (SIDES[75:] == "left")).all() and ((right > 0) == (SIDES[75:] == "right")).all()
+    assert ((effusion > 3) == (SIDES[75:] != "")).all()
+    assert ((left > 3) == (SIDES[75:] == "left")).all() and ((right > 3) == (SIDES[75:] == "right")).all()
     assert not unused.any()
     assert abs(features[:, 0, :, :6].mean()) < 0.2
 
@@ -65,6 +67,25 @@ def test_the_cache_gives_what_prediction_computes(head_and_features):
     np.testing.assert_allclose(
         head.cached(frozen).read(studies).features, head(frozen.read(studies)).features, atol=5e-3
     )
+
+
+def test_a_writer_is_taught_with_the_reports_own_findings_and_with_nothing_else_changed(head_and_features):
+    head, frozen = head_and_features
+    inputs = head(frozen.read(np.array([0, 1, -1])))
+    texts = ["There is a right effusion.", "No effusion.", "There is a left effusion."]  # not what the images show
+    studies = [Study("1", "1", (), impression=text) for text in texts]
+    taught = head.taught(inputs, studies, Labeller(Lexicon.load("", "en"))).features
+    assert head.classes == ["effusion", "effusion/left", "effusion/right"]
+    assert (taught[0, 0, :, 8:12] == [6, 0, 6, 0]).all() and not taught[1, ..., 8:12].any()
+    assert not taught[0, 1].any() and not taught[2].any()
+    np.testing.assert_array_equal(*(np.delete(own, slice(8, 12), -1) for own in (taught, inputs.features)))
+    assert inputs.features[1, 0, 0, 8] > 3
+
+
+def test_a_finding_that_no_validation_study_has_is_not_asserted_of_them(tmp_path):
+    head, frozen = fitted(tmp_path, unlike_validation="Cardiomegaly.")
+    verdicts = head(frozen.read(np.arange(60, 75))).features[:, 0, 0, 8:12]
+    assert verdicts[:, head.classes.index("cardiomegaly")].max() < 3 < verdicts[:, head.classes.index("effusion")].max()
 
 
 def test_the_test_split_has_no_say(head_and_features, tmp_path):

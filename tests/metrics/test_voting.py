@@ -5,13 +5,24 @@ from hypothesis import strategies as st
 from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.rouge.rouge import Rouge
 
+from cmas_jax.config.schema import TextConfig
 from cmas_jax.errors import InputError
 from cmas_jax.metrics.meteor import StemmedReport, meteor_exact_stem
 from cmas_jax.metrics.overlap import DocumentFrequencies
 from cmas_jax.metrics.voting import Voter
-from cmas_jax.text.vocabulary import END, EOS, SPECIAL_TOKENS
+from cmas_jax.text.encoding import SectionCodec
+from cmas_jax.text.labeller import Labeller
+from cmas_jax.text.lexicon import Lexicon
+from cmas_jax.text.vocabulary import END, EOS, SPECIAL_TOKENS, Vocabulary
 
 WORDS = [*SPECIAL_TOKENS, "lung", "lungs", "clear"]
+
+
+def codec_of(words):
+    return SectionCodec(Vocabulary(tuple(words)), Labeller(Lexicon.load("", "en")), TextConfig())
+
+
+CODEC = codec_of(WORDS)
 TRAINING = [[5, 7, EOS], [5, 7, 6, EOS], [6, 6, EOS], [7, EOS, 5, 7, EOS]]
 FREQUENCIES = DocumentFrequencies.build(TRAINING)
 
@@ -37,19 +48,26 @@ def test_votes_equal_brute_force(padded, coco_cider, studies):
             [np.mean([oracle(a, b) for b in study[:i] + study[i + 1 :]]) for i, a in enumerate(study)]
             for study in studies
         ]
-        assert Voter(metric, FREQUENCIES, WORDS).votes(tokens) == pytest.approx(np.array(expected), abs=1e-9)
+        assert Voter(metric, FREQUENCIES, CODEC).votes(tokens) == pytest.approx(np.array(expected), abs=1e-9)
+
+
+def test_reports_vote_on_what_they_assert_and_a_denial_asserts_nothing(padded):
+    no, effusion, cardiomegaly = 5, 6, 7
+    voter = Voter("clinical_f1", None, codec_of([*SPECIAL_TOKENS, "no", "effusion", "cardiomegaly"]))
+    study = [[effusion, EOS], [cardiomegaly, EOS, effusion, EOS], [no, effusion, EOS], [no, cardiomegaly, EOS]]
+    assert voter.votes(padded(study, 6)[None])[0] == pytest.approx([2 / 9, 2 / 9, 1 / 3, 1 / 3])
 
 
 def test_equal_reports_tie_exactly_so_the_first_wins():
     tokens = np.random.default_rng(0).integers(5, 8, (20, 7, 12))
     tokens[:, 5] = tokens[:, 1]
-    votes = Voter("cider,bleu4,rouge_l", FREQUENCIES, WORDS).votes(tokens)
+    votes = Voter("cider,bleu4,rouge_l", FREQUENCIES, CODEC).votes(tokens)
     assert (votes[:, 5] == votes[:, 1]).all()
 
 
 @pytest.mark.parametrize(("metric", "reports", "token"), [("off", 3, 5), ("cider", 1, 5), ("cider,bleu4", 3, 0)])
 def test_no_votes_when_off_alone_or_all_padding(metric, reports, token):
-    assert Voter(metric, FREQUENCIES, WORDS).votes(np.full((2, reports, 4), token)).tolist() == [[0] * reports] * 2
+    assert Voter(metric, FREQUENCIES, CODEC).votes(np.full((2, reports, 4), token)).tolist() == [[0] * reports] * 2
 
 
 @pytest.mark.parametrize(
@@ -58,9 +76,9 @@ def test_no_votes_when_off_alone_or_all_padding(metric, reports, token):
 )
 def test_a_bad_metric_fails_at_once(metric):
     with pytest.raises(InputError, match="Voting metric"):
-        Voter(metric, FREQUENCIES, WORDS)
+        Voter(metric, FREQUENCIES, CODEC)
 
 
 def test_cider_needs_frequencies():
     with pytest.raises(InputError, match="frequencies"):
-        Voter("cider", None, WORDS)
+        Voter("cider", None, CODEC)

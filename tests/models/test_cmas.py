@@ -37,7 +37,12 @@ BEST = {"name": "cmas_grounded", "region_size": 6}
 
 
 @pytest.mark.parametrize(
-    "settings", [{}, {"section": "impression", "embedding_size": 8, "dropout": 0.3, "indication": True}, BEST]
+    "settings",
+    [
+        {},
+        {"section": "impression", "embedding_size": 8, "dropout": 0.3, "indication": True, "foresight_weight": 1.0},
+        BEST,
+    ],
 )
 def test_fast_loss_and_gradients_match_the_plain_modules(settings, some_kernels_are_large):
     fast, plain = both_paths(**settings)
@@ -49,6 +54,20 @@ def test_fast_loss_and_gradients_match_the_plain_modules(settings, some_kernels_
     )
     assert all(np.abs(leaf).max() > 0 for leaf in jax.tree.leaves(theirs[1]))
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-6), ours, theirs)
+
+
+@pytest.mark.parametrize(("name", "term"), [("cmas", "foresight"), ("cmas_nw_aw", "abnormal_foresight")])
+def test_each_state_foresees_the_findings_of_its_own_sentence_and_of_later_ones(name, term):
+    model = build_model(tiny_spec(name, foresight_weight=1.0))
+    batch = tiny_batch(model.spec, [[(N, [5]), (A, [6]), (A, [7]), (N, [8])]])
+
+    def constant(path, leaf):
+        """Odds of 1 to e, so that a term that is to come costs 1 more than one that is not."""
+        return np.full_like(leaf, -(path[-1].key == "bias")) if path[-2].key == "foresight" else leaf
+
+    loss = jax.jit(model.loss)(jax.tree.map_with_path(constant, initialise(model, batch)), batch, None)[term]
+    states, to_come = (4, 2 + 2 + 1) if name == "cmas" else (2, 2 + 1)
+    assert loss.total == pytest.approx(states * model.spec.terms * np.log1p(np.exp(-1)) + to_come, 1e-5)
 
 
 def test_fast_sampler_writes_what_the_plain_one_does(some_kernels_are_large):

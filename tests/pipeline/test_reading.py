@@ -6,10 +6,13 @@ import jax
 import numpy as np
 import pytest
 
-from cmas_jax.config.schema import DecodeConfig, TextConfig
+from cmas_jax.config.schema import DataConfig, DecodeConfig, TextConfig
 from cmas_jax.data.study import Study
 from cmas_jax.inference.cleaning import Cleaner
+from cmas_jax.inference.predictor import Predictor
 from cmas_jax.models.interface import Generation, Reports
+from cmas_jax.pipeline.stages import evaluate_on
+from cmas_jax.runs.run import Run
 from cmas_jax.text.encoding import SectionCodec
 from cmas_jax.text.labeller import Labeller
 from cmas_jax.text.lexicon import Lexicon
@@ -57,6 +60,19 @@ def test_the_findings_beam_replaces_only_greedy_findings():
     assert DecodeConfig(findings_beam=4).of_section("findings") == DecodeConfig("beam", beam_size=4)
     assert DecodeConfig(findings_beam=4).of_section("impression") == DecodeConfig()
     assert DecodeConfig("sample", findings_beam=4).of_section("findings") == DecodeConfig("sample")
+
+
+def test_another_method_needs_no_change_to_a_recipes_count_of_samples():
+    assert DecodeConfig("sample", samples=32).of_section("impression").samples == 32
+    assert DecodeConfig("beam", samples=32).of_section("findings") == DecodeConfig("beam")
+
+
+def test_a_sampled_report_is_the_same_in_predict_as_in_the_scores(trained_run, phantom_manifest):
+    run = Run.open(trained_run).with_decoding(method="sample", samples=3)
+    evaluation = evaluate_on(run, DataConfig(str(phantom_manifest)), "all")
+    reports = Predictor(run).generate([study.images for study in evaluation.studies[::-3]], any_image=True)
+    scored = evaluation.texts["findings"]["model"][::-3]
+    assert [report["findings"] for report in reports] == scored and len(set(scored)) > 5
 
 
 def test_the_findings_penalties_leave_the_impression_alone():

@@ -84,6 +84,20 @@ def test_rollouts_follow_the_policy(toy):
     assert rollouts.advantages.shape == (1, 4000, 3)
 
 
+@pytest.mark.xdist_group("toy")
+def test_a_share_of_the_imitation_loss_is_added(toy):
+    model, variables, batch, every = toy
+    rollouts = Rollouts(batch, every, *objective(model).reward(every, batch.targets))
+    alone, held = (
+        jax.jit(lambda v, share=share: total(objective(model, imitation_weight=share).loss(v, rollouts, None)))(
+            variables
+        )
+        for share in (0.0, 0.25)
+    )
+    imitation = float(jax.jit(lambda v: total(model.loss(v, batch, None)))(variables))
+    assert float(held - alone) == pytest.approx(0.25 * imitation, 1e-4)
+
+
 def test_returns_sum_later_gains():
     assert discounted_returns(np.array([[1.0, 2.0, -4.0]]), 0.5).tolist() == [[1 + 1 - 1, 2 - 2, -4, 0]]
 
