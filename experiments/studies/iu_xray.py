@@ -45,6 +45,7 @@ PARTS = {
     "grounded": Part("manifest.csv", seeds=3),
     "r2gen_split": Part("manifest_r2gen.csv"),
     "metransformer": Part("manifest_r2gen.csv", "two_cores.toml", 3),
+    "lambda": Part("manifest_r2gen.csv", "two_cores.toml", 3),
     "chinese": Part(_CHINESE),
 }
 

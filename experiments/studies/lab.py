@@ -55,7 +55,10 @@ SYSTEMS = {
     "metransformer": System("METransformer", "metransformer", _FINDINGS, repeated=True),
 } | {
     f"metransformer_{weight}": System(
-        f"λ = {weight}", "metransformer", _FINDINGS | {"model.metransformer.orthogonal_weight": weight}
+        f"λ = {weight}",
+        "metransformer",
+        _FINDINGS | {"model.metransformer.orthogonal_weight": weight},
+        repeated=weight == 2,  # the paper's, with which the others are compared
     )
     for weight in LAMBDAS
 }

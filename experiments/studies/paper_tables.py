@@ -1,5 +1,6 @@
 """CMAS's Tables 1 to 6, and METransformer's row with the λ and voting studies of its supplement."""
 
+import statistics
 import tomllib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -158,7 +159,7 @@ def _supplement(
     keys = ("bleu4", "rouge_l", *meteors, "cider", "overall", "f1", "shuffled")
     fixed = {"One fixed report": book.fixed(run, "findings", protocol, meteor)}
     yield f"{caption}, Findings. Protocol {protocol}.", rows(book, study, keys, scores | fixed)
-    seeds = book.mean("metransformer", "findings", protocol)
+    seeds = book.mean(run, "findings", protocol)
     changes = {name: judged(own["against"], seeds) for name, own in scores.items() if name != base}
     name = SYSTEMS[base].name if base in SYSTEMS else base
     yield f"The change from {name}, with 95% intervals.", rows(book, "", ("bleu4", "cider", "f1"), changes)
@@ -172,13 +173,17 @@ def lambda_study(book: Scorebook, study: str) -> Iterator[Table]:
 
 
 def voting_study(book: Scorebook, study: str) -> Iterator[Table]:
-    def votes(lab: Lab) -> dict[str, Any]:
-        return voted(lab.run("metransformer"), (*VOTING_METRICS, "off"), method="greedy")
+    def votes(lab: Lab) -> list[dict[str, Any]]:
+        return [voted(run, (*VOTING_METRICS, "off"), method="greedy") for run in lab.runs("metransformer")]
 
     def systems(lab: Lab) -> dict[str, list[Reports]]:
-        winners = {"the first expert" if vote == "off" else vote: [own] for vote, own in votes(lab)["winners"].items()}
-        return winners | {"the run's own decoding": written([lab.run("metransformer")])}
+        seeds, names = votes(lab), {vote: vote for vote in VOTING_METRICS} | {"off": "the first expert"}
+        winners = {name: [seed["winners"][vote] for seed in seeds] for vote, name in names.items()}
+        return winners | {"the run's own decoding": written(lab.runs("metransformer"))}
 
-    distinct = book.entry("experts", lambda lab: {"distinct": votes(lab)["distinct"]})["distinct"]
+    def count(lab: Lab) -> Scores:
+        return {"distinct": statistics.mean(seed["distinct"] for seed in votes(lab))}
+
+    distinct = book.entry("experts", count)["distinct"]
     caption = f"Greedy experts write {distinct:.1f} different reports for a study, on average. By voting metric"
     return _supplement(book, study, caption, systems, "the first expert")

@@ -45,7 +45,7 @@ _OTHER_SYSTEMS = {
     "table6": ("rl",),
     "metransformer": ("metransformer",),
     "voting": ("metransformer",),
-    "lambda": ("metransformer", *(f"metransformer_{weight}" for weight in LAMBDAS)),
+    "lambda": tuple(f"metransformer_{weight}" for weight in LAMBDAS),
     "headline": questions.HEADLINE_SYSTEMS,
     "helps": questions.COMPARED_SYSTEMS,
     **dict.fromkeys(("il", "tradeoff"), ("il",)),

@@ -37,7 +37,9 @@ def test_a_table_shows_the_runs_own_scores_and_the_published_row_only_for_the_pa
     ours = json.loads((one_run_for_all / "metrics.json").read_text())["findings"]
     row = [ours["model"][key] for key in ("bleu1", "bleu2", "bleu3", "bleu4", "rouge_l", "cider", "f1")]
     text = tables(capsys, tmp_path, "table1")
-    assert "| CMAS-IL | " + " | ".join(f"{round(score, 5):.3f}" for score in (*row, ours["shuffled_images"]["f1"])) in text
+    assert (
+        "| CMAS-IL | " + " | ".join(f"{round(score, 5):.3f}" for score in (*row, ours["shuffled_images"]["f1"])) in text
+    )
     assert "as published" not in text and "synthetic" in text
     text = tables(capsys, tmp_path, "table1", "table2", "table3", "table4", "table5", "table6", "--corpus=iu_xray")
     assert text.count("| … as published | 0.454 | 0.283 | 0.195 | 0.143 | 0.353 | 0.266 |") == 1
