@@ -21,5 +21,5 @@ def get_config(preset: str = "") -> ConfigDict:
     # The paper's reward alone favours short reports, and with no imitation the words drift out of grammar.
     config.reinforce.update(reward="bleu4=1,corpus_bleu4=2,clinical_f1=1", imitation_weight=0.02)
     if config.model.name == "cmas" and "phantoms" not in presets:
-        config.decode.update(temperature=0.7, samples=16)  # its samples agree more than imitation's do
+        config.decode.samples = 16  # its samples agree more than imitation's do
     return config

@@ -31,13 +31,13 @@ PRESETS: dict[str, dict[str, Any]] = {
         "reinforce.imitation_epochs": 12,
         "reinforce.imitation_learning_rate": 1e-3,
         "decode.method": "sample",
-        "decode.temperature": 0.6,
+        "decode.temperature": 0.9,
         "decode.samples": 32,
-        "decode.vote": "bleu4=1,cider=0.05,clinical_f1=0.3",
+        "decode.vote": "bleu4=1,cider=0.02,clinical_f1=0.2",
         "decode.report_end_penalty": 2.0,
     },
     # CMAS's planner is surer of when to stop than a flat decoder is.
-    "two_writers": {"decode.report_end_penalty": 3.5},
+    "two_writers": {"decode.report_end_penalty": 4.0},
     "phantoms": {
         "data.phantoms": 2400,
         "data.stored_size": 64,

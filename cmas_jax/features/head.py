@@ -32,12 +32,13 @@ from cmas_jax.text.labeller import Labeller
 
 _logger = logging.getLogger(__name__)
 
-_CACHE_VERSION = 3
+_CACHE_VERSION = 4
 _STUDIES_IN_A_PART = 8_000  # so many summaries are held at once, and so many validation studies are used
 _STUDIES_FOR_COMPONENTS = 256
 _COMPONENT_SPREAD = 0.5
 _PRESENT = 6.0  # the verdict on a finding that is there. Few are, so it must stand out among the components
-_DOUBT = 0.25  # a verdict turns from absent to present over about this much of its score's spread
+# In units of a score's spread. A writer takes even a faint verdict for a finding, so verdicts turn sharply, and late.
+_DOUBT, _MARGIN = 1 / 16, 0.2
 PLACE_CHANNELS = 3  # down, across, and whether the view is the study's first
 _STUDIES_AT_ONCE = 32
 
@@ -193,7 +194,7 @@ def _scores(
     weights = probe.weights * scale
     # A finding is asserted only where that is worth the risk, and no more often than the references assert it.
     cuts = np.maximum((probe.cut - probe.offsets) * scale, _cuts(held_out @ weights, wanted.sum(0)))
-    return _widened(weights, count), _widened(-cuts, count), names
+    return _widened(weights, count), _widened(-cuts - _MARGIN / _DOUBT, count), names
 
 
 def _cuts(scores: Float[np.ndarray, "studies classes"], counts: np.ndarray) -> Float[np.ndarray, " classes"]:
