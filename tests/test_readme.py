@@ -11,6 +11,7 @@ from cmas_jax import cli, main
 from cmas_jax.config.presets import PRESETS
 from cmas_jax.config.values import under, without
 from cmas_jax.data.phantoms import write_phantoms
+from cmas_jax.io.tables import read_table
 from cmas_jax.pipeline import job
 from tests.jobs import TINY, TINY_BEST, flags
 
@@ -37,8 +38,8 @@ def test_the_first_command_ends_with_a_table(trained_run, tmp_path, monkeypatch,
     assert run(FIRST.split(" && ")[-1], TINY) == 0
     assert "the model on shuffled images" in capsys.readouterr().out
     assert Path("runs/il-phantoms/report.html").exists()
-    scores = json.loads(Path("runs/il-phantoms/metrics.json").read_text())
-    assert all(scores[section]["model"]["bleu1"] > 0.1 for section in ("findings", "impression")), "no empty reports"
+    rows = read_table(Path("runs/il-phantoms/predictions.csv"), ("findings", "impression")).rows
+    assert rows and all(row["findings"] and row["impression"] for row in rows)
 
 
 def test_the_command_for_real_x_rays_trains_best_on_the_download(tmp_path, monkeypatch):

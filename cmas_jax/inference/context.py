@@ -57,7 +57,9 @@ class Context:
     def taught_inputs(self, studies: np.ndarray) -> Inputs:
         """For training alone, as a head's verdicts are then the references' own."""
         inputs, head = self.inputs(studies), self.seeing.head
-        return head.taught(inputs, [self.data.studies[n] for n in studies], self.run.labeller) if head else inputs
+        if not head or self.run.config.model.indication:  # given the truth, a model would ignore the indication
+            return inputs
+        return head.taught(inputs, [self.data.studies[n] for n in studies], self.run.labeller)
 
     def sight(self, studies: np.ndarray) -> Sight:
         """These studies seen anew, as the archive keeps no maps."""

@@ -78,7 +78,7 @@ def test_a_training_step_never_waits_for_the_host(config, spec):
         reports = Reports(*(Shape((*written, part.shape[1]), np.int32) for part in batch.targets))
         weights = Shape((*written, spec.max_sentences + 1), np.float32)
         batch = Rollouts(batch, reports, weights, Shape(written, np.float32))
-        loss = Reinforce(model, mock.MagicMock(), None, DataMesh()).loss
+        loss = Reinforce(model, mock.MagicMock(), mock.Mock(config=config.reinforce), DataMesh()).loss
     state = TrainState(variables, jax.eval_shape(optimiser.init, variables["params"]))
     rows = StepRows(batch, Shape((ROWS, 2), np.uint32), Shape((jax.device_count(), 2), np.int32))
     assert not open_loops(make_step(loss, optimiser, DataMesh(), config.train.accumulate), state, rows)

@@ -116,6 +116,7 @@ def test_the_command_that_began_a_run_finds_its_default_folder(released, tmp_pat
     shutil.copytree(released / "ebb1b54/run_to_continue", "runs/il-phantoms")
     command = {"data.phantoms": 120, "tuning.epochs": 2, "train.epochs": 3}
     recipe_then = {"tuning.learning_rate": 3e-3, "train.impression_epochs": 6}
+    recipe_then |= {"backbone.head_components": 29, "model.foresight_weight": 0.0}
     with planned("il", None, command | recipe_then) as (config, folder):
         assert (folder, config.data.as_listed) == ("runs/il-phantoms", True)
 
