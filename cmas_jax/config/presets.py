@@ -31,7 +31,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "reinforce.imitation_epochs": 12,
         "reinforce.imitation_learning_rate": 1e-3,
         "decode.method": "sample",
-        "decode.temperature": 0.9,
+        "decode.temperature": 0.75,
         "decode.samples": 32,
         "decode.vote": "bleu4=1,cider=0.02,clinical_f1=0.2",
         "decode.report_end_penalty": 2.0,

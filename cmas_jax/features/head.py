@@ -32,13 +32,13 @@ from cmas_jax.text.labeller import Labeller
 
 _logger = logging.getLogger(__name__)
 
-_CACHE_VERSION = 4
+_CACHE_VERSION = 5
 _STUDIES_IN_A_PART = 8_000  # so many summaries are held at once, and so many validation studies are used
 _STUDIES_FOR_COMPONENTS = 256
 _COMPONENT_SPREAD = 0.5
 _PRESENT = 6.0  # the verdict on a finding that is there. Few are, so it must stand out among the components
-# In units of a score's spread. A writer takes even a faint verdict for a finding, so verdicts turn sharply, and late.
-_DOUBT, _MARGIN = 1 / 16, 0.2
+_DOUBT = 1 / 16  # of a score's spread. Verdicts turn sharply, as a writer takes even a faint one for a finding
+_LENIENCE = 0.75  # the probe's own threshold suits the commonest findings, and few others would ever reach it
 PLACE_CHANNELS = 3  # down, across, and whether the view is the study's first
 _STUDIES_AT_ONCE = 32
 
@@ -193,8 +193,8 @@ def _scores(
     scale = 1 / (_DOUBT * ((first @ probe.weights).std(0) + 1e-6))
     weights = probe.weights * scale
     # A finding is asserted only where that is worth the risk, and no more often than the references assert it.
-    cuts = np.maximum((probe.cut - probe.offsets) * scale, _cuts(held_out @ weights, wanted.sum(0)))
-    return _widened(weights, count), _widened(-cuts - _MARGIN / _DOUBT, count), names
+    cuts = np.maximum((_LENIENCE * probe.cut - probe.offsets) * scale, _cuts(held_out @ weights, wanted.sum(0)))
+    return _widened(weights, count), _widened(-cuts, count), names
 
 
 def _cuts(scores: Float[np.ndarray, "studies classes"], counts: np.ndarray) -> Float[np.ndarray, " classes"]:

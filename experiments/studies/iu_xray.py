@@ -39,13 +39,10 @@ class Part(NamedTuple):
 
 
 PARTS = {
-    "full_size": Part("manifest.csv", seeds=3),
-    "narrow": Part("manifest.csv", "two_cores.toml", 3),
-    "tuned": Part("manifest.csv", "tuned.toml"),
+    "full_size": Part("manifest.csv", seeds=2),
     "grounded": Part("manifest.csv", seeds=3),
     "r2gen_split": Part("manifest_r2gen.csv"),
-    "metransformer": Part("manifest_r2gen.csv", "two_cores.toml", 3),
-    "lambda": Part("manifest_r2gen.csv", "two_cores.toml", 3),
+    "metransformer": Part("manifest_r2gen.csv", "two_cores.toml", 2),
     "chinese": Part(_CHINESE),
 }
 
