@@ -42,7 +42,7 @@ PARTS = {
     "full_size": Part("manifest.csv", seeds=2),
     "grounded": Part("manifest.csv", seeds=3),
     "r2gen_split": Part("manifest_r2gen.csv"),
-    "metransformer": Part("manifest_r2gen.csv", "two_cores.toml", 2),
+    "metransformer": Part("manifest_r2gen.csv", "two_cores.toml"),
     "chinese": Part(_CHINESE),
 }
 
