@@ -73,7 +73,7 @@ def _cider(episodes: Episodes) -> np.ndarray:
 def _clinical_f1(episodes: Episodes) -> Earned:
     """What each sentence's terms add to the report's F1. Saying nothing of a normal study scores 1."""
     true = [frozenset().union(*report) for report in _asserted(episodes, episodes.reference_sentences)]
-    gains, scores = np.zeros(episodes.actions.shape), np.array([float(not terms) for terms in true])
+    gains, scores = np.zeros(episodes.actions.shape), np.array([report_f1(set(), terms) for terms in true])
     for row, sentences in enumerate(_asserted(episodes, episodes.sentences)):
         said = set[str]()
         for n, terms in enumerate(sentences[: episodes.actions.shape[-1]]):

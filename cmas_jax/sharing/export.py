@@ -102,7 +102,7 @@ def _candidates(run: Run, section: str, variables: Variables) -> int:
         inputs = inputs._replace(findings=blank.tokens[None], stated=blank.terms[:1])  # type: ignore[arg-type]
 
     def generate(variables: Variables, inputs: Inputs) -> jax.Array:
-        keys = jax.random.split(jax.random.key(0), 1)
-        return model.generate(model.for_decoding(variables), inputs, keys, run.config.decode).reports.tokens
+        keys, options = jax.random.split(jax.random.key(0), 1), run.config.decode.of_section(section)
+        return model.generate(model.for_decoding(variables), inputs, keys, options).reports.tokens
 
     return jax.eval_shape(generate, variables, inputs).shape[1]

@@ -193,3 +193,8 @@ def test_a_failed_export_leaves_nothing(run, tmp_path, monkeypatch):
     monkeypatch.setattr(export, "write_text", full)
     assert main(["export", str(run.folder), str(tmp_path / "out")]) == 1
     assert [path.name for path in tmp_path.iterdir()] == ["run"]
+
+
+def test_a_count_of_samples_that_greedy_decoding_ignores_puts_no_training_ngrams_in_an_export(trained_run, tmp_path):
+    export.export_run(Run.open(trained_run).with_decoding(method="greedy", samples=32), tmp_path / "out", 0, [])
+    assert Run.open(tmp_path / "out").has("findings") and not list(tmp_path.rglob("*ngrams*"))
