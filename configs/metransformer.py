@@ -25,7 +25,7 @@ def get_config(preset: str = "") -> ConfigDict:
         config.model.metransformer.update(layers=1, heads=4, trained_experts=1)
         config.text.max_tokens = 79
         config.train.update(learning_rate=3e-3, clip_norm=1.0, epochs=9, validate_every=9)
-        config.decode.update(temperature=0.7, samples=8, vote="bleu4=1,clinical_f1=0.2", report_end_penalty=2.7)
+        config.decode.update(temperature=0.7, samples=8, report_end_penalty=2.7)
         return config
     config.backbone.name = "vit_base"
     config.model.update(hidden_size=768, embedding_size=768, dropout=0.1)

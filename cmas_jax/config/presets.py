@@ -33,7 +33,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "decode.method": "sample",
         "decode.temperature": 0.75,
         "decode.samples": 32,
-        "decode.vote": "bleu4=1,cider=0.02,clinical_f1=0.2",
+        "decode.vote": "bleu4=1,clinical_f1=0.2",  # CIDEr would put the training n-grams into every export
         "decode.report_end_penalty": 2.0,
     },
     # CMAS's planner is surer of when to stop than a flat decoder is.

@@ -8,8 +8,10 @@ from etils import epath
 from huggingface_hub import ModelCard
 
 from cmas_jax.cli import main
+from cmas_jax.config.presets import PRESETS
 from cmas_jax.config.values import to_config
 from cmas_jax.data.study import Study
+from cmas_jax.metrics.voting import voting_weights
 from cmas_jax.models.registry import model_class
 from cmas_jax.runs.run import Run
 from cmas_jax.sharing import export
@@ -198,3 +200,9 @@ def test_a_failed_export_leaves_nothing(run, tmp_path, monkeypatch):
 def test_a_count_of_samples_that_greedy_decoding_ignores_puts_no_training_ngrams_in_an_export(trained_run, tmp_path):
     export.export_run(Run.open(trained_run).with_decoding(method="greedy", samples=32), tmp_path / "out", 0, [])
     assert Run.open(tmp_path / "out").has("findings") and not list(tmp_path.rglob("*ngrams*"))
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_no_preset_samples_for_a_vote_that_needs_the_training_ngrams(preset):
+    decode = to_config(PRESETS[preset]).decode
+    assert decode.drawn == 1 or "cider" not in voting_weights(decode.vote)
