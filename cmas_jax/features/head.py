@@ -17,13 +17,14 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, UInt8
+from jaxtyping import Array, Bool, Float, UInt8
 
 from cmas_jax.data.prepared import PreparedData
 from cmas_jax.data.study import SECTIONS, Study
 from cmas_jax.features.cache import FeatureCache
 from cmas_jax.features.probe import Moments, Probe, label_table, standard_scale
 from cmas_jax.io.files import fingerprint, key_of
+from cmas_jax.metrics.calibration import best_f1
 from cmas_jax.models.interface import Inputs
 from cmas_jax.runs import migrations
 from cmas_jax.runs.run import Run
@@ -32,13 +33,14 @@ from cmas_jax.text.labeller import Labeller
 
 _logger = logging.getLogger(__name__)
 
-_CACHE_VERSION = 5
+_CACHE_VERSION = 6
 _STUDIES_IN_A_PART = 8_000  # so many summaries are held at once, and so many validation studies are used
 _STUDIES_FOR_COMPONENTS = 256
 _COMPONENT_SPREAD = 0.5
 _PRESENT = 6.0  # the verdict on a finding that is there. Few are, so it must stand out among the components
 _DOUBT = 1 / 16  # of a score's spread. Verdicts turn sharply, as a writer takes even a faint one for a finding
-_LENIENCE = 0.75  # the probe's own threshold suits the commonest findings, and few others would ever reach it
+_FLOOR = 3 / 8  # of the best F1. Half of it suits the commonest findings, and few others would ever reach that
+_NORMALS_LET_THROUGH = 0.15  # each finding alone is seldom false, but among so many, one often is
 PLACE_CHANNELS = 3  # down, across, and whether the view is the study's first
 _STUDIES_AT_ONCE = 32
 
@@ -65,6 +67,8 @@ class Head(NamedTuple):
     weights: Float[np.ndarray, "5*channels classes"]
     offsets: Float[np.ndarray, " classes"]
     names: UInt8[np.ndarray, " bytes"]  # of the classes, one on each line. A class without one keeps its plain score
+    gate: Float[np.ndarray, " 5*channels"]  # scores whether a study has any finding. No verdict is higher than that
+    gate_offset: Float[np.ndarray, " 1"]
 
     @classmethod
     def of(cls, run: Run) -> "Head":
@@ -125,9 +129,11 @@ def principal_components(
 def _features(head: Head, named: Array, inputs: Inputs) -> Array:
     batch, views, positions, _ = inputs.features.shape
     scores = jnp.dot(summary(inputs), head.weights, precision="highest") + head.offsets
+    abnormal = jnp.dot(summary(inputs), head.gate, precision="highest") + head.gate_offset
+    verdicts = _PRESENT * jax.nn.sigmoid(jnp.minimum(scores, abnormal[:, None]))
     parts = (
         jnp.dot(inputs.features - head.mean, head.components, precision="highest"),
-        jnp.where(named, _PRESENT * jax.nn.sigmoid(scores), scores)[:, None, None],
+        jnp.where(named, verdicts, scores)[:, None, None],
         _places(positions).T,
         np.where(np.arange(views) == 0, 1, -1)[:, None, None],
     )
@@ -174,14 +180,16 @@ def _components(frozen: FeatureCache, studies: np.ndarray, count: int) -> tuple[
 
 def _scores(
     frozen: FeatureCache, splits: Sequence[np.ndarray], labels: Sequence[list[list[str]]], count: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The weights and offsets of a ridge regression to the commonest labels, and their names."""
+) -> tuple[np.ndarray, ...]:
+    """A ridge regression to the commonest labels and to having any, in the order of `Head`'s fields."""
     counts = Counter(label for own in labels[0] for label in own)
     classes = sorted(counts, key=lambda label: (-counts[label], label))[:count]
     names = np.frombuffer("\n".join(classes).encode(), np.uint8)
     if not classes:
-        return np.zeros((5 * frozen.shape[1], count), np.float32), np.zeros(count, np.float32), names
-    (training, validation), (targets, wanted) = splits, (label_table(split, classes) for split in labels)
+        weights = np.zeros((5 * frozen.shape[1], count), np.float32)
+        return weights, np.zeros(count, np.float32), names, np.zeros(len(weights), np.float32), np.zeros(1, np.float32)
+    training, validation = splits
+    targets, wanted = (np.column_stack([label_table(split, classes), list(map(bool, split))]) for split in labels)
 
     def summaries(studies: np.ndarray) -> np.ndarray:
         return np.concatenate([summary(frozen.read(chunk)) for chunk in in_chunks(studies)])[: len(studies)]
@@ -191,17 +199,24 @@ def _scores(
     rest = ((summaries(training[part]), targets[part]) for part in parts[1:]) if parts[1:] else None
     probe = Probe.fit(first, targets[parts[0]], held_out, wanted, rest)
     scale = 1 / (_DOUBT * ((first @ probe.weights).std(0) + 1e-6))
-    weights = probe.weights * scale
-    # A finding is asserted only where that is worth the risk, and no more often than the references assert it.
-    cuts = np.maximum((_LENIENCE * probe.cut - probe.offsets) * scale, _cuts(held_out @ weights, wanted.sum(0)))
-    return _widened(weights, count), _widened(-cuts, count), names
+    weights, chances = probe.weights * scale, held_out @ probe.weights + probe.offsets
+    offsets = (probe.offsets - _thresholds(chances, wanted)) * scale
+    gate = weights[:, -1].astype(np.float32), offsets[-1:].astype(np.float32)
+    return _widened(weights[:, :-1], count), _widened(offsets[:-1], count), names, *gate
 
 
-def _cuts(scores: Float[np.ndarray, "studies classes"], counts: np.ndarray) -> Float[np.ndarray, " classes"]:
-    """For each class, the score that so many of the studies pass."""
-    margin = 1 / _DOUBT  # where all of them pass, or none
-    ranked = -np.sort(-np.vstack([scores, scores.max(0) + margin, scores.min(0) - margin]), 0)
-    return np.take_along_axis(ranked, np.stack([counts, counts + 1]), 0).mean(0)
+def _thresholds(
+    chances: Float[np.ndarray, "studies classes"], wanted: Bool[np.ndarray, "studies classes"]
+) -> Float[np.ndarray, " classes"]:
+    """The last class is the gate, which few normal studies pass. Among the studies that do, a finding is asserted only
+    where that is worth the risk, and no more often than the references assert it."""
+    findings, abnormal, normal = chances[:, :-1], chances[:, -1], ~wanted[:, -1]
+    gate = np.quantile(abnormal[normal], 1 - _NORMALS_LET_THROUGH) if normal.any() else -1
+    floor = _FLOOR * best_f1(findings.ravel(), wanted[:, :-1].ravel())
+    ends = findings.max(0) + findings.std(0), np.zeros(findings.shape[1])  # for a finding of no study, and one of all
+    ranked = -np.sort(-np.vstack([findings * (abnormal > gate)[:, None], *ends]), 0)
+    counts = wanted[:, :-1].sum(0)
+    return np.append(np.maximum(floor, np.take_along_axis(ranked, np.stack([counts, counts + 1]), 0).mean(0)), gate)
 
 
 def _widened(array: np.ndarray, count: int) -> np.ndarray:

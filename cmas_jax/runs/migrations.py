@@ -87,8 +87,9 @@ def reader_arrays(stored: dict[str, Any]) -> dict[str, Any]:
 
 
 def head_arrays(stored: dict[str, Any]) -> dict[str, Any]:
-    """In run format 1, a head did not name its classes, and its writers read their plain scores."""
-    return {"names": np.zeros(0, np.uint8)} | stored
+    """In run format 1, a head did not name its classes, and its writers read their plain scores, with no gate."""
+    gate = {"gate": np.zeros(len(stored["weights"]), np.float32), "gate_offset": np.zeros(1, np.float32)}
+    return {"names": np.zeros(0, np.uint8)} | gate | stored
 
 
 def earlier_checkpoints(stage: epath.Path) -> dict[epath.Path, epath.Path]:
