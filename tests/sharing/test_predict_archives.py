@@ -35,7 +35,8 @@ def texts(reports):
 
 
 def as_rexrank(report):
-    return f"Findings: {report['findings']} Impression: {report['impression']}"
+    sections = {"Findings": report["findings"], "Impression": report["impression"]}
+    return " ".join(f"{heading}: {text}" for heading, text in sections.items() if text)
 
 
 def test_a_table_without_reports_gives_a_row_for_each_study(predict, model, images, tmp_path):
