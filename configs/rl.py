@@ -10,9 +10,11 @@ from cmas_jax.config import default_config
 
 
 def get_config(preset: str = "") -> ConfigDict:
-    config = default_config(f"reading,two_writers,{preset}", own=("paper",))
+    config = default_config(f"reading,{preset}", own=("paper",))
     config.train.update(objective="reinforce", impression_epochs=1, warmup_steps=0, validate_every=1)
     presets = preset.split(",")
+    if config.model.name == "cmas" and "phantoms" not in presets:  # at il.py's temperature, its samples would be alike
+        config.decode.update(vote="bleu4=1,clinical_f1=0.5", report_end_penalty=4.5)
     if "paper" in presets:
         config.train.update(epochs=2, learning_rate=1e-6, decay=False, select="reward")
         config.reinforce.update(baseline="none", rollouts=1, smooth=False)
@@ -20,6 +22,4 @@ def get_config(preset: str = "") -> ConfigDict:
     config.train.update(epochs=1, learning_rate=5e-4, select="last")
     # The paper's reward alone favours short reports, and with no imitation the words drift out of grammar.
     config.reinforce.update(reward="bleu4=1,corpus_bleu4=2,clinical_f1=1", imitation_weight=0.02)
-    if config.model.name == "cmas" and "phantoms" not in presets:
-        config.decode.samples = 16  # its samples agree more than imitation's do
     return config

@@ -32,12 +32,17 @@ PRESETS: dict[str, dict[str, Any]] = {
         "reinforce.imitation_learning_rate": 1e-3,
         "decode.method": "sample",
         "decode.temperature": 0.75,
-        "decode.samples": 32,
+        "decode.samples": 16,
         "decode.vote": "bleu4=1,clinical_f1=0.2",  # CIDEr would put the training n-grams into every export
         "decode.report_end_penalty": 2.0,
     },
-    # CMAS's planner is surer of when to stop than a flat decoder is.
-    "two_writers": {"decode.report_end_penalty": 4.0},
+    # CMAS's planner is surer of when to stop than a flat decoder is. Kept from stopping, it would invent a finding.
+    "two_writers": {
+        "decode.temperature": 0.5,
+        "decode.vote": "bleu4=1,clinical_f1=0.5",
+        "decode.report_end_penalty": 5.5,
+        "decode.findings_bias": -1.0,
+    },
     "phantoms": {
         "data.phantoms": 2400,
         "data.stored_size": 64,
@@ -66,6 +71,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "decode.samples": 1,
         "decode.vote": "cider",
         "decode.report_end_penalty": 0.0,
+        "decode.findings_bias": 0.0,
     },
 }
 
