@@ -32,10 +32,14 @@ def fitted(folder, hidden_text="", unlike_validation=""):
     splits = ["train"] * 60 + ["validation"] * 15 + ["test"] * 15
     texts = [f"There is a {side} effusion." if side else "Normal." for side in SIDES[:75]] + [hidden_text] * 15
     texts[:60] = [f"{text} {unlike_validation * bool(side)}" for text, side in zip(texts[:60], SIDES, strict=False)]
-    studies = [Study(str(n), str(n), (), texts[n], split=splits[n]) for n in range(COUNT)]
+    return head_of(folder, frozen, texts, splits), frozen
+
+
+def head_of(folder, frozen, texts, splits):
+    studies = [Study(str(n), str(n), (), texts[n], split=splits[n]) for n in range(len(texts))]
     run = Run(folder / "run", CONFIG, Vocabulary(), Lexicon.load("", "en"), {}, "", True)
     fit_head(run, SimpleNamespace(studies=studies), frozen, None, folder)
-    return Head.of(run), frozen
+    return Head.of(run)
 
 
 @pytest.fixture(scope="module")
@@ -86,6 +90,27 @@ def test_a_finding_that_no_validation_study_has_is_not_asserted_of_them(tmp_path
     head, frozen = fitted(tmp_path, unlike_validation="Cardiomegaly.")
     verdicts = head(frozen.read(np.arange(60, 75))).features[:, 0, 0, 8:12]
     assert verdicts[:, head.classes.index("cardiomegaly")].max() < 3 < verdicts[:, head.classes.index("effusion")].max()
+
+
+def noise(folder, count):
+    keys = [[key_of(str(n).encode())] for n in range(count)]
+    frozen = FeatureCache(folder / "features" / "frozen", keys, SHAPE)
+    return frozen.filled(lambda images: np.random.default_rng(0).normal(size=(len(images), *SHAPE)))
+
+
+def test_few_normal_studies_get_a_finding_even_from_images_that_show_nothing(tmp_path):
+    terms, frozen = np.array(["Cardiomegaly.", "Emphysema.", "Scoliosis.", "Atelectasis."]), noise(tmp_path, 600)
+    present = np.random.default_rng(1).random((600, 4)) < 0.25
+    texts = [" ".join(terms[own]) or "Normal." for own in present]
+    head = head_of(tmp_path, frozen, texts, ["train", "validation", "test"] * 200)
+    asserted = (head(frozen.read(np.arange(2, 600, 3))).features[:, 0, 0, 8:12] > 3).any(1)
+    assert 0.05 < asserted[~present[2::3].any(1)].mean() < 0.25  # each finding at its own rate would give two in three
+
+
+def test_an_archive_with_no_normal_study_has_no_gate(tmp_path):
+    frozen = noise(tmp_path, 40)
+    head = head_of(tmp_path, frozen, ["Cardiomegaly."] * 40, ["train", "validation"] * 20)
+    assert (head(frozen.read(np.arange(40))).features[:, 0, 0, 8] > 3).all()
 
 
 def test_the_test_split_has_no_say(head_and_features, tmp_path):
