@@ -30,6 +30,7 @@ from cmas_jax.parallel import runtime
 
 _logger = logging.getLogger("cmas_jax.experiments")
 
+SIDE = 256  # of the images in which the boxes were drawn, unless --side says otherwise
 _COLUMNS = ("id", "label", "xmin", "ymin", "xmax", "ymax")
 _EDGE = 1.01  # rounding can put a corner just outside
 _GUESSES = ("attention", "chance", "centre", "border")
@@ -113,7 +114,7 @@ def measure(args: argparse.Namespace) -> int:
 
 def add_box_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--boxes", type=Path, required=True)
-    parser.add_argument("--side", type=float, default=256, help="of the images in which the boxes were drawn")
+    parser.add_argument("--side", type=float, default=SIDE, help="of the images in which the boxes were drawn")
     parser.add_argument("--format", choices=("text", "markdown", "latex"), default="text")
 
 

@@ -1,9 +1,9 @@
 """Every table of docs/results.md: trains what is missing, scores it into scores/, and rewrites the page.
 
-python experiments/studies/iu_xray.py --data FOLDER --out runs/iu             resumes, and several jobs may share --out
-python experiments/studies/iu_xray.py --data FOLDER --out runs/iu --rescore   only scores the finished runs again
-python experiments/studies/iu_xray.py                                         rewrites the page from the stored scores
+python experiments/studies/iu_xray.py --data FOLDER --hospital OTHER --out runs/iu
+python experiments/studies/iu_xray.py      rewrites the page from the stored scores
 
+It resumes, and several jobs may share --out. With --rescore, it only scores the finished runs again.
 FOLDER holds manifest.csv, manifest_r2gen.csv (R2Gen's split), and reports_zh.csv with the columns id and text.
 """
 
@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lab import Lab
-from reproduce import read_settings, tables_of, train_for
+from reproduce import HOSPITAL, read_settings, tables_of, train_for
 from scorebook import Scorebook
 
 from cmas_jax.cli.console import run_command
@@ -62,12 +62,12 @@ def chinese_manifest(data: Path, out: Path) -> Path:
     return out / _CHINESE
 
 
-def lab_of(name: str, data: Path, out: Path, trains: bool = True) -> Lab:
+def lab_of(name: str, data: Path, out: Path, trains: bool = True, hospital: Path | None = None) -> Lab:
     part = PARTS[name]
     chinese = part.manifest == _CHINESE
     flags = {"data.path": str(chinese_manifest(data, out) if chinese else data / part.manifest)}
     settings = read_settings(HERE / part.settings if part.settings else None)
-    return Lab(out / name, part.seeds, flags, settings, "" if chinese else "iu_xray", trains)
+    return Lab(out / name, part.seeds, flags, settings, "" if chinese else "iu_xray", trains, hospital)
 
 
 def book_of(name: str, lab: Lab | None) -> Scorebook:
@@ -87,10 +87,13 @@ def with_tables(page: str, measuring: dict[str, Scorebook]) -> str:
 def update(args: argparse.Namespace) -> int:
     if bool(args.data) != bool(args.out) or (args.rescore and not args.out):
         raise InputError("--data and --out need each other, and --rescore needs both.")
+    if args.out and "grounded" in args.parts and not args.hospital:  # said now, and not after hours of training
+        raise InputError("The part grounded needs --hospital. Name that folder, or the other parts with --parts.")
     books = {}
     if args.out:
         for name in args.parts:
-            books[name] = book_of(name, lab_of(name, args.data.absolute(), args.out.absolute(), not args.rescore))
+            lab = lab_of(name, args.data.absolute(), args.out.absolute(), not args.rescore, args.hospital)
+            books[name] = book_of(name, lab)
         for _, part, studies in _TABLES.findall(PAGE.read_text(encoding="utf-8")):
             if part in books:
                 train_for(books[part], studies.split())
@@ -102,6 +105,7 @@ def update(args: argparse.Namespace) -> int:
 def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data", type=Path, metavar="FOLDER")
+    parser.add_argument("--hospital", type=Path, metavar="FOLDER", help=HOSPITAL)
     parser.add_argument("--out", type=Path, help="the folder of runs")
     parser.add_argument("--rescore", action="store_true")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS), help="only these")

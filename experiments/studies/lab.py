@@ -49,6 +49,7 @@ SYSTEMS = {
     "cmas_text": System("CMAS_text", "cmas_text", findings_of="il"),
     "cmas_vision": System("CMAS_vision", "cmas_vision", findings_of="il"),
     "il": System("CMAS-IL", "il", repeated=True),
+    "il_tuned": System("CMAS-IL, tuned backbone", "il", _FINDINGS | {"tuning.labels": "terms"}),
     "rl_paper": System("CMAS-RL, the paper's settings", "rl:paper", parent="il"),
     "rl": System("CMAS-RL", "rl", parent="il", repeated=True),
     "best": System("best", "best", repeated=True),
@@ -72,6 +73,7 @@ class Lab:
     own: dict[str, dict[str, object]]  # for those that match a pattern. "preset" follows the config's name
     named_corpus: str = ""
     trains: bool = True  # if not, the runs must be there, and are taken as they are
+    hospital: Path | None = None  # another hospital's manifest.csv, with tags, its boxes.csv, and their images/
 
     def runs(self, key: str) -> list[Path]:
         return [self.run(key, seed) for seed in range(self.seeds if SYSTEMS[key].repeated else 1)]
@@ -114,6 +116,11 @@ class Lab:
         for patterns, values in self.own.items():
             settings |= values if any(fnmatch.fnmatch(key, pattern) for pattern in patterns.split()) else {}
         return settings
+
+    def at_hospital(self, name: str) -> Path:
+        if not self.hospital:
+            raise InputError(f"This study reads another hospital's {name}. Name its folder with --hospital.")
+        return self.hospital.absolute() / name
 
     @property
     def corpus(self) -> str:

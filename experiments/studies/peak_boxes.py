@@ -8,10 +8,13 @@ an image without its extension. Every boxed finding counts, whether or not the r
 
 import argparse
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from attention_boxes import add_box_arguments, read_boxes
+from attention_boxes import SIDE, add_box_arguments, read_boxes
+from paper_tables import Table
+from scorebook import Scorebook
 
 import cmas_jax
 from cmas_jax.cli.console import run_command
@@ -38,14 +41,14 @@ def outcomes(boxes: np.ndarray, own: np.ndarray, peaks: np.ndarray, patients: np
     return np.column_stack([hits[np.arange(len(own)), own], shuffled, everywhere.mean(1), fixed])
 
 
-def measure(args: argparse.Namespace) -> int:
-    boxes, files = read_boxes(args.boxes, args.side), {file.stem: file for file in args.images.iterdir()}
+def peak_rows(run: Path, table: Path, folder: Path, side: float = SIDE) -> dict[str, list[str]]:
+    boxes, files = read_boxes(table, side), {file.stem: file for file in folder.iterdir()}
     ids = sorted({study for study, _ in boxes})
     if missing := [study for study in ids if study not in files]:
-        raise InputError.listing(f"{args.images} has no image for these ids of {args.boxes}:", missing)
-    reports = cmas_jax.load(args.run).generate([files[study] for study in ids], any_image=True)
+        raise InputError.listing(f"{folder} has no image for these ids of {table}:", missing)
+    reports = cmas_jax.load(run).generate([files[study] for study in ids], any_image=True)
     if "observations" not in reports[0]:
-        raise InputError(f"{args.run} has no reader. attention_boxes.py measures a writer's attention.")
+        raise InputError(f"{run} has no reader. attention_boxes.py measures a writer's attention.")
     peaks = [{tag_name(one["term"]): one["peak"] for one in report["observations"]} for report in reports]
     patients = np.array([study.partition("_")[0] for study in ids])  # as ChestX-ray14 names its images
     results = {}
@@ -54,13 +57,23 @@ def measure(args: argparse.Namespace) -> int:
         images, corners = map(np.array, zip(*drawn, strict=True))
         points = np.array([own.get(tag, (-1, -1)) for own in peaks])  # a finding that it never learned is missed
         results[tag] = patients[images], outcomes(corners, images, points, patients)
-    rows = []
+    rows = {}
     for name, (who, own) in {"all": map(np.concatenate, zip(*results.values(), strict=True)), **results}.items():
         gain = paired_differences(*([Measure.mean("hit", column)] for column in own.T[:2]), who.tolist())["hit"]
         peak, shuffled, *others = (f"{share:.0%}" for share in own.mean(0))
         shown = "{:+.0%} [{:+.0%}, {:+.0%}]".format(gain["difference"], *gain["ci95"])
-        rows.append([name, str(len(own)), peak, shuffled, shown, *others])
-    print(format_table(_HEADER, rows, args.format))
+        rows[name] = [str(len(own)), peak, shuffled, shown, *others]
+    return rows
+
+
+def peak_table(book: Scorebook, study: str) -> Iterator[Table]:
+    rows = book.entry(study, lambda lab: peak_rows(lab.run("best"), *map(lab.at_hospital, ("boxes.csv", "images"))))
+    yield "The reader's peaks.", [_HEADER, *([name, *cells] for name, cells in rows.items())]
+
+
+def print_peaks(args: argparse.Namespace) -> int:
+    rows = peak_rows(args.run, args.boxes, args.images, args.side)
+    print(format_table(_HEADER, [[name, *cells] for name, cells in rows.items()], args.format))
     return 0
 
 
@@ -70,7 +83,7 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("--images", type=Path, required=True, metavar="FOLDER")
     add_box_arguments(parser)
     args = parser.parse_args(argv)
-    return run_command(lambda: measure(args))
+    return run_command(lambda: print_peaks(args))
 
 
 if __name__ == "__main__":

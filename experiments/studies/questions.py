@@ -28,6 +28,7 @@ _CLAIMS = {  # a section, a system, and the one that it should beat
     "Findings, for the Impression (CMAS-IL over CMAS_vision)": ("impression", "il", "cmas_vision"),
 }
 HEADLINE_SYSTEMS = ("il", "rl")
+TUNING_SYSTEMS = ("il", "il_tuned")
 COMPARED_SYSTEMS = tuple(key for _, *pair in _CLAIMS.values() for key in pair)
 _BIASES = (-2.0, -1.0, 0.0, 1.0)
 
@@ -68,6 +69,17 @@ def what_helps(book: Scorebook, study: str) -> Iterator[Table]:
     }
     caption = "The gain from each part, over the seeds that both systems have, with 95% intervals."
     yield caption, rows(book, "", ("bleu4", "cider", "f1"), gains)
+
+
+def tuning(book: Scorebook, study: str) -> Iterator[Table]:
+    def measure(lab: Lab) -> Scores:
+        return difference(book.board(lab.run("il")), *(written([lab.run(key)]) for key in ("il_tuned", "il")))
+
+    protocol = book.about["protocols"][0]
+    scores = {key: book.mean(key, "findings", protocol) for key in TUNING_SYSTEMS}
+    yield f"Findings. Protocol {protocol}.", rows(book, "", HEADLINE, scores)
+    gain = {"Tuning": judged(book.entry(study, measure), *scores.values())}
+    yield "The gain for the first seed, with 95% intervals.", rows(book, "", ("bleu4", "cider", "f1"), gain)
 
 
 def trade_off(book: Scorebook, study: str) -> Iterator[Table]:

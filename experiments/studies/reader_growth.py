@@ -1,43 +1,38 @@
-"""What more studies, and another hospital's labels, do for the reader. Each result is kept in scores/reader/.
+"""What more studies, and another hospital's labels, do for the reader.
 
-python experiments/studies/reader_growth.py curve RUN --labels LABELS --out FOLDER
-python experiments/studies/reader_growth.py adapting RUN --labels LABELS --out FOLDER
-
-RUN is a finished run of `best`. LABELS is a manifest of another hospital's images, with the columns id, patient, split,
-images and tags. No other column of it is read.
+Of that hospital's manifest, only the columns id, patient, split, images and tags are read.
 """
 
-import argparse
 import csv
-import json
-import sys
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+import paper_tables
 from etils import epath
+from lab import Lab
+from paper_tables import Table
+from redecoding import kept
+from scorebook import Scorebook, Scores
 
 import cmas_jax
 from cmas_jax.best.reader import Reader
 from cmas_jax.best.reader_fitting import mentioned
-from cmas_jax.cli.console import run_command
-from cmas_jax.config.schema import RuntimeConfig
 from cmas_jax.data.prepared import prepare
 from cmas_jax.features.head import in_chunks
 from cmas_jax.inference.context import Context
-from cmas_jax.io.files import cache_root, write_csv, write_json
+from cmas_jax.io.files import cache_root, write_csv
 from cmas_jax.metrics.calibration import auroc, best_f1
 from cmas_jax.models.interface import Inputs
-from cmas_jax.parallel import runtime
 from cmas_jax.parallel.mesh import DataMesh
 from cmas_jax.pipeline.reader_stage import chosen_studies, reader_studies
 from cmas_jax.pipeline.stages import context_of
 from cmas_jax.runs.run import Run
 from cmas_jax.training.reader import ReaderJob, ReaderStudies, fit_reader
 
-SCORES = Path(__file__).parent / "scores" / "reader"
 _COLUMNS = ("id", "patient", "split", "images", "tags")
+_ADAPTED_SCORES = ("tag_f1", "auroc", "calibration_error")
 _HALVINGS, _COMMONEST = 3, 10
 _LOCAL_STUDIES, _DRAWS, _VALIDATION_SHARE = (50, 200, 800), 5, 0.1
 
@@ -53,7 +48,7 @@ def write_manifest(path: Path, rows: list[dict[str, str]]) -> str:
     return str(path)
 
 
-def curve(run: Run, labels: Path, out: Path) -> dict[str, Any]:
+def _curve(run: Run, labels: Path, out: Path) -> Scores:
     """Readers of nested parts of the run's studies, and of them all with the labels, scored on its test split."""
     own = context_of(run, prepare(run.config.data, cache_root()), DataMesh(), cache_root())
     assert own.reader
@@ -109,7 +104,7 @@ def _on_test_split(reader: Reader, context: Context, classes: list[str]) -> dict
     }
 
 
-def adapting(run: Run, labels: Path, out: Path) -> dict[str, Any]:
+def _adapted(run: Run, labels: Path, out: Path) -> Scores:
     """Each draw adapts by the real command, and is scored on all of the manifest's test patients."""
     rows, results = label_rows(labels), {}
     local, test = ([row for row in rows if (row["split"] == "test") == wanted] for wanted in (False, True))
@@ -122,24 +117,28 @@ def adapting(run: Run, labels: Path, out: Path) -> dict[str, Any]:
             settings = {"init_from": str(run.folder), "data.path": manifest}
             scores = cmas_jax.train("best", out / f"adapted{count}-{draw}", settings).metrics["labels"]
             for name, system in (("0", "parent"), (str(count), "model")):
-                own = {key: scores[system][key] for key in ("tag_f1", "auroc", "calibration_error")}
+                own = {key: scores[system][key] for key in _ADAPTED_SCORES}
                 results[name] = [own] if system == "parent" else [*results.get(name, []), own]
     return results
 
 
-def study(args: argparse.Namespace) -> int:
-    runtime.start(RuntimeConfig())
-    measure = curve if args.study == "curve" else adapting
-    results = measure(Run.open(args.run), args.labels.absolute(), args.out.absolute())
-    write_json(SCORES / f"{args.study}.json", json.loads(json.dumps(results), parse_float=lambda n: round(float(n), 4)))
-    print(json.dumps(results, indent=1))
-    return 0
+def _entry(book: Scorebook, study: str, compute: Callable[[Run, Path, Path], Scores]) -> Scores:
+    def measure(lab: Lab) -> Scores:
+        labels, run = lab.at_hospital("manifest.csv"), lab.run("best")
+        return kept(run, (study, str(labels)), lambda: compute(Run.open(run), labels, lab.folder / study))
+
+    return book.entry(study, measure)
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("study", choices=("curve", "adapting"))
-    parser.add_argument("run", type=Path)
-    parser.add_argument("--labels", type=Path, required=True)
-    parser.add_argument("--out", type=Path, required=True)
-    sys.exit(run_command(lambda: study(parser.parse_args())))
+def growth(book: Scorebook, study: str) -> Iterator[Table]:
+    table = paper_tables.rows(book, "", ("auroc", "micro_f1"), _entry(book, study, _curve))
+    yield "The reader, by its training studies.", table
+
+
+def adapting(book: Scorebook, study: str) -> Iterator[Table]:
+    table = [["Local studies", "Tag F1", "Its range", "AUROC", "Calibration error"]]
+    for count, draws in _entry(book, study, _adapted).items():
+        means = [f"{np.mean([draw[key] for draw in draws]):.3f}" for key in _ADAPTED_SCORES]
+        low, *others = sorted(draw["tag_f1"] for draw in draws)
+        table.append([count, means[0], f"{low:.3f} to {others[-1]:.3f}" if others else "", *means[1:]])
+    yield f"The adapted reader, as the mean of {_DRAWS} draws.", table

@@ -29,7 +29,7 @@ def evaluator(path: Path, **decode: object) -> Context:
     return _opened(path).with_decoding(**decode)
 
 
-def _kept(path: Path, key: object, compute: Callable[[], Any]) -> Any:
+def kept(path: Path, key: object, compute: Callable[[], Any]) -> Any:
     file = path / "redecoded" / f"{fingerprint(key, read_json(path / 'finished.json'))}.json"
     if not file.exists():
         write_json(file, compute())
@@ -41,7 +41,7 @@ def redecoded(path: Path, **decode: object) -> Reports:
         own = evaluator(path, **decode)
         return {"findings": own.write(own.split(own.run.config.eval.split), "findings")}
 
-    return _kept(path, decode, compute)
+    return kept(path, decode, compute)
 
 
 def voted(path: Path, votes: Sequence[str], **decode: object) -> dict[str, Any]:
@@ -61,4 +61,4 @@ def voted(path: Path, votes: Sequence[str], **decode: object) -> dict[str, Any]:
         distinct = [len(np.unique(study, axis=0)) for one in batches for study in one.reports.tokens]
         return {"winners": results, "distinct": float(np.mean(distinct))}
 
-    return _kept(path, (votes, decode), compute)
+    return kept(path, (votes, decode), compute)

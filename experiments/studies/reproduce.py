@@ -14,7 +14,10 @@ from pathlib import Path
 
 import grounded
 import paper_tables
+import peak_boxes
 import questions
+import reader_growth
+import wording_curves
 from lab import LAMBDAS, Lab
 from scorebook import Scorebook
 
@@ -36,9 +39,16 @@ STUDIES = {
     "peers": grounded.beside_published,
     "reader": grounded.reader,
     "dial": grounded.dial,
+    "thresholds": wording_curves.thresholds,
+    "growth": reader_growth.growth,
+    "adapting": reader_growth.adapting,
+    "peaks": peak_boxes.peak_table,
     "helps": questions.what_helps,
+    "tuning": questions.tuning,
     "tradeoff": questions.trade_off,
 }
+
+HOSPITAL = "for growth, adapting and peaks: a folder with another hospital's manifest.csv, boxes.csv and images/"
 
 _OTHER_SYSTEMS = {
     "table5": ("il",),
@@ -48,8 +58,9 @@ _OTHER_SYSTEMS = {
     "lambda": tuple(f"metransformer_{weight}" for weight in LAMBDAS),
     "headline": questions.HEADLINE_SYSTEMS,
     "helps": questions.COMPARED_SYSTEMS,
+    "tuning": questions.TUNING_SYSTEMS,
     **dict.fromkeys(("il", "tradeoff"), ("il",)),
-    **dict.fromkeys(("best", "peers", "reader", "dial"), ("best",)),
+    **dict.fromkeys(("best", "peers", "reader", "dial", "thresholds", "growth", "adapting", "peaks"), ("best",)),
 }
 SYSTEMS_OF = paper_tables.SYSTEMS_OF | _OTHER_SYSTEMS
 
@@ -81,7 +92,8 @@ def tables_of(book: Scorebook, study: str, style: str) -> str:
 def reproduce(args: argparse.Namespace, flags: list[str]) -> int:
     if args.seeds < 1:
         raise InputError("--seeds must be at least 1.")
-    lab = Lab(args.out.absolute(), args.seeds, parse_overrides(flags), read_settings(args.settings), args.corpus)
+    settings = parse_overrides(flags), read_settings(args.settings)
+    lab = Lab(args.out.absolute(), args.seeds, *settings, args.corpus, hospital=args.hospital)
     book = Scorebook(lab.folder / "scores", lab)
     train_for(book, args.studies)
     runtime.start(RuntimeConfig(cache=lab.flags.get("runtime.cache", "")))
@@ -100,6 +112,7 @@ def main(argv: list[str] | None = None) -> int:
     add("--seeds", type=int, default=1, help="for CMAS-IL, CMAS-RL, CMAS_W, METransformer and best")
     add("--settings", type=Path, help="a TOML file of config fields for some systems, as two_cores.toml is")
     add("--corpus", choices=("iu_xray", "mimic"), default="", help="whose published rows to show, if not detected")
+    add("--hospital", type=Path, help=HOSPITAL)
     add("--format", choices=("text", "markdown", "latex"), default="text")
     args, flags = parser.parse_known_args(argv)
     return run_command(lambda: reproduce(args, flags))

@@ -1,30 +1,20 @@
-"""What each of best's thresholds trades, as a table. Choose among them on the validation split alone.
+"""What each of best's thresholds trades, on an archive with tags. Hedged findings count, but for "plain"."""
 
-python experiments/studies/wording_curves.py RUN                    the run's own settings, and then each curve
-python experiments/studies/wording_curves.py RUN --split test --own-only
-
-RUN is a finished run of `best` on an archive with tags, such as IU X-Ray. Hedged findings count, but for "plain".
-"""
-
-import argparse
-import sys
+import functools
+from collections.abc import Iterator
 
 import numpy as np
+from lab import Lab
+from paper_tables import Table
+from redecoding import evaluator, kept
+from scorebook import Scorebook, Scores
 
-from cmas_jax.cli.console import run_command
-from cmas_jax.config.schema import RuntimeConfig
-from cmas_jax.data.prepared import prepare
 from cmas_jax.inference.context import Context
-from cmas_jax.io.files import cache_root
 from cmas_jax.metrics.tags import STANDARD_TAGS, TagScorer, headings, tag_name
-from cmas_jax.parallel import runtime
-from cmas_jax.parallel.mesh import DataMesh
-from cmas_jax.pipeline.stages import context_of
-from cmas_jax.runs.run import Run
 from cmas_jax.text.faults import Contradictions
 from cmas_jax.text.labeller import Labeller
 
-CURVES = {
+_CURVES = {
     "precision": (0.25, 0.4, 0.5),
     "plain_above": (0.3, 0.55),
     "normal_below": (0.0, 0.6, 0.85),
@@ -34,7 +24,8 @@ CURVES = {
 _NEVER_TO_DENY = {"effusion", "cardiomegaly", "opacity", "pneumothorax"}
 
 
-def figures(context: Context, studies: np.ndarray) -> dict[str, float]:
+def _figures(context: Context) -> dict[str, float]:
+    studies = context.split(context.run.config.eval.split)
     reports, lexicon = context.write_reports(studies), context.run.lexicon
     finder, certain = Contradictions(lexicon), Labeller(lexicon, uncertain="absent")
     own = [context.data.studies[index] for index in studies]
@@ -62,29 +53,14 @@ def figures(context: Context, studies: np.ndarray) -> dict[str, float]:
     }
 
 
-def print_curves(args: argparse.Namespace) -> int:
-    runtime.start(RuntimeConfig())
-    run = Run.open(args.run)
-    context = context_of(run, prepare(run.config.data, cache_root()), DataMesh(), cache_root())
-    studies = context.split(args.split)
-    own = figures(context, studies)
-    print("| Setting |", " | ".join(own), "|\n" + "|---" * (1 + len(own)) + "|")
-    points = [] if args.own_only else [(name, value) for name, values in CURVES.items() for value in values]
-    for name, value in [("", 0.0), *points]:
-        row = figures(context.with_decoding(**{name: value}), studies) if name else own
-        title = f"`decode.{name}={value:g}`" if name else "The run's own"
-        print(f"| {title} |", " | ".join(f"{figure:.3f}" for figure in row.values()), "|", flush=True)
-    return 0
+def thresholds(book: Scorebook, study: str) -> Iterator[Table]:
+    def measure(lab: Lab) -> Scores:
+        def of(**decode: float) -> Scores:
+            return kept(run, (study, decode), functools.partial(_figures, evaluator(run, **decode)))
 
+        run, points = lab.run("best"), [(name, value) for name, values in _CURVES.items() for value in values]
+        return {"The run's own": of()} | {f"decode.{name}={value:g}": of(**{name: value}) for name, value in points}
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("run")
-    parser.add_argument("--split", choices=("validation", "test"), default="validation")
-    parser.add_argument("--own-only", action="store_true", help="score the run's own settings, and no others")
-    args = parser.parse_args()
-    return run_command(lambda: print_curves(args))
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    results = book.entry(study, measure)
+    rows = [[setting, *(f"{figure:.3f}" for figure in own.values())] for setting, own in results.items()]
+    yield "Each row changes one setting of the first seed.", [["Setting", *results["The run's own"]], *rows]

@@ -56,7 +56,7 @@ def test_the_supplements_studies_keep_the_official_meteor_apart(one_run_for_all,
 
 
 def test_stored_scores_give_the_same_tables_with_no_run_at_hand(one_run_for_all, tmp_path, capsys):
-    studies = ("headline", "helps", "table1")
+    studies = ("headline", "helps", "tuning", "table1")
     measured = tables(capsys, tmp_path, *studies)
     shutil.rmtree(one_run_for_all)
     book = Scorebook(tmp_path / "scores")
@@ -71,6 +71,12 @@ def test_every_system_is_trained_before_this_process_starts_jax(one_run_for_all,
     start = events.index("start")
     assert set(events[:start]) == set(events[start + 1 :])
     assert reproduce.SYSTEMS_OF.keys() == reproduce.STUDIES.keys()
+
+
+@pytest.mark.parametrize("study", ["growth", "adapting", "peaks"])
+def test_a_study_of_another_hospital_asks_for_its_folder(one_run_for_all, tmp_path, capsys, study):
+    assert reproduce.main([study, "--out", str(tmp_path), *flags(DATA)]) == 2
+    assert "--hospital" in capsys.readouterr().err
 
 
 def test_rescoring_never_trains(tmp_path):
