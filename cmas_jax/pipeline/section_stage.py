@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import logging
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import jax
 import numpy as np
@@ -155,8 +156,10 @@ def _copy_section(parent: Run, run: Run, section: str) -> None:
 def _objectives(run: Run, section: str, inherits: bool) -> list[TrainConfig]:
     """REINFORCE cannot start from random weights."""
     settings, reinforce = run.config.train, run.config.reinforce
-    own = {"epochs": reinforce.imitation_epochs, "learning_rate": reinforce.imitation_learning_rate, "decay": False}
-    first = dataclasses.replace(settings, objective="imitation", **own)  # type: ignore[arg-type]
+    own: dict[str, Any] = {"epochs": reinforce.imitation_epochs, "learning_rate": reinforce.imitation_learning_rate}
+    if run.config.backbone.head_components:  # a writer learns late to follow a head, and scores would pick a blind one
+        own["select"] = "last"
+    first = dataclasses.replace(settings, objective="imitation", decay=False, **own)
     if settings.objective == "imitation":
         stages = [settings]
     elif reinforce.sections not in (section, "both"):

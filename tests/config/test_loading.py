@@ -37,6 +37,11 @@ def test_the_papers_reinforce_is_plain():
     assert (config.train.learning_rate, config.reinforce.baseline, config.reinforce.smooth) == (1e-6, "none", False)
 
 
+@pytest.mark.parametrize("name", ["rl", "rl:paper"])
+def test_reinforce_keeps_its_starting_weights_unless_the_validation_reward_rises(name):
+    assert load(name, init_from="run").train.select == "reward"
+
+
 def test_init_from_takes_the_model_and_the_data_but_does_not_tune_again():
     same, other = load("rl", init_from="run"), load(init_from="run", data__path="/b/new.csv")
     assert (same.model.hidden_size, same.data, same.tuning.labels) == (24, PARENT.data, "none")
