@@ -18,4 +18,6 @@ def get_config(preset: str = "") -> ConfigDict:
     config.train.learning_rate = 5e-5
     config.train.select = "cider"
     config.reinforce.reward = "cider"
+    if "phantoms" not in preset:  # each sentence is drawn blind to the words before it, so samples stray and run long
+        config.decode.update(temperature=0.5, report_end_penalty=0.0)
     return config
