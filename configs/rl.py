@@ -11,7 +11,7 @@ from cmas_jax.config import default_config
 
 def get_config(preset: str = "") -> ConfigDict:
     config = default_config(f"reading,{preset}", own=("paper",))
-    # A section keeps its starting weights unless the validation reward rises. The Impression's seldom does.
+    # A section keeps its starting weights unless the validation reward rises.
     config.train.update(objective="reinforce", impression_epochs=1, warmup_steps=0, validate_every=1, select="reward")
     presets = preset.split(",")
     if config.model.name == "cmas" and "phantoms" not in presets:  # at il.py's temperature, its samples would be alike

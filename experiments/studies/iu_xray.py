@@ -40,7 +40,7 @@ class Part(NamedTuple):
 
 PARTS = {
     "full_size": Part("manifest.csv", seeds=3),
-    "narrow": Part("manifest.csv", "two_cores.toml", 2),
+    "narrow": Part("manifest.csv", "two_cores.toml", 3),
     "grounded": Part("manifest.csv", seeds=3),
     "r2gen_split": Part("manifest_r2gen.csv"),
     "metransformer": Part("manifest_r2gen.csv", "two_cores.toml", 3),
