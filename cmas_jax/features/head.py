@@ -128,8 +128,9 @@ def principal_components(
 @jax.jit
 def _features(head: Head, named: Array, inputs: Inputs) -> Array:
     batch, views, positions, _ = inputs.features.shape
-    scores = jnp.dot(summary(inputs), head.weights, precision="highest") + head.offsets
-    abnormal = jnp.dot(summary(inputs), head.gate, precision="highest") + head.gate_offset
+    pooled = summary(inputs)
+    scores = jnp.dot(pooled, head.weights, precision="highest") + head.offsets
+    abnormal = jnp.dot(pooled, head.gate, precision="highest") + head.gate_offset
     verdicts = _PRESENT * jax.nn.sigmoid(jnp.minimum(scores, abnormal[:, None]))
     parts = (
         jnp.dot(inputs.features - head.mean, head.components, precision="highest"),
