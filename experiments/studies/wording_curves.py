@@ -1,6 +1,5 @@
 """What each of best's thresholds trades, on an archive with tags. Hedged findings count, but for "plain"."""
 
-import functools
 from collections.abc import Iterator
 
 import numpy as np
@@ -56,7 +55,7 @@ def _figures(context: Context) -> dict[str, float]:
 def thresholds(book: Scorebook, study: str) -> Iterator[Table]:
     def measure(lab: Lab) -> Scores:
         def of(**decode: float) -> Scores:
-            return kept(run, (study, decode), functools.partial(_figures, evaluator(run, **decode)))
+            return kept(run, (study, decode), lambda: _figures(evaluator(run, **decode)))
 
         run, points = lab.run("best"), [(name, value) for name, values in _CURVES.items() for value in values]
         return {"The run's own": of()} | {f"decode.{name}={value:g}": of(**{name: value}) for name, value in points}
